@@ -1,0 +1,178 @@
+package agentstream
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net"
+	"net/http"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/peer"
+)
+
+// DefaultURL is where a gateway listens unless it is told otherwise.
+const DefaultURL = "http://127.0.0.1:8788"
+
+// ErrCutShort means that an answer ended with neither a [Done] nor an [Error].
+var ErrCutShort = errors.New("the gateway's answer ended before its last event")
+
+// ErrWrongOwner means that the gateway's port isn't held by [Client.Owner]. Nothing was sent.
+var ErrWrongOwner = errors.New("the port has the wrong owner")
+
+// Client calls one gateway. The zero value calls [DefaultURL].
+// A Client is safe for concurrent use; don't change or copy it after its first call.
+type Client struct {
+	// URL is the gateway's address, which must be on loopback.
+	URL string
+	// Key is what the gateway's GATEWAY_KEY_FILE holds, for a caller that it doesn't admit by user.
+	Key string
+	// Owner, if set, is the OS user, by name or uid, who must hold the other end of
+	// each connection. The kernel is asked before anything is sent.
+	Owner string
+
+	once sync.Once
+	http *http.Client
+}
+
+// Stream posts a request and yields its events, of which the last is a [Done].
+//
+// A failure is yielded as an error and ends the sequence. It is a [*Refusal] if
+// the gateway started no run, and an [*Error] if the run failed. Leaving the loop
+// early or cancelling ctx stops the run.
+func (c *Client) Stream(ctx context.Context, request *Request) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		if err := c.stream(ctx, request, func(e Event) bool { return yield(e, nil) }); err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+func (c *Client) stream(ctx context.Context, request *Request, yield func(Event) bool) error {
+	body, err := json.Marshal(request, jsonx.Options)
+	if err != nil {
+		return fmt.Errorf("encode the request: %w", err)
+	}
+	response, err := c.send(ctx, http.MethodPost, "/v1/agent-stream", body)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return readRefusal(response)
+	}
+	lines := bufio.NewReader(response.Body)
+	for {
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			return cmp.Or(ctx.Err(), fmt.Errorf("%w: %w", ErrCutShort, err))
+		}
+		event, err := ParseEvent(line)
+		if err != nil {
+			return fmt.Errorf("read the gateway's answer: %w", err)
+		}
+		switch event := event.(type) {
+		case nil:
+		case *Error:
+			return event
+		case Done:
+			// Only a body that was read to its end leaves the connection reusable.
+			_, _ = io.Copy(io.Discard, lines)
+			yield(event)
+			return nil
+		default:
+			if !yield(event) {
+				return nil
+			}
+		}
+	}
+}
+
+// Health reports whether the gateway can work. An unhealthy gateway is not an error.
+func (c *Client) Health(ctx context.Context) (Health, error) {
+	return get[Health](ctx, c, "/health", http.StatusServiceUnavailable)
+}
+
+// Status returns the gateway's account of itself.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return get[Status](ctx, c, "/v1/status", http.StatusOK)
+}
+
+// Close releases the client's idle connections.
+func (c *Client) Close() {
+	c.httpClient().CloseIdleConnections()
+}
+
+func get[T any](ctx context.Context, c *Client, path string, alsoGood int) (value T, err error) {
+	response, err := c.send(ctx, http.MethodGet, path, nil)
+	if err != nil {
+		return value, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK && response.StatusCode != alsoGood {
+		return value, readRefusal(response)
+	}
+	if err := json.UnmarshalRead(response.Body, &value, jsonx.Options); err != nil {
+		return value, fmt.Errorf("read %s: %w", response.Request.URL, err)
+	}
+	return value, nil
+}
+
+func (c *Client) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
+	base, err := loopback.ParseURL(cmp.Or(c.URL, DefaultURL))
+	if err != nil {
+		return nil, fmt.Errorf("the gateway's URL: %w", err)
+	}
+	request, err := http.NewRequestWithContext(ctx, method, base.JoinPath(path).String(), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if c.Key != "" {
+		request.Header.Set("Authorization", "Bearer "+c.Key)
+	}
+	return c.httpClient().Do(request)
+}
+
+func (c *Client) httpClient() *http.Client {
+	c.once.Do(func() { c.http = loopback.NewClient(c.checkOwner) })
+	return c.http
+}
+
+func (c *Client) checkOwner(ctx context.Context, conn net.Conn) error {
+	if c.Owner == "" {
+		return nil
+	}
+	want, err := peer.ParseUser(c.Owner)
+	if err != nil {
+		return err
+	}
+	got, err := peer.Server(ctx, conn)
+	if err != nil {
+		return err
+	}
+	if got != want {
+		return fmt.Errorf("%w: %s is held by %s, not by %s", ErrWrongOwner, conn.RemoteAddr(), got, want)
+	}
+	return nil
+}
+
+func readRefusal(response *http.Response) error {
+	var body struct {
+		Error *Refusal `json:"error"`
+	}
+	if json.UnmarshalRead(response.Body, &body, jsonx.Options) != nil || body.Error == nil {
+		return fmt.Errorf("%s answered %s, and not as a gateway would", response.Request.URL, response.Status)
+	}
+	body.Error.Status = response.StatusCode
+	return body.Error
+}

@@ -1,0 +1,61 @@
+// Package textfile reads text files as people save them.
+package textfile
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Decode returns the text of a file: UTF-8, or whatever a byte order mark says.
+func Decode(data []byte) (string, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return string(text), err
+}
+
+// Read returns the text of the file at path, as [Decode] does.
+func Read(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	return Decode(data)
+}
+
+// ParseSecret returns the one word that a token or key file holds.
+// Its errors never quote the file.
+func ParseSecret(data []byte) (string, error) {
+	text, err := Decode(data)
+	if err != nil {
+		return "", err
+	}
+	words := strings.Fields(text)
+	switch {
+	case len(words) == 0:
+		return "", errors.New("it is empty")
+	case len(words) > 1:
+		return "", fmt.Errorf("it holds %d words; it must hold the secret alone, on one line", len(words))
+	case strings.ContainsAny(words[0], `"'`):
+		return "", errors.New("it holds quotation marks; it must hold the secret alone")
+	case strings.ContainsFunc(words[0], func(r rune) bool { return r < '!' || r > '~' }):
+		return "", errors.New("it holds a character that is not printable ASCII")
+	}
+	return words[0], nil
+}
+
+// ReadSecret returns the one word that the file at path holds, as [ParseSecret] does.
+func ReadSecret(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	secret, err := ParseSecret(data)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return secret, nil
+}
