@@ -1,0 +1,127 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/subgate/subgate/internal/textfile"
+)
+
+// maxFileBytes is some hundred times the size of a policy with a comment on every key.
+const maxFileBytes = 256 << 10
+
+// ErrNoFile means that the folder has neither a shared policy nor the agent's own.
+var ErrNoFile = errors.New("no policy file")
+
+// Loaded is a policy and where it came from.
+type Loaded struct {
+	Policy
+	// Files are those that were merged, the weakest first. The strict policy has none.
+	Files []string
+
+	origins map[string]Place // by key name
+}
+
+// IsStrict reports whether this is the fallback for a missing or faulty policy.
+func (l Loaded) IsStrict() bool { return len(l.Files) == 0 }
+
+// Load merges the defaults, the shared file in dir and the agent's own, key by key.
+// If there is no file, or one is faulty, it returns the strict policy and an error
+// with a line for each fault.
+func Load(dir, agent string) (Loaded, error) {
+	return merge(dir, agent, readFiles(dir, agent))
+}
+
+// file is what reading one policy file gave. It is comparable, so that an edit is easy to see.
+type file struct {
+	path    string
+	own     bool // the agent's, not the shared one
+	text    string
+	failure string
+}
+
+// readFiles returns the policy files that exist, the shared ones first.
+func readFiles(dir, agent string) []file {
+	var files []file
+	shared := slices.DeleteFunc([]string{"obshchee", "shared"}, func(name string) bool { return name == agent })
+	for _, name := range append(shared, agent) {
+		for _, extension := range []string{".yml", ".yaml"} {
+			f := file{path: filepath.Join(dir, name+extension), own: name == agent}
+			// A link that leads nowhere is a fault, not an absent file.
+			if _, err := os.Lstat(f.path); errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			var err error
+			if f.text, err = readText(f.path); err != nil {
+				f.failure = err.Error()
+			}
+			files = append(files, f)
+		}
+	}
+	return files
+}
+
+func readText(path string) (string, error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return "", err
+	case !info.Mode().IsRegular():
+		return "", errors.New("it is not a regular file")
+	case info.Size() > maxFileBytes:
+		return "", fmt.Errorf("it has %d bytes, and a policy may have %d", info.Size(), maxFileBytes)
+	}
+	return textfile.Read(path)
+}
+
+func merge(dir, agent string, files []file) (Loaded, error) {
+	strict := Loaded{Policy: Strict()}
+	if len(files) == 0 {
+		return strict, fmt.Errorf("%w: expected %s or shared.yml beside it; `subgate dsh install` writes one", ErrNoFile, ownPath(dir, agent))
+	}
+	merged := Loaded{Policy: Default(), origins: map[string]Place{}}
+	layers := map[bool]map[string]Place{false: {}, true: {}}
+	var faults []error
+	for _, f := range files {
+		merged.Files = append(merged.Files, f.path)
+		if f.failure != "" {
+			faults = append(faults, fmt.Errorf("%s: can't be read: %s", f.path, f.failure))
+			continue
+		}
+		entries, syntax := parse(f.path, f.text)
+		faults = append(faults, syntax...)
+		for _, e := range entries {
+			if err := merged.set(e, layers[f.own]); err != nil {
+				faults = append(faults, &Fault{e.Place, e.name, err})
+			}
+		}
+	}
+	if len(faults) > 0 {
+		return strict, errors.Join(faults...)
+	}
+	return merged, nil
+}
+
+// set applies an entry. Layer holds the keys already set by files of the same rank,
+// among which none wins.
+func (l *Loaded) set(e entry, layer map[string]Place) error {
+	k, err := findKey(e.name)
+	if err != nil {
+		return err
+	}
+	before := k.in(l.Policy)
+	if err := k.field(&l.Policy).Set(e.text); err != nil {
+		return fmt.Errorf("%.100q %w", e.text, err)
+	}
+	if first, twice := layer[k.name]; twice && k.in(l.Policy) != before {
+		return fmt.Errorf("%s already sets it to %s; keep one of the two", first, before)
+	}
+	layer[k.name], l.origins[k.name] = e.Place, e.Place
+	return nil
+}
+
+func ownPath(dir, agent string) string { return filepath.Join(dir, agent+".yml") }

@@ -1,0 +1,86 @@
+// Package policy decides how often an agent may wake itself and create goals.
+//
+// A [Policy] comes from files, by [Load] or, to follow edits, a [Source]. A [Tally]
+// condenses a session's log. Every decision is a pure function of those two and the
+// time: [Policy.Decide] at a tool call, [Policy.Admit] when input arrives, and
+// [Standing.Removes] at a turn's end.
+package policy
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// Mode says how the least delay of a one-shot reminder depends on the streak.
+type Mode string
+
+// The interval modes.
+const (
+	Ladder Mode = "ladder" // one step longer with each wake-up in a row
+	Even   Mode = "even"   // always the same
+)
+
+// maxFloor keeps the ladder of an extravagant policy from overflowing a duration.
+const maxFloor = 100 * year
+
+// Policy is a complete set of limits. Start from [Default] or [Strict].
+type Policy struct {
+	GoalsPerWindow    int
+	GoalWindow        time.Duration
+	RoundsBeforeBlock int
+
+	MinInterval     time.Duration
+	MaxStreak       int
+	MaxPerDay       int
+	MaxPerHour      int // 0 is no limit
+	DayZone         *time.Location
+	HumanKinds      []string // in lower case
+	Mode            Mode
+	EvenInterval    time.Duration
+	SummarizeStreak bool
+
+	// compactHistory is accepted from old files and does nothing.
+	compactHistory bool
+}
+
+// Default returns the policy that an empty file gives.
+func Default() Policy {
+	return Policy{
+		GoalsPerWindow:    3,
+		GoalWindow:        time.Hour,
+		RoundsBeforeBlock: 3,
+		MinInterval:       30 * time.Minute,
+		MaxStreak:         6,
+		MaxPerDay:         48,
+		DayZone:           time.Local,
+		HumanKinds:        []string{kindUser},
+		Mode:              Ladder,
+		EvenInterval:      30 * time.Minute,
+		SummarizeStreak:   true,
+	}
+}
+
+// Strict returns the policy that applies while there is no valid file.
+func Strict() Policy {
+	p := Default()
+	p.GoalsPerWindow = 1
+	p.MinInterval = time.Hour
+	p.MaxStreak = 1
+	p.MaxPerDay = 1
+	p.DayZone = time.UTC
+	return p
+}
+
+// Floor returns the least delay of a one-shot reminder after so many wake-ups in a row.
+func (p Policy) Floor(streak int) time.Duration {
+	if p.Mode == Even {
+		return p.EvenInterval
+	}
+	steps := time.Duration(min(streak, p.MaxStreak-1) + 1)
+	return p.MinInterval * min(steps, maxFloor/p.MinInterval)
+}
+
+func (p Policy) isHuman(sender Sender) bool {
+	return slices.Contains(p.HumanKinds, strings.ToLower(sender.Kind))
+}
