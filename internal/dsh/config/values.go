@@ -1,0 +1,159 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/bridge"
+	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/peer"
+)
+
+const maxTicketMinutes = 365 * 24 * 60
+
+// reader takes keys from a row, and notes where each value came from.
+type reader struct {
+	unread   map[string]jsontext.Value
+	getenv   func(string) string
+	settings []agentstream.Setting
+	problems []error
+}
+
+// read returns the value of key, or fallback if it has none or a bad one.
+func read[T any](r *reader, key string, fallback T, parse func(jsontext.Value) (T, error)) T {
+	value, origin := fallback, "default"
+	if r.has(key) {
+		if parsed, err := parse(r.unread[key]); err != nil {
+			r.problems = append(r.problems, fmt.Errorf("profile key %s is %.100s: %w", key, r.unread[key], err))
+		} else {
+			value, origin = parsed, "configured"
+		}
+	}
+	delete(r.unread, key)
+	r.settings = append(r.settings, agentstream.Setting{Name: key, Value: show(value), Origin: origin})
+	return value
+}
+
+// has is false for a key with nothing after it, which YAML reads as null.
+func (r *reader) has(key string) bool {
+	return len(r.unread[key]) > 0 && r.unread[key].Kind() != 'n'
+}
+
+func (r *reader) textOrVariable(key, variable, fallback string) string {
+	if r.has(key) || r.getenv == nil || r.getenv(variable) == "" {
+		return read(r, key, fallback, text)
+	}
+	delete(r.unread, key)
+	r.settings = append(r.settings, agentstream.Setting{Name: key, Value: r.getenv(variable), Origin: variable})
+	return r.getenv(variable)
+}
+
+func show(value any) string {
+	if text, isText := value.(string); isText {
+		return text
+	}
+	encoded, _ := json.Marshal(value, jsonx.Options, json.Deterministic(true))
+	return strings.Trim(string(encoded), `"`)
+}
+
+func asWritten(raw jsontext.Value) (jsontext.Value, error) { return raw, nil }
+
+// text also takes a number, since YAML makes one of a uid or of a name such as 2.
+func text(raw jsontext.Value) (value string, err error) {
+	if raw.Kind() == '0' {
+		return string(raw), nil
+	}
+	if json.Unmarshal(raw, &value, jsonx.Options) != nil {
+		return "", errors.New("it must be text")
+	}
+	return strings.TrimSpace(value), nil
+}
+
+func loopbackURL(raw jsontext.Value) (string, error) {
+	value, _ := text(raw)
+	if _, err := loopback.ParseURL(value); err != nil {
+		return "", fmt.Errorf("it %w", err)
+	}
+	return value, nil
+}
+
+func osUser(raw jsontext.Value) (string, error) {
+	value, err := text(raw)
+	if err == nil {
+		_, err = peer.ParseUser(value)
+	}
+	return value, err
+}
+
+func hands(raw jsontext.Value) (bridge.Hands, error) {
+	value, _ := text(raw)
+	if kind := bridge.Hands(strings.ToLower(value)); kind == bridge.PlatformHands || kind == bridge.EngineHands {
+		return kind, nil
+	}
+	return "", fmt.Errorf("it must be %s or %s", bridge.PlatformHands, bridge.EngineHands)
+}
+
+func serverName(raw jsontext.Value) (string, error) {
+	if value, _ := text(raw); regexp.MustCompile(`^[\w-]{1,32}$`).MatchString(value) {
+		return value, nil
+	}
+	return "", errors.New("it must be 1 to 32 letters, digits, hyphens and underscores")
+}
+
+func fileName(raw jsontext.Value) (string, error) {
+	if value, _ := text(raw); value != "" && !strings.Contains(value, "/") {
+		return value, nil
+	}
+	return "", errors.New("it must be a file's name, with no folder")
+}
+
+// integer, like minutes, also takes digits in quotes, as an environment variable gives them.
+func integer(least, most int) func(jsontext.Value) (int, error) {
+	return func(raw jsontext.Value) (int, error) {
+		digits, _ := text(raw)
+		if value, err := strconv.Atoi(digits); err == nil && value >= least && value <= most {
+			return value, nil
+		}
+		return 0, fmt.Errorf("it must be a whole number from %d to %d", least, most)
+	}
+}
+
+func minutes(raw jsontext.Value) (float64, error) {
+	digits, _ := text(raw)
+	if value, err := strconv.ParseFloat(digits, 64); err == nil && value > 0 && value <= maxTicketMinutes {
+		return value, nil
+	}
+	return 0, fmt.Errorf("it must be a number of minutes above 0, and at most %d", maxTicketMinutes)
+}
+
+func names(raw jsontext.Value) ([]string, error) {
+	var listed, distinct []string
+	if json.Unmarshal(raw, &listed, jsonx.Options) != nil || len(listed) == 0 || slices.Contains(listed, "") {
+		return nil, errors.New("it must be a list of one or more model ids")
+	}
+	for _, name := range listed {
+		if !slices.Contains(distinct, name) {
+			distinct = append(distinct, name)
+		}
+	}
+	return distinct, nil
+}
+
+// guests adds to the default prefixes, so that naming a new one makes no guest an owner.
+func guests(raw jsontext.Value) (bridge.Guests, error) {
+	all := bridge.DefaultGuests()
+	err := json.Unmarshal(raw, &all, jsonx.Options)
+	if _, hasEmpty := all[""]; err != nil || hasEmpty {
+		return nil, errors.New("it must map each session id prefix to a list of tools, as in {chat-: [lookup]}")
+	}
+	return all, nil
+}

@@ -1,0 +1,84 @@
+// Package dsh is the bridge process, which the plugin inside DeepSeek Harness starts.
+//
+// The plugin's first call is "start", with the profile's config. That starts the
+// parts, each of which registers its own methods on the connection.
+package dsh
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/dsh/plugin"
+	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/version"
+)
+
+type startParams struct {
+	Config map[string]jsontext.Value `json:"config"`
+	// Digest is that of the plugin when it was installed.
+	Digest string `json:"digest"`
+}
+
+// Serve answers the plugin until it hangs up or ctx ends, and then stops every run.
+func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) error {
+	ctx, cancel := context.WithCancel(ctx)
+	conn := rpc.New(interruptible(in), out)
+	var stops []func()
+	rpc.Handle(conn, "start", func(_ context.Context, params startParams) (any, error) {
+		settings, err := readConfig(params, log)
+		if err != nil {
+			return nil, err
+		}
+		dsh := &host.Host{Conn: conn, Config: settings, Log: log}
+		_, stopLimits := startLimits(ctx, dsh)
+		stops = append(stops, stopLimits)
+		startTools(dsh)
+		return nil, nil
+	})
+	err := conn.Serve(ctx)
+	cancel()
+	for _, stop := range slices.Backward(stops) {
+		stop()
+	}
+	return err
+}
+
+func readConfig(params startParams, log *slog.Logger) (*config.Config, error) {
+	home, err := config.Home()
+	if err != nil {
+		return nil, err
+	}
+	settings, err := config.Parse(params.Config, config.Environment{Home: home, Getenv: os.Getenv})
+	if err != nil {
+		return nil, err
+	}
+	log.Info("bridge starting", "version", version.String(), "pid", os.Getpid())
+	if digest, _ := plugin.Digest(plugin.Files); digest != params.Digest {
+		log.Warn("the profile's plugin is from another build of subgate; run `subgate dsh install` again")
+	}
+	for _, setting := range settings.Settings {
+		log.Info("setting", "key", setting.Name, "value", setting.Value, "origin", setting.Origin)
+	}
+	for _, key := range settings.Unknown {
+		log.Warn("unknown profile key", "key", key)
+	}
+	return settings, nil
+}
+
+// interruptible returns a reader whose Close ends a Read in progress, which stdin's doesn't.
+// The goroutine stays in its last Read until the process exits.
+func interruptible(in io.Reader) io.ReadCloser {
+	reader, writer := io.Pipe()
+	go func() {
+		_, err := io.Copy(writer, in)
+		writer.CloseWithError(err)
+	}()
+	return reader
+}

@@ -1,0 +1,107 @@
+// The bridge process: started with DSH, started again by the first use after it dies.
+
+import { spawn } from 'node:child_process'
+import { readFileSync } from 'node:fs'
+import { setTimeout as delay } from 'node:timers/promises'
+import { Connection, messageOf } from './rpc.js'
+
+/** @import { CallOptions, Handler } from './rpc.js' */
+
+const START_TIMEOUT_MS = 30_000
+const STOP_TIMEOUT_MS = 2_000
+
+export class Bridge {
+  #config
+  #stopped = false
+  /** @type {Map<string, Handler>} */
+  #handlers = new Map()
+  /** @type {Promise<Connection> | undefined} */
+  #connection
+
+  /** @param {unknown} config the profile row's, which only the bridge process reads */
+  constructor(config) {
+    this.#config = config
+  }
+
+  /**
+   * Answers the calls, or receives the notifications, that the bridge process sends as method.
+   * @param {string} method
+   * @param {Handler} handler
+   */
+  handle(method, handler) {
+    this.#handlers.set(method, handler)
+  }
+
+  /**
+   * Calls the bridge process. It rejects with the reason if the process can't start or dies.
+   * @param {string} method
+   * @param {unknown} [params]
+   * @param {CallOptions} [options]
+   * @returns {Promise<any>}
+   */
+  async call(method, params, options) {
+    return (await this.connect()).call(method, params, options)
+  }
+
+  /**
+   * Notifies the bridge process, in order with calls. If it is down, nothing is sent.
+   * @param {string} method
+   * @param {unknown} [params]
+   */
+  notify(method, params) {
+    this.#connection?.then((connection) => connection.notify(method, params)).catch(() => {})
+  }
+
+  /**
+   * Returns the connection to the running process, or to a new one.
+   * @returns {Promise<Connection>}
+   */
+  connect() {
+    if (this.#connection) return this.#connection
+    if (this.#stopped) return Promise.reject(new Error('the plugin has stopped'))
+    const forget = (/** @type {unknown} */ reason) => {
+      this.#connection = undefined
+      if (!this.#stopped) log(messageOf(reason))
+    }
+    this.#connection = this.#start()
+    this.#connection.then(({ closed }) => closed.addEventListener('abort', () => forget(closed.reason)), forget)
+    return this.#connection
+  }
+
+  /** Lets the open calls finish, for a short while, and ends the process. */
+  async stop() {
+    this.#stopped = true
+    const connection = await this.#connection?.catch(() => undefined)
+    await Promise.race([connection?.settled(), delay(STOP_TIMEOUT_MS, undefined, { ref: false })])
+    connection?.close(new Error('the plugin has stopped'))
+  }
+
+  async #start() {
+    const { binary, digest } = JSON.parse(readFileSync(new URL('installed.json', import.meta.url), 'utf8'))
+    const child = spawn(binary, ['bridge'], { stdio: ['pipe', 'pipe', 'inherit'] })
+    const connection = new Connection(child.stdout, child.stdin, this.#handlers)
+    // A write to a dead process fails, and 'close' gives the reason.
+    child.stdin.on('error', () => {})
+    child.on('error', (error) => connection.close(new Error(`${error.message}; run \`subgate dsh install\` again`)))
+    child.on('close', (status, signal) => {
+      connection.close(new Error(`the bridge process ended with ${signal ?? `exit status ${status}`}`))
+    })
+    connection.closed.addEventListener('abort', () => setTimeout(() => child.kill('SIGKILL'), STOP_TIMEOUT_MS).unref())
+    try {
+      await connection.call('start', { config: this.#config, digest }, { signal: AbortSignal.timeout(START_TIMEOUT_MS) })
+      return connection
+    } catch (cause) {
+      const error = new Error(`the bridge process can't start: ${messageOf(cause)}`, { cause })
+      connection.close(error)
+      throw error
+    }
+  }
+}
+
+/**
+ * Writes a line to DSH's stderr, where the bridge process logs too.
+ * @param {string} message
+ */
+export function log(message) {
+  process.stderr.write(`subgate: ${message}\n`)
+}

@@ -1,0 +1,23 @@
+// subgate's plugin for DeepSeek Harness. It only translates: `subgate bridge` makes every decision.
+
+import { Bridge } from './bridge.js'
+import { mountLimits } from './limits.js'
+import { mountTools } from './tools.js'
+
+/** @import { Context } from '@deepseek-ai/cordis' */
+
+export const name = 'subgate'
+export const inject = ['agents', 'llm', 'tools']
+
+/**
+ * @param {Context} ctx
+ * @param {unknown} config
+ */
+export async function apply(ctx, config) {
+  const bridge = new Bridge(config)
+  ctx.effect(() => () => bridge.stop())
+  mountLimits(ctx, bridge)
+  // A bridge that can't start has logged why. That fails each use of it, and not DSH's boot.
+  await bridge.connect().catch(() => {})
+  await mountTools(ctx, bridge)
+}
