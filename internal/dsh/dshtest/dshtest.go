@@ -1,0 +1,190 @@
+// Package dshtest runs a real DSH with subgate's plugin installed, for tests and benchmarks.
+// `make setup` installs the DSH that it uses.
+package dshtest
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// Patience bounds every wait. It is long, for a loaded machine.
+const Patience = 90 * time.Second
+
+//go:embed driver.js
+var driver string
+
+// TB is the part of [testing.TB] that this package uses, which a program can supply too.
+// Whatever goes wrong is reported through Fatalf, which must not return.
+type TB interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Failed() bool
+	Logf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// Options says what to run.
+type Options struct {
+	// Binary is the subgate to install. The default is built from this module.
+	Binary string
+	// Profile defaults to one with only DSH's base bundle.
+	Profile string
+	// Config is the whole config of the subgate row.
+	Config map[string]any
+	// Plugins holds the source of more plugins, by name.
+	Plugins map[string]string
+	// Patch holds more entries for DSH's --patch.
+	Patch []map[string]any
+	// Files are written under DSH's home after the install, such as "limits/agent.yml".
+	Files map[string]string
+	// Env is added to an environment that holds nothing of the caller's.
+	Env []string
+	// Args follow DSH's own arguments, for the profile's app.
+	Args []string
+	// Model answers for the provider "other", which needs no gateway.
+	// If it is set, sessions start on that provider.
+	Model func(Request) Answer
+}
+
+// DSH is a scratch home, and a DSH process when one runs in it.
+type DSH struct {
+	// Home is DSH_HOME, and Work the working folder of DSH and its sessions.
+	Home, Work string
+	// Options may be changed before [DSH.Boot].
+	Options Options
+
+	t       TB
+	output  output
+	process *process
+}
+
+// Start installs the plugin in a new home and boots DSH. It is stopped at cleanup.
+func Start(t TB, options Options) *DSH {
+	t.Helper()
+	d := Install(t, options)
+	d.Boot()
+	return d
+}
+
+// Install runs `subgate dsh install`, with flags, in a new home.
+func Install(t TB, options Options, flags ...string) *DSH {
+	t.Helper()
+	root := t.TempDir()
+	d := &DSH{Home: filepath.Join(root, "home"), Work: filepath.Join(root, "work"), Options: options, t: t}
+	d.Options.Profile = cmp.Or(options.Profile, "test")
+	d.check(os.Mkdir(d.Work, 0o755))
+	if options.Binary == "" {
+		binary, err := buildBinary()
+		d.check(err)
+		d.Options.Binary = binary
+	}
+	t.Cleanup(func() {
+		d.Stop()
+		if t.Failed() {
+			t.Logf("DSH's output:\n%s", d.Output())
+		}
+	})
+	d.Subgate(append([]string{"dsh", "install", "--profile", d.Options.Profile}, flags...)...)
+	for name, content := range options.Files {
+		d.WriteFile(name, content)
+	}
+	return d
+}
+
+// Subgate runs a subgate command in DSH's environment, and returns what it printed.
+func (d *DSH) Subgate(args ...string) string {
+	d.t.Helper()
+	command := exec.Command(d.Options.Binary, args...)
+	command.Env, command.Dir = d.environment(), d.Work
+	printed, err := command.CombinedOutput()
+	if err != nil {
+		d.t.Fatalf("subgate %v: %v\n%s", args, err, printed)
+	}
+	return string(printed)
+}
+
+// Command returns a dsh command line in this home, with no driver and no patch.
+func (d *DSH) Command(args ...string) *exec.Cmd {
+	d.t.Helper()
+	return d.Node(append([]string{filepath.Join(Dir(), "node_modules/@deepseek-ai/dsh/lib/bin.js")}, args...)...)
+}
+
+// Node returns a node command line in DSH's environment.
+func (d *DSH) Node(args ...string) *exec.Cmd {
+	d.t.Helper()
+	if _, err := os.Stat(filepath.Join(Dir(), "installed")); err != nil {
+		d.t.Fatalf("DSH is not installed: run `make setup` (%v)", err)
+	}
+	command := exec.Command(filepath.Join(Dir(), "bin/node"), args...)
+	command.Env, command.Dir = d.environment(), d.Work
+	return command
+}
+
+// WriteFile writes a file under DSH's home, and returns its path.
+func (d *DSH) WriteFile(name, content string) string {
+	d.t.Helper()
+	path := filepath.Join(d.Home, name)
+	d.check(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644)))
+	return path
+}
+
+// Dir returns the folder in which `make setup` installs DSH, with node and chromium in its bin.
+func Dir() string {
+	cache, _ := os.UserCacheDir()
+	return cmp.Or(os.Getenv("SUBGATE_TEST_DSH"), filepath.Join(cache, "subgate-dev/dsh-0.1.0-rc.8"))
+}
+
+func (d *DSH) environment() []string {
+	return append([]string{
+		"DSH_HOME=" + d.Home,
+		"HOME=" + filepath.Dir(d.Home),
+		"PATH=" + filepath.Join(Dir(), "bin") + ":/usr/bin:/bin",
+		"DSH_TELEMETRY_DISABLED=1",
+		"NODE_COMPILE_CACHE=" + filepath.Join(Dir(), "compile-cache"),
+	}, d.Options.Env...)
+}
+
+// writePatch writes the plugins, and a patch that mounts them and sets the config.
+func (d *DSH) writePatch() string {
+	plugins := map[string]string{"dshtest-driver": driver}
+	maps.Copy(plugins, d.Options.Plugins)
+	var rows []map[string]any
+	for _, name := range slices.Sorted(maps.Keys(plugins)) {
+		rows = append(rows, map[string]any{"id": name, "name": d.WriteFile(filepath.Join("profiles", d.Options.Profile, name+".mjs"), plugins[name])})
+	}
+	// Hot reload would answer the writes of the next boot, and watch every file.
+	patch := []map[string]any{{"insert": rows}, {"id": "hmr", "disabled": true}}
+	if d.Options.Config != nil {
+		patch = append(patch, map[string]any{"id": "subgate", "config": d.Options.Config})
+	}
+	if d.Options.Model != nil {
+		patch = append(patch, map[string]any{"id": "agent-default-model", "config": map[string]any{"provider": "other", "model": "other"}})
+	}
+	text, err := json.Marshal(append(patch, d.Options.Patch...), jsonx.Options)
+	d.check(err)
+	return d.WriteFile("dshtest.patch.yml", string(text))
+}
+
+func (d *DSH) check(err error) {
+	d.t.Helper()
+	if err != nil {
+		d.t.Fatalf("dshtest: %v", err)
+	}
+}
+
+func patient() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), Patience)
+}

@@ -1,0 +1,114 @@
+package profile
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/goccy/go-yaml"
+
+	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/plugin"
+	"github.com/subgate/subgate/internal/textfile"
+)
+
+// State is what a profile's files say about subgate. A --patch on DSH's command line can change it.
+type State struct {
+	// Dir is the profile's folder.
+	Dir string
+	// Mounted is true if DSH will load the plugin.
+	Mounted bool
+	// Current is true if the installed plugin is the one in this binary.
+	Current bool
+	// Binary is the subgate that the plugin starts, and Version its version at the install.
+	Binary, Version string
+	// Config is the subgate row's. A key with a bad value, which ConfigErr names, or
+	// with a !!js expression, which Expressions lists, has its default here.
+	Config      *config.Config
+	ConfigErr   error
+	Expressions []string
+	// DefaultProvider is the provider of new sessions, or empty for DSH's own.
+	DefaultProvider string
+	// OldBridge is true if a dsh-tool-bridge row is enabled.
+	OldBridge bool
+	// Plugins names the package or file of each enabled row. Those of DSH's own
+	// bundles are missing until DSH has run once.
+	Plugins []string
+}
+
+// List returns the names of the profiles in a DSH home.
+func List(home string) (names []string) {
+	folders, _ := os.ReadDir(filepath.Join(home, "profiles"))
+	for _, folder := range folders {
+		if _, err := os.Stat(filepath.Join(home, "profiles", folder.Name(), manifestFile)); err == nil {
+			names = append(names, folder.Name())
+		}
+	}
+	return names
+}
+
+// Inspect reads a profile and changes nothing.
+func Inspect(home, name string) (*State, error) {
+	p, err := open(home, name)
+	if err != nil {
+		return nil, err
+	}
+	if p.isNew {
+		return nil, fmt.Errorf("there is no DSH profile at %s", p.dir)
+	}
+	own, err := readPatch(filepath.Join(p.linkPath(), patchFile))
+	if err != nil {
+		return nil, err
+	}
+	all, err := p.rows(own)
+	if err != nil {
+		return nil, err
+	}
+	state := &State{Dir: p.dir, Binary: p.record.Binary, Version: p.record.Version, OldBridge: all.oldBridge() != nil}
+	for _, row := range all {
+		if !row.disabled && row.name != "" {
+			state.Plugins = append(state.Plugins, row.name)
+		}
+	}
+	state.Mounted = slices.Contains(state.Plugins, packageName)
+	installed, err := plugin.Digest(os.DirFS(p.linkPath()))
+	embedded, _ := plugin.Digest(plugin.Files)
+	state.Current = err == nil && installed == embedded
+	state.Config, state.Expressions, state.ConfigErr = p.config(all.byID(rowSubgate))
+	state.DefaultProvider, _ = p.defaultProvider(all)
+	return state, nil
+}
+
+// config parses the subgate row's config, less the keys that hold an expression, which it lists.
+func (p *profile) config(subgate *row) (settings *config.Config, expressions []string, err error) {
+	keys := map[string]jsontext.Value{}
+	if subgate != nil {
+		for _, f := range subgate.config.all() {
+			if text, isConstant := encode(f.value, scalarJSON); isConstant {
+				keys[f.key] = jsontext.Value(text)
+			} else {
+				expressions = append(expressions, f.key)
+			}
+		}
+	}
+	settings, err = config.Parse(keys, config.Environment{Home: p.home, Getenv: os.Getenv})
+	return settings, expressions, err
+}
+
+// defaultProvider returns the provider of new sessions and the file that names it.
+// The choice that DSH saves in settings.yaml wins over every profile's.
+func (p *profile) defaultProvider(all rows) (provider, source string) {
+	source = filepath.Join(p.home, "settings.yaml")
+	var saved struct {
+		Default struct{ Provider string } `yaml:"agent-default-model"`
+	}
+	if text, err := textfile.Read(source); err == nil && yaml.Unmarshal([]byte(text), &saved) == nil && saved.Default.Provider != "" {
+		return saved.Default.Provider, source
+	}
+	if row := all.byID(rowDefaultModel); row.configuredBy != nil {
+		return get[string](row.config, "provider"), row.configuredBy.path
+	}
+	return "", ""
+}

@@ -1,0 +1,121 @@
+// Package profile installs subgate's plugin into a DSH profile, inspects it and removes it.
+//
+// The plugin is a bundle in the profile's folder "subgate", all of which is subgate's to
+// rewrite. The row's config goes in the profile's own patch file, where its owner edits it.
+package profile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/google/renameio/v2"
+
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+const (
+	packageName  = "subgate"
+	pluginFolder = "subgate"
+	manifestFile = "package.json"
+	patchFile    = "cordis.patch.yml"
+	recordFile   = "installed.json"
+)
+
+// profile is a profile's files, read and not yet saved.
+type profile struct {
+	home, name, dir string
+	// isNew is true if the profile doesn't exist, and manifest is what DSH would give it.
+	isNew     bool
+	manifest  *manifest
+	patch     *patch
+	homePatch *patch
+	record    record
+}
+
+// record is what an install leaves for the plugin, and for the next install or removal.
+type record struct {
+	Binary  string `json:"binary"`
+	Version string `json:"version"`
+	Digest  string `json:"digest"`
+	// Added holds the text of each entry added to the profile's patch, by the entry's id.
+	Added map[string]string `json:"added"`
+}
+
+func open(home, name string) (p *profile, err error) {
+	if name == "" || name == "." || name == ".." || name == "node_modules" || strings.ContainsAny(name, `/\`) {
+		return nil, fmt.Errorf("%q can't be the name of a DSH profile", name)
+	}
+	p = &profile{home: home, name: name, dir: filepath.Join(home, "profiles", name), record: record{Added: map[string]string{}}}
+	p.manifest, err = readManifest(p.path(manifestFile))
+	if p.isNew = errors.Is(err, fs.ErrNotExist); p.isNew {
+		p.manifest, err = parseManifest(manifestFile, newManifest(name))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(p.manifest.bundles()) == 0 {
+		return nil, fmt.Errorf("%s lists no dsh.profile.bundles, so it is not a DSH profile", p.path(manifestFile))
+	}
+	if p.patch, err = readPatch(p.path(patchFile)); err != nil {
+		return nil, err
+	}
+	if p.homePatch, err = readPatch(filepath.Join(home, patchFile)); err != nil {
+		return nil, err
+	}
+	data, err := os.ReadFile(p.path(pluginFolder, recordFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return p, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &p.record, jsonx.Options)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w; delete its folder and install again", p.path(pluginFolder, recordFile), err)
+	}
+	return p, nil
+}
+
+// newManifest returns the manifest with which DSH starts a profile of that name.
+func newManifest(name string) []byte {
+	bundles := `"@deepseek-ai/dsh-base"`
+	switch name {
+	case "web":
+		bundles += `, "@deepseek-ai/dsh-web-app"`
+	case "headless":
+		bundles += `, "@deepseek-ai/dsh-headless"`
+	}
+	return fmt.Appendf(nil, `{
+  "name": %s,
+  "private": true,
+  "dependencies": {},
+  "dsh": { "profile": { "bundles": [ %s ] } }
+}
+`, scalarJSON("dsh-profile-"+name), bundles)
+}
+
+func (p *profile) path(elements ...string) string {
+	return filepath.Join(p.dir, filepath.Join(elements...))
+}
+
+func (p *profile) linkPath() string { return p.path("node_modules", packageName) }
+
+// write replaces a file in one step, keeping its mode and any link that leads to it.
+// It leaves a file that is already right alone, since a running DSH reloads on each write.
+func write(path string, data []byte) error {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return nil
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path)))
+}
