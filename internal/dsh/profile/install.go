@@ -11,6 +11,7 @@ import (
 	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/peer"
+	"github.com/subgate/subgate/internal/policy"
 )
 
 // pnpmSettings is what DSH gives a new profile for `dsh plugin` to work in it.
@@ -173,6 +174,13 @@ func writePolicy(settings *config.Config, expressions []string, out io.Writer) e
 	if !filepath.IsAbs(settings.LimitsDir) || slices.Contains(expressions, "limitsDir") || slices.Contains(expressions, "limitsAgent") {
 		fmt.Fprintln(out, "Wrote no policy, since only DSH can tell where limitsDir is. With no policy file, the strict limits apply.")
 		return nil
+	}
+	path, created, err := policy.WriteDefault(settings.LimitsDir, settings.LimitsAgent)
+	if err != nil {
+		return fmt.Errorf("write the default policy, without which the strict limits apply: %w", err)
+	}
+	if created {
+		fmt.Fprintf(out, "Wrote the default limits on wake-ups and goals to %s.\n", path)
 	}
 	return nil
 }
