@@ -1,0 +1,135 @@
+// Package credential knows where the gateway's credential comes from, and whether it works.
+package credential
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// Kind is a way to pay for the model.
+type Kind string
+
+// The kinds, as GATEWAY_AUTH names them.
+const (
+	Token  Kind = "token"   // a plan token, in a file
+	Login  Kind = "login"   // the engine's own sign-in
+	APIKey Kind = "api-key" // an API key, in a file
+)
+
+// Credential is what one request pays with.
+type Credential struct {
+	Kind Kind
+	// Secret is empty for [Login], which the engine reads for itself.
+	Secret string
+
+	fingerprint [sha256.Size]byte
+}
+
+// Token returns the secret if it is a plan token, and otherwise "".
+func (c Credential) Token() string { return c.secretIf(Token) }
+
+// APIKey returns the secret if it is an API key, and otherwise "".
+func (c Credential) APIKey() string { return c.secretIf(APIKey) }
+
+func (c Credential) secretIf(kind Kind) string {
+	if c.Kind != kind {
+		return ""
+	}
+	return c.Secret
+}
+
+// Source gives the current credential. It reads its file each time, so a rotation needs no restart.
+type Source struct {
+	kind Kind
+	path string
+	held *os.File
+
+	mu       sync.Mutex
+	rejected [sha256.Size]byte
+}
+
+// NewSource returns a source that reads the file at path: the token file or, for [Login],
+// the engine's own. If held is that same file, already open, it is read in its place, so
+// a service manager can hand over a file that the gateway's user may not open.
+func NewSource(kind Kind, path string, held *os.File) *Source {
+	return &Source{kind: kind, path: path, held: held}
+}
+
+// Current returns the credential, or an error that says how to provide one.
+func (s *Source) Current() (Credential, error) {
+	if s.kind == Login {
+		return s.login()
+	}
+	secret, err := readSecret(s.path, s.held)
+	if err != nil {
+		return Credential{Kind: s.kind}, fmt.Errorf("no %s: %w; put one there with `subgate token set`", s.kind, err)
+	}
+	return Credential{Kind: s.kind, Secret: secret, fingerprint: sha256.Sum256([]byte(secret))}, nil
+}
+
+func (s *Source) login() (Credential, error) {
+	// Only the presence of a sign-in is decoded. Its tokens are the engine's business.
+	var file struct {
+		SignIn *struct{} `json:"claudeAiOauth"`
+	}
+	data, err := os.ReadFile(s.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Credential{Kind: Login}, fmt.Errorf("the engine's sign-in can't be read: %w", err)
+	}
+	if json.Unmarshal(data, &file, jsonx.Options) != nil || file.SignIn == nil {
+		return Credential{Kind: Login}, errors.New("the engine is not signed in; run `subgate login` as the gateway's user")
+	}
+	return Credential{Kind: Login, fingerprint: sha256.Sum256(data)}, nil
+}
+
+// Rejected records that the vendor refused c.
+func (s *Source) Rejected(c Credential) {
+	// A slow run may report on a credential that has since been replaced.
+	if current, err := s.Current(); err != nil || current.Secret != c.Secret {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rejected = c.fingerprint
+}
+
+// Accepted records that a request paid with c succeeded.
+func (s *Source) Accepted(c Credential) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rejected == c.fingerprint {
+		clear(s.rejected[:])
+	}
+}
+
+// Status describes the current credential.
+func (s *Source) Status() agentstream.CredentialStatus {
+	status := agentstream.CredentialStatus{Kind: string(s.kind), State: agentstream.CredentialPresent}
+	current, err := s.Current()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case err != nil:
+		status.State, status.Problem = agentstream.CredentialMissing, err.Error()
+	case current.fingerprint == s.rejected:
+		status.State, status.Problem = agentstream.CredentialRejected, "the vendor refused it; "+s.kind.Remedy()
+	}
+	return status
+}
+
+// Remedy says how to replace a credential of this kind.
+func (k Kind) Remedy() string {
+	if k == Login {
+		return "sign in again with `subgate login`"
+	}
+	return "replace it with `subgate token set`"
+}
