@@ -1,0 +1,56 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// reply is the engine's answer to one of our control requests.
+type reply struct {
+	Request  string `json:"request_id"`
+	Subtype  string `json:"subtype"`
+	Error    string `json:"error"`
+	Response struct {
+		Version         string            `json:"claude_code_version"`
+		SettingsApplied bool              `json:"settings_applied"`
+		SessionID       string            `json:"session_id"`
+		ServerErrors    map[string]string `json:"errors"`
+	} `json:"response"`
+}
+
+// request sends a control request without waiting: the engine takes them in order.
+// We send each kind once in an engine's life, so the kind serves as the ID.
+func (e *Engine) request(kind string, fields object) {
+	fields["subtype"] = kind
+	e.unanswered++
+	e.send(object{"type": "control_request", "request_id": kind, "request": fields})
+}
+
+func (e *Engine) awaitReplies(ctx context.Context) error {
+	for e.unanswered > 0 {
+		if _, err := await[reply](ctx, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Engine) accept(r reply) error {
+	e.unanswered--
+	if r.Subtype != "success" {
+		return fmt.Errorf("the engine refused %s: %s", r.Request, r.Error)
+	}
+	switch r.Request {
+	case "initialize":
+		e.version, e.settingsApplied = r.Response.Version, r.Response.SettingsApplied
+	case "claim_session":
+		e.process.traces.setSession(r.Response.SessionID)
+	case "mcp_set_servers":
+		for _, name := range slices.Sorted(maps.Keys(r.Response.ServerErrors)) {
+			e.backlog = append(e.backlog, Notice(fmt.Sprintf("MCP server %q failed: %s", name, r.Response.ServerErrors[name])))
+		}
+	}
+	return nil
+}

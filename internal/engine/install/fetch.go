@@ -1,0 +1,163 @@
+package install
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/sha512"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/google/renameio/v2"
+)
+
+const (
+	progressInterval = 3 * time.Second
+	lockInterval     = 100 * time.Millisecond
+	member           = "package/claude"
+)
+
+// install puts the engine at path in one rename, so that it is whole or absent.
+func (p pin) install(ctx context.Context, path string, progress io.Writer) error {
+	dir := filepath.Dir(path)
+	if err := makeReadableDir(dir); err != nil {
+		return err
+	}
+	unlock, err := lock(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if isFile(path) {
+		return nil
+	}
+
+	// The name is fixed so that the next attempt clears what a killed one left.
+	work := filepath.Join(dir, "download")
+	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o700)); err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+
+	tarball, err := p.download(ctx, work, progress)
+	if err != nil {
+		return err
+	}
+	defer tarball.Close()
+	fmt.Fprintln(progress, "Checking the digest and unpacking")
+	if err := p.verify(tarball); err != nil {
+		return err
+	}
+	if err := unpack(tarball, work, path); err != nil {
+		return err
+	}
+	fmt.Fprintln(progress, "Installed", path)
+	return nil
+}
+
+func (p pin) download(ctx context.Context, work string, progress io.Writer) (*os.File, error) {
+	spec := p.name + "@" + PackageVersion
+	var stdout, stderr bytes.Buffer
+	npm := exec.CommandContext(ctx, "npm", "pack", "--ignore-scripts", "--loglevel=error", "--json=false", spec)
+	npm.Dir, npm.Stdout, npm.Stderr = work, &stdout, &stderr
+	npm.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "GATEWAY_") })
+	if err := npm.Start(); err != nil {
+		return nil, fmt.Errorf("it comes through the npm client, so install npm (Debian: apt install npm): %w", err)
+	}
+
+	fmt.Fprintf(progress, "Downloading %s with npm (about 170 MB)\n", spec)
+	exited := make(chan error, 1)
+	go func() { exited <- npm.Wait() }()
+	for started := time.Now(); ; {
+		select {
+		case <-time.After(progressInterval):
+			fmt.Fprintf(progress, "  still downloading, %.0f s\n", time.Since(started).Seconds())
+		case err := <-exited:
+			if err != nil {
+				return nil, fmt.Errorf("npm pack %s: %w\n%s", spec, err, bytes.TrimSpace(stderr.Bytes()))
+			}
+			return os.Open(filepath.Join(work, strings.TrimSpace(stdout.String())))
+		}
+	}
+}
+
+func (p pin) verify(tarball io.ReadSeeker) error {
+	hash := sha512.New()
+	if _, err := io.Copy(hash, tarball); err != nil {
+		return err
+	}
+	if got := base64.StdEncoding.EncodeToString(hash.Sum(nil)); got != p.digest {
+		return fmt.Errorf("npm gave a package whose digest is sha512-%s, not the pinned sha512-%s", got, p.digest)
+	}
+	_, err := tarball.Seek(0, io.SeekStart)
+	return err
+}
+
+func unpack(tarball io.Reader, work, path string) error {
+	unzipped, err := gzip.NewReader(tarball)
+	if err != nil {
+		return err
+	}
+	archive := tar.NewReader(unzipped)
+	for {
+		header, err := archive.Next()
+		if err != nil {
+			return fmt.Errorf("find %s in the package: %w", member, err)
+		}
+		if header.Name == member {
+			break
+		}
+	}
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(work), renameio.WithStaticPermissions(0o755))
+	if err != nil {
+		return err
+	}
+	defer pending.Cleanup() //nolint:errcheck // The work folder is removed in any case.
+	if _, err := io.Copy(pending, archive); err != nil {
+		return err
+	}
+	return pending.CloseAtomicallyReplace()
+}
+
+// makeReadableDir is [os.MkdirAll] with folders open to every user, whatever the umask.
+func makeReadableDir(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeReadableDir(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chmod(dir, 0o755)
+}
+
+// lock waits until no other process is installing into dir.
+func lock(ctx context.Context, dir string) (unlock func() error, err error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			return file.Close, nil
+		}
+		if !errors.Is(err, syscall.EWOULDBLOCK) || ctx.Err() != nil {
+			return nil, errors.Join(ctx.Err(), err, file.Close())
+		}
+		time.Sleep(lockInterval)
+	}
+}

@@ -1,0 +1,124 @@
+// Package engine runs the vendor's engine and speaks its stream-json protocol.
+//
+// A [Launcher] starts an engine and parks it. [Engine.Claim] gives it a conversation's
+// settings, [Engine.Prompt] its messages, and [Engine.Next] reads the turn that follows.
+// Whatever this package relies on that the vendor doesn't document is pinned by
+// conformance_test.go.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/subgate/subgate/internal/credential"
+)
+
+// DefaultModel answers a request that names none.
+const DefaultModel = "claude-opus-5"
+
+// patience is how long an engine may be silent while it has only local work to do.
+const patience = 15 * time.Second
+
+// Kind is what must be known before an engine starts.
+type Kind struct {
+	BuiltinTools bool
+	// APIKey is empty unless the credential is an API key. A token comes with the claim.
+	APIKey string
+}
+
+// Launcher starts engines.
+type Launcher struct {
+	path    string
+	env     environment
+	scratch *scratch
+}
+
+// NewLauncher returns a launcher of the engine at path. Engines inherit environ, a list
+// of NAME=value, less whatever would change who pays or how the client names itself.
+func NewLauncher(path string, environ []string, auth credential.Kind) (*Launcher, error) {
+	scratch, err := newScratch()
+	if err != nil {
+		return nil, fmt.Errorf("make a folder for the engines' temporary files: %w", err)
+	}
+	return &Launcher{path: path, env: newEnvironment(environ, auth), scratch: scratch}, nil
+}
+
+// Close removes the launcher's temporary files. Its engines must have stopped.
+func (l *Launcher) Close() error { return l.scratch.remove() }
+
+// Withheld names the variables that engines don't inherit.
+func (l *Launcher) Withheld() []string { return l.env.withheld }
+
+// LoginFile is where the engine keeps its own sign-in.
+func (l *Launcher) LoginFile() string { return filepath.Join(l.env.configDir(), ".credentials.json") }
+
+// Start starts an engine and returns once it is parked, ready for a claim.
+// Cancelling ctx after that has no effect on it.
+func (l *Launcher) Start(ctx context.Context, kind Kind) (*Engine, error) {
+	tempDir, err := l.scratch.newDir()
+	if err != nil {
+		return nil, fmt.Errorf("the engine can't start: %w", err)
+	}
+	traces := &traces{tempDir: tempDir, configDir: l.env.configDir()}
+	environ, pinned := l.env.forEngine(kind, tempDir)
+	process, err := startProcess(l.path, arguments(kind), environ, kind.APIKey, traces)
+	if err != nil {
+		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, traces.removeFiles()))
+	}
+	e := newEngine(process)
+	if err := e.park(ctx, kind, l.settings(kind, pinned)); err != nil {
+		e.Stop()
+		return nil, fmt.Errorf("the engine can't start: %w", err)
+	}
+	return e, nil
+}
+
+func arguments(kind Kind) []string {
+	args := []string{
+		"--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
+		"--await-claim", "--await-initialize", "--initialize-fields=settings",
+		"--model=" + DefaultModel, "--strict-mcp-config", "--no-session-persistence", "--permission-prompts=none",
+	}
+	if !kind.BuiltinTools {
+		return append(args, "--tools=", "--setting-sources=", "--permission-mode=dontAsk")
+	}
+	// These tools would set work going outside any request, or reach other conversations.
+	const outsideRequest = "ScheduleWakeup,Monitor,RemoteTrigger,Workflow,ListAgents,SendMessage"
+	return append(args, "--setting-sources=user", "--permission-mode=bypassPermissions", "--disallowedTools="+outsideRequest)
+}
+
+// settings returns the engine's settings that outrank the user's.
+func (l *Launcher) settings(kind Kind, pinned map[string]string) object {
+	settings := object{"env": pinned, "apiKeyHelper": "", "crossSessionInbound": "refuse"}
+	if !kind.BuiltinTools {
+		// When the folder is the user's home, their own CLAUDE.md would pass for the folder's.
+		settings["claudeMdExcludes"] = []string{filepath.Join(l.env.configDir(), "**")}
+	}
+	return settings
+}
+
+func (e *Engine) park(ctx context.Context, kind Kind, settings object) error {
+	hook := func(id string) []object { return []object{{"hookCallbackIds": []string{id}}} }
+	hooks := object{"PostToolBatch": hook(hookBatchEnded)}
+	// The settings go on stdin, since a proxy's URL may hold a password.
+	initialize := object{"hooks": hooks, "settings": settings}
+	if !kind.BuiltinTools {
+		// An empty prompt makes what the claim appends the whole of it.
+		initialize["systemPrompt"] = []string{""}
+		// Allow rules are fixed at launch, before the tool servers' names are known.
+		hooks["PreToolUse"] = hook(hookAllowTool)
+	}
+	e.request("initialize", initialize)
+	e.request("set_max_thinking_tokens", object{"max_thinking_tokens": nil, "thinking_display": "summarized"})
+	if err := e.awaitReplies(ctx); err != nil {
+		return err
+	}
+	if !e.settingsApplied {
+		return fmt.Errorf("version %s did not take our settings; run `subgate engine install` and unset GATEWAY_ENGINE", cmp.Or(e.version, "unknown"))
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package engine
+
+import (
+	"io"
+	"net"
+	"sync"
+)
+
+// outbox queues frames for the engine, so that no sender waits for it to read:
+// the engine may itself be waiting for us to read.
+type outbox struct {
+	mu     sync.Mutex
+	queue  net.Buffers
+	filled chan struct{}
+}
+
+func newOutbox() *outbox {
+	return &outbox{filled: make(chan struct{}, 1)}
+}
+
+func (o *outbox) put(line []byte) {
+	o.mu.Lock()
+	o.queue = append(o.queue, line)
+	o.mu.Unlock()
+	select {
+	case o.filled <- struct{}{}:
+	default:
+	}
+}
+
+// drain writes frames until stop is closed or a write fails. A failure needs
+// no report: the engine has ended, and its reader will say how.
+func (o *outbox) drain(w io.Writer, stop <-chan struct{}) {
+	for {
+		select {
+		case <-stop:
+			return
+		case <-o.filled:
+		}
+		o.mu.Lock()
+		queue := o.queue
+		o.queue = nil
+		o.mu.Unlock()
+		if _, err := queue.WriteTo(w); err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	// stopGrace is how long an engine has to end its tools and exit before it is killed.
+	stopGrace = 1200 * time.Millisecond
+	// stderrGrace bounds the wait for a standard error that a child has inherited.
+	stderrGrace = 200 * time.Millisecond
+	stderrBytes = 2048
+)
+
+// process is an engine as the operating system sees it.
+type process struct {
+	// conn is its standard input and output. Unlike a pipe, a socket can't be
+	// opened again through /proc by the agent's shell, and secrets travel on it.
+	conn   *net.UnixConn
+	cmd    *exec.Cmd
+	stderr tail
+	traces *traces
+
+	// exited is closed once the process has ended and its traces are gone.
+	exited     chan struct{}
+	cleanupErr error
+}
+
+func startProcess(path string, args, environ []string, apiKey string, traces *traces) (*process, error) {
+	conn, stdio, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer stdio.Close()
+
+	p := &process{conn: conn, cmd: exec.Command(path, args...), traces: traces, exited: make(chan struct{})}
+	p.cmd.Dir, p.cmd.Env = "/", environ
+	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = stdio, stdio, &p.stderr
+	p.cmd.WaitDelay = stderrGrace
+	// SIGTERM, and not SIGKILL, since only the engine knows which tools it has running.
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
+	if apiKey != "" {
+		key, err := readOnce(apiKey)
+		if err != nil {
+			return nil, errors.Join(err, conn.Close())
+		}
+		defer key.Close()
+		p.cmd.ExtraFiles = []*os.File{key}
+	}
+
+	started := make(chan error)
+	go p.supervise(started)
+	if err := <-started; err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return p, nil
+}
+
+// supervise owns the process from Start to Wait.
+func (p *process) supervise(started chan<- error) {
+	// Pdeathsig fires when the parent thread ends, so that thread must outlive the child.
+	runtime.LockOSThread()
+	err := p.cmd.Start()
+	started <- err
+	if err != nil {
+		return
+	}
+	_ = p.cmd.Wait() // exitError reads the outcome from ProcessState.
+	_ = p.conn.CloseRead()
+	p.cleanupErr = p.traces.remove(p.cmd.ProcessState)
+	close(p.exited)
+}
+
+// stop ends the process in bounded steps, and waits until it is gone.
+func (p *process) stop() {
+	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+	select {
+	case <-p.exited:
+	case <-time.After(stopGrace):
+		_ = p.cmd.Process.Kill()
+		<-p.exited
+	}
+}
+
+// exitError says how the process ended. It must have done so.
+func (p *process) exitError() error {
+	reason := p.stderr.String()
+	if reason == "" {
+		reason = "reason not established"
+	}
+	return fmt.Errorf("the engine ended (%s): %s", p.cmd.ProcessState, reason)
+}
+
+func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	file, theirs := os.NewFile(uintptr(fds[0]), "engine"), os.NewFile(uintptr(fds[1]), "gateway")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn.(*net.UnixConn), theirs, nil
+}
+
+// readOnce returns a file that yields secret to whoever inherits it, and to no one else.
+func readOnce(secret string) (*os.File, error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	if _, err := ours.Write([]byte(secret)); err != nil {
+		return nil, errors.Join(err, theirs.Close())
+	}
+	return theirs, nil
+}
+
+// tail keeps the end of what is written to it.
+type tail struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.data = append(t.data, p...)
+	t.data = t.data[max(0, len(t.data)-stderrBytes):]
+	return len(p), nil
+}
+
+func (t *tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return string(bytes.TrimSpace(t.data))
+}
