@@ -14,6 +14,7 @@ import (
 const (
 	MaxBodyBytes = 64 << 20
 	MaxMessages  = 20_000
+	MaxBlocks    = 100_000
 	MaxTools     = 512
 )
 

@@ -89,6 +89,8 @@ type EngineCounts struct {
 	Live   int `json:"live"`
 	// Problem says why the engine can't start, if it can't.
 	Problem string `json:"problem,omitzero"`
+	// Starting means that the first engines are on their way, and it is too soon to tell.
+	Starting bool `json:"starting,omitzero"`
 }
 
 // PlanWindow is one of the plan's usage limits, as the vendor last reported it.

@@ -1,0 +1,140 @@
+// Package hosttools offers a host's tools to the engine, checks the model's arguments,
+// and posts each call back to the host. It never knows what a tool does.
+package hosttools
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"regexp"
+	"sync"
+
+	"github.com/subgate/subgate/agentstream"
+)
+
+const (
+	defaultServer = "dsh"
+	// maxName is the longest name, prefix included, that the engine passes on.
+	maxName       = 128
+	maxServerName = 64
+)
+
+var notInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
+
+// Catalog is the tools of one request, under names that the engine will keep.
+// The zero value has none.
+type Catalog struct {
+	server string
+	tools  []agentstream.Tool
+	names  []string // of each tool, as the engine knows it
+	byName map[string]*agentstream.Tool
+
+	vetOnce sync.Once
+	usable  []agentstream.Tool
+	leftOut []string
+}
+
+// NewCatalog names the tools of a server. An error starts with the field at fault.
+func NewCatalog(server string, tools []agentstream.Tool) (*Catalog, error) {
+	if len(server) > maxServerName {
+		return nil, fmt.Errorf("name must have at most %d characters", maxServerName)
+	}
+	c := &Catalog{
+		server: notInName.ReplaceAllString(cmp.Or(server, defaultServer), "_"),
+		tools:  tools,
+		names:  make([]string, len(tools)),
+		byName: make(map[string]*agentstream.Tool, len(tools)),
+	}
+	room := maxName - len(c.Prefix())
+	// Names that are good as they stand go first, so that no mended name takes one.
+	for i, tool := range tools {
+		if tool.Name == "" {
+			return nil, fmt.Errorf("tools[%d].name is required", i)
+		}
+		if len(tool.Name) <= room && !notInName.MatchString(tool.Name) && c.byName[tool.Name] == nil {
+			c.names[i], c.byName[tool.Name] = tool.Name, &tools[i]
+		}
+	}
+	seen := make(map[string]bool, len(tools))
+	for i, tool := range tools {
+		if c.names[i] == "" && !seen[tool.Name] {
+			c.names[i] = c.mendName(tool.Name, room)
+			c.byName[c.names[i]] = &tools[i]
+		}
+		seen[tool.Name] = true
+	}
+	return c, nil
+}
+
+func (c *Catalog) mendName(name string, room int) string {
+	plain := notInName.ReplaceAllString(name, "_")
+	mended := plain
+	for sum := sha256.Sum256([]byte(name)); len(mended) > room || c.byName[mended] != nil; sum = sha256.Sum256(sum[:]) {
+		suffix := fmt.Sprintf("_%x", sum[:4])
+		mended = plain[:min(len(plain), room-len(suffix))] + suffix
+	}
+	return mended
+}
+
+// Server returns the MCP server's name, or "" if there are no tools to serve.
+func (c *Catalog) Server() string {
+	if len(c.tools) == 0 {
+		return ""
+	}
+	return c.server
+}
+
+// Clashes reports whether the model would know another server's tools by this one's prefix.
+func (c *Catalog) Clashes(server string) bool {
+	return notInName.ReplaceAllString(server, "_") == c.server
+}
+
+// Prefix starts the name by which the model knows each tool.
+func (c *Catalog) Prefix() string { return "mcp__" + c.server + "__" }
+
+// Has reports whether the engine knows a tool of this catalog by name, which has no prefix.
+func (c *Catalog) Has(name string) bool { return c.byName[name] != nil }
+
+// Tools returns the tools as the host sent them.
+func (c *Catalog) Tools() []agentstream.Tool { return c.tools }
+
+// Usable returns the tools to offer the engine. The first call compiles every schema.
+func (c *Catalog) Usable() []agentstream.Tool {
+	c.vetOnce.Do(c.vet)
+	return c.usable
+}
+
+// Warnings says which tools the model doesn't get, and why. offered is the engine's own
+// list, which shows what it dropped for reasons of its own, such as the user's deny rules.
+func (c *Catalog) Warnings(offered []string) []string {
+	kept := make(map[string]bool, len(offered))
+	for _, name := range offered {
+		kept[name] = true
+	}
+	var dropped []string
+	for _, tool := range c.Usable() {
+		if !kept[c.Prefix()+tool.Name] {
+			dropped = append(dropped, leftOut(c.byName[tool.Name].Name, errors.New("the engine did not take it")))
+		}
+	}
+	return append(dropped, c.leftOut...)
+}
+
+func (c *Catalog) vet() {
+	for i, tool := range c.tools {
+		schema, _, err := compile(tool.InputSchema)
+		if c.names[i] == "" {
+			err = errors.New("an earlier tool has the same name")
+		}
+		if err != nil {
+			c.leftOut = append(c.leftOut, leftOut(tool.Name, err))
+			continue
+		}
+		c.usable = append(c.usable, agentstream.Tool{Name: c.names[i], Description: tool.Description, InputSchema: schema})
+	}
+}
+
+func leftOut(name string, reason error) string {
+	return fmt.Sprintf("tool %.200q is left out: %v", name, reason)
+}

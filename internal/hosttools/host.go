@@ -1,0 +1,133 @@
+package hosttools
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/loopback"
+)
+
+const imageMarker = "<dsh-read-image-v1>"
+
+// Host is where one request's tool calls go.
+type Host struct {
+	client      *http.Client
+	url, ticket string
+}
+
+// NewHost checks a bridge's address and ticket. An error starts with the field at fault.
+func NewHost(client *http.Client, bridge *agentstream.Bridge) (*Host, error) {
+	if _, err := loopback.ParseURL(bridge.URL); err != nil {
+		return nil, fmt.Errorf("url %w", err)
+	}
+	if bridge.Ticket == "" || strings.ContainsFunc(bridge.Ticket, unicode.IsControl) {
+		return nil, errors.New("ticket is required, and must have no control characters")
+	}
+	return &Host{client: client, url: bridge.URL, ticket: bridge.Ticket}, nil
+}
+
+// Prepare checks a call of the tool that the engine knows as name, and returns what to post for it.
+func (c *Catalog) Prepare(name, callID string, args jsontext.Value) (agentstream.Invocation, error) {
+	tool := c.byName[name]
+	if tool == nil {
+		return agentstream.Invocation{}, fmt.Errorf("there is no tool %q", name)
+	}
+	if args == nil {
+		args = jsontext.Value("{}")
+	}
+	invocation := agentstream.Invocation{Tool: tool.Name, Args: args, CallID: callID, ImageProtocol: agentstream.ImageProtocol}
+	return invocation, checkArguments(tool.InputSchema, args)
+}
+
+// Outcome is the end of a call, as the model is to see it.
+type Outcome struct {
+	Content []agentstream.MCPBlock
+	Refused bool
+	// Messages arrived from the user during the call.
+	Messages []agentstream.Message
+}
+
+// Refusal returns the outcome of a call that failed for reason.
+func Refusal(reason error) Outcome {
+	return Outcome{Content: text("REFUSED: " + reason.Error()), Refused: true}
+}
+
+// Invoke posts a call to the host, and waits for as long as it takes.
+func (h *Host) Invoke(ctx context.Context, invocation agentstream.Invocation) Outcome {
+	reply, err := h.post(ctx, invocation)
+	var outcome Outcome
+	if err == nil {
+		outcome.Content, err = content(reply)
+	}
+	if err != nil {
+		outcome = Refusal(err)
+	}
+	outcome.Messages = reply.Messages
+	return outcome
+}
+
+func (h *Host) post(ctx context.Context, invocation agentstream.Invocation) (reply agentstream.Reply, err error) {
+	body, err := json.Marshal(invocation, jsonx.Options)
+	if err != nil {
+		return reply, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, h.url, bytes.NewReader(body))
+	if err != nil {
+		return reply, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set(agentstream.TicketHeader, h.ticket)
+	response, err := h.client.Do(request)
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return reply, fmt.Errorf("the host gave no answer: %w", failure.Err)
+	}
+	defer response.Body.Close()
+
+	err = json.UnmarshalRead(io.LimitReader(response.Body, agentstream.MaxBodyBytes), &reply, jsonx.Options)
+	switch {
+	case response.StatusCode != http.StatusOK:
+		return agentstream.Reply{}, errors.New(strings.TrimSuffix(fmt.Sprintf("the host answered %s: %s", response.Status, reply.Error), ": "))
+	case err != nil:
+		return agentstream.Reply{}, fmt.Errorf("the host's answer is not a reply of at most %d MiB: %w", agentstream.MaxBodyBytes>>20, err)
+	default:
+		return reply, nil
+	}
+}
+
+func content(reply agentstream.Reply) ([]agentstream.MCPBlock, error) {
+	if !reply.OK {
+		return nil, errors.New(cmp.Or(reply.Error, "the host gave no reason"))
+	}
+	blocks := reply.MCPContent
+	if blocks == nil {
+		value, err := json.Marshal(reply.Value, jsonx.Options)
+		return text(string(value)), err
+	}
+	if reply.MCPImageVersion == agentstream.ImageProtocol && len(blocks) > 0 && strings.TrimSpace(blocks[0].Text) == imageMarker {
+		blocks = blocks[1:]
+	}
+	for i, block := range blocks {
+		isImage := block.Type == agentstream.BlockImage && block.Data != "" && block.MimeType != ""
+		if block.Type != agentstream.BlockText && !isImage {
+			return nil, fmt.Errorf("the tool ran, but block %d of its mcpContent is neither text nor an image with data and a mimeType", i)
+		}
+	}
+	return blocks, nil
+}
+
+func text(words string) []agentstream.MCPBlock {
+	return []agentstream.MCPBlock{{Type: agentstream.BlockText, Text: words}}
+}
