@@ -1,7 +1,41 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/subgate/subgate/internal/engine/install"
+	"github.com/subgate/subgate/internal/gateway"
+	"github.com/subgate/subgate/internal/logging"
+)
 
 func gatewayCommands() []*cobra.Command {
-	return nil
+	return []*cobra.Command{serveCommand(), parent("engine", "Manage the pinned engine", engineInstallCommand())}
+}
+
+func serveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway on 127.0.0.1",
+		Long:  "Run the gateway on 127.0.0.1. Its settings are GATEWAY_* variables, which it lists as it starts.",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return gateway.Serve(cmd.Context(), logging.New()) },
+	}
+}
+
+func engineInstallCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "install",
+		Short: "Install the pinned engine with npm, and print its path",
+		Long:  "Install the pinned engine with npm, and print its path. Root installs it for every user.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			path, err := install.Ensure(cmd.Context(), cmd.ErrOrStderr())
+			if err == nil {
+				fmt.Fprintln(cmd.OutOrStdout(), path)
+			}
+			return err
+		},
+	}
 }

@@ -1,0 +1,94 @@
+package gateway
+
+import (
+	"context"
+	"crypto/subtle"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/peer"
+	"github.com/subgate/subgate/internal/textfile"
+)
+
+// caller is the owner of a connection, as the kernel reports it.
+type caller struct {
+	user peer.User
+	err  error // why the owner isn't known
+}
+
+func (c caller) String() string {
+	if c.err != nil {
+		return "unknown"
+	}
+	return c.user.String()
+}
+
+type callerKey struct{}
+
+func identifyCaller(ctx context.Context, conn net.Conn) context.Context {
+	user, err := peer.Client(conn)
+	return context.WithValue(ctx, callerKey{}, caller{user, err})
+}
+
+func callerOf(r *http.Request) caller { return r.Context().Value(callerKey{}).(caller) }
+
+// checkOrigin refuses web pages, which reach us through the browser of a user whom we would admit.
+func checkOrigin(_ http.ResponseWriter, r *http.Request) error {
+	switch {
+	case r.Header["Origin"] != nil:
+		return forbid("a request with an Origin header comes from a web page, and those may not call")
+	case !loopback.IsHost(r.Host):
+		return forbid("the Host header must be 127.0.0.1 or localhost, not %.100q", r.Host)
+	default:
+		return nil
+	}
+}
+
+// admit decides who may call.
+func (s *server) admit(_ http.ResponseWriter, r *http.Request) error {
+	c := callerOf(r)
+	switch {
+	case c.err == nil && (c.user == 0 || int(c.user) == os.Geteuid() || slices.Contains(s.config.AllowUsers, c.user)):
+		return nil
+	case s.hasKey(r):
+		return nil
+	case c.err != nil:
+		return forbid("the caller can't be identified, so it needs the key of GATEWAY_KEY_FILE: %v", c.err)
+	}
+	var names []string
+	for _, user := range append(slices.Clip(s.config.AllowUsers), c.user) {
+		names = append(names, user.String())
+	}
+	return forbid("user %s may not call this gateway; to allow it, put this line in the gateway's settings and restart it: GATEWAY_ALLOW_USERS=%s",
+		c.user, strings.Join(names, ","))
+}
+
+func (s *server) hasKey(r *http.Request) bool {
+	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	return strings.EqualFold(scheme, "Bearer") && isKey(strings.TrimSpace(given), s.key())
+}
+
+func isKey(given, key string) bool {
+	return key != "" && subtle.ConstantTimeCompare([]byte(given), []byte(key)) == 1
+}
+
+// key returns the key that admits a caller, or "". It is read each time, so it can be changed at will.
+func (s *server) key() string {
+	if s.config.KeyFile == "" {
+		return ""
+	}
+	key, err := textfile.ReadSecret(s.config.KeyFile)
+	if err != nil {
+		s.log.Error("GATEWAY_KEY_FILE admits no one", "reason", err)
+	}
+	return key
+}
+
+func forbid(format string, args ...any) error {
+	return refuse(http.StatusForbidden, agentstream.RefusedForbidden, format, args...)
+}

@@ -1,0 +1,114 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/textfile"
+)
+
+// request is the body of POST /v1/agent-stream.
+type request struct {
+	agentstream.Request
+	// MaxTurns tells a limit of 0, which is refused, from none.
+	MaxTurns *int `json:"maxTurns"`
+}
+
+var errBodyTooLarge = tooLarge("the body", fmt.Sprintf("%d MiB", agentstream.MaxBodyBytes>>20))
+
+// decodeRequest reads a body, and stops reading as soon as it is past a limit.
+func decodeRequest(body io.Reader) (*request, error) {
+	limits := json.JoinUnmarshalers(
+		atMost[agentstream.Message](agentstream.MaxMessages, "messages", "messages"),
+		atMost[agentstream.Block](agentstream.MaxBlocks, "messages", "content blocks"),
+		atMost[agentstream.Tool](agentstream.MaxTools, "bridge.tools", "tools"),
+	)
+	var decoded *request
+	err := json.UnmarshalRead(textfile.NewReader(body), &decoded, jsonx.Options, json.WithUnmarshalers(limits))
+	if err != nil {
+		return nil, explain(err)
+	}
+	if decoded == nil {
+		return nil, badRequest("the body must be a JSON object with messages, not null")
+	}
+	return decoded, nil
+}
+
+// atMost counts the values of type T, and leaves decoding them to the default.
+func atMost[T any](limit int, field, unit string) *json.Unmarshalers {
+	count := 0
+	return json.UnmarshalFromFunc(func(*jsontext.Decoder, *T) error {
+		if count++; count > limit {
+			return tooLarge(field, fmt.Sprintf("%d %s", limit, unit))
+		}
+		return errors.ErrUnsupported
+	})
+}
+
+// explain words a decoding error without quoting the body, which holds a ticket.
+func explain(err error) error {
+	if refusal, ok := errors.AsType[*agentstream.Refusal](err); ok {
+		return refusal
+	}
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return errBodyTooLarge
+	}
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return refuse(http.StatusBadRequest, agentstream.RefusedBadJSON, "the body is not JSON: %v, at byte %d", syntax.Err, syntax.ByteOffset)
+	}
+	if semantic, ok := errors.AsType[*json.SemanticError](err); ok && semantic.GoType != nil {
+		return badRequest("%.200s must be %s", fieldName(semantic.JSONPointer), describe(semantic.GoType))
+	}
+	return refuse(http.StatusBadRequest, agentstream.RefusedBadJSON, "the body could not be read: %v", err)
+}
+
+// fieldName spells /messages/0/role as messages[0].role.
+func fieldName(pointer jsontext.Pointer) string {
+	if pointer == "" {
+		return "the body"
+	}
+	var name strings.Builder
+	for token := range pointer.Tokens() {
+		if _, err := strconv.Atoi(token); err == nil {
+			name.WriteString("[" + token + "]")
+		} else {
+			name.WriteString("." + token)
+		}
+	}
+	return strings.TrimPrefix(name.String(), ".")
+}
+
+func describe(goType reflect.Type) string {
+	switch kind := goType.Kind(); {
+	case goType == reflect.TypeFor[[]agentstream.Block]():
+		return "a string or a list of blocks"
+	case kind == reflect.String:
+		return "a string"
+	case kind == reflect.Bool:
+		return "true or false"
+	case kind == reflect.Int:
+		return "a whole number"
+	case kind == reflect.Slice:
+		return "a list"
+	default:
+		return "a JSON object"
+	}
+}
+
+func badRequest(format string, args ...any) error {
+	return refuse(http.StatusBadRequest, agentstream.RefusedBadRequest, format, args...)
+}
+
+func tooLarge(field, limit string) error {
+	return refuse(http.StatusRequestEntityTooLarge, agentstream.RefusedTooLarge, "%s is over the limit of %s", field, limit)
+}

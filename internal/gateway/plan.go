@@ -1,0 +1,135 @@
+package gateway
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/credential"
+	"github.com/subgate/subgate/internal/engine"
+	"github.com/subgate/subgate/internal/history"
+	"github.com/subgate/subgate/internal/hosttools"
+	"github.com/subgate/subgate/internal/pool"
+	"github.com/subgate/subgate/internal/redact"
+)
+
+var errRoot = errors.New("the engine won't run its built-in tools as root: run the gateway as the agent's own user " +
+	`(subgate agent add USER), or send "builtinTools":false`)
+
+// plan is a request that has been checked and given its defaults.
+type plan struct {
+	pool.Request
+	credential credential.Credential
+	host       *hosttools.Host
+	maxTurns   int
+	stream     bool
+	warnings   []string
+	secrets    redact.Secrets
+}
+
+// plan checks a request, and decides what kind of engine it gets.
+func (s *server) plan(req *request, from caller) (*plan, error) {
+	conversation, err := history.New(req.Messages)
+	if err != nil {
+		return nil, badRequest("%v", err)
+	}
+	if req.MaxTurns != nil && *req.MaxTurns < 1 {
+		return nil, badRequest("maxTurns must be 1 or more, not %d", *req.MaxTurns)
+	}
+	if req.Effort != "" && !slices.Contains(engine.Efforts, req.Effort) {
+		return nil, badRequest("effort must be one of %v, not %.40q", engine.Efforts, req.Effort)
+	}
+	if req.Guest && s.config.Auth != credential.APIKey {
+		return nil, refuse(http.StatusForbidden, agentstream.RefusedGuest,
+			"guest: a plan is for its owner alone; guests need a gateway with GATEWAY_AUTH=api-key")
+	}
+
+	p := &plan{maxTurns: s.config.MaxTurns, stream: req.Stream}
+	if req.MaxTurns != nil {
+		p.maxTurns = min(p.maxTurns, *req.MaxTurns)
+	}
+	p.History = conversation
+	p.Scope = fmt.Sprintf("%d %t %s", from.user, req.Guest, req.ConversationID)
+	p.SingleUse = req.Guest && req.ConversationID == ""
+	p.Session = engine.Session{
+		Model:  cmp.Or(req.Model, engine.DefaultModel),
+		Effort: req.Effort,
+		System: strings.Join(slices.DeleteFunc(append([]string{req.System}, conversation.System...), func(s string) bool { return s == "" }), "\n\n"),
+	}
+	if !req.Guest {
+		p.Kind.BuiltinTools = req.BuiltinTools == nil || *req.BuiltinTools
+		p.Session.Servers = s.config.MCP
+		if p.Session.Cwd, err = s.folder(req.Cwd, p.Kind.BuiltinTools); err != nil {
+			return nil, badRequest("cwd: %v", err)
+		}
+	}
+	if err := s.planBridge(p, req.Bridge); err != nil {
+		return nil, badRequest("bridge.%v", err)
+	}
+
+	if p.credential, err = s.credentials.Current(); err != nil {
+		return nil, refuse(http.StatusServiceUnavailable, agentstream.RefusedNoCredential, "%v", err)
+	}
+	if p.Kind.BuiltinTools && os.Geteuid() == 0 {
+		return nil, badRequest("builtinTools: %v", errRoot)
+	}
+	p.Kind.APIKey, p.Session.Token = p.credential.APIKey(), p.credential.Token()
+	p.secrets = slices.Concat(p.secrets, redact.Secrets{p.credential.Secret, s.key()}, s.mcpSecrets)
+	return p, nil
+}
+
+func (s *server) planBridge(p *plan, bridge *agentstream.Bridge) (err error) {
+	p.Tools = &hosttools.Catalog{}
+	if bridge == nil {
+		return nil
+	}
+	p.secrets = redact.Secrets{bridge.Ticket}
+	if p.host, err = hosttools.NewHost(s.hosts, bridge); err != nil {
+		return err
+	}
+	catalog, err := hosttools.NewCatalog(bridge.Name, bridge.Tools)
+	if err != nil {
+		return err
+	}
+	for name := range p.Session.Servers {
+		if catalog.Clashes(name) {
+			p.warnings = append(p.warnings, fmt.Sprintf("the bridge is not mounted: GATEWAY_MCP also has a server named %q", name))
+			return nil
+		}
+	}
+	p.Tools, p.Session.ToolServer = catalog, catalog.Server()
+	return nil
+}
+
+// folder returns the engine's folder. Without built-in tools it may be one that we can't open,
+// such as the platform's own, and then the engine gets none.
+func (s *server) folder(cwd string, builtinTools bool) (string, error) {
+	if !filepath.IsAbs(cwd) {
+		cwd = filepath.Join(s.config.WorkDir, cwd)
+	}
+	err := checkFolder(cwd)
+	switch {
+	case err == nil:
+		return filepath.Clean(cwd), nil
+	case builtinTools:
+		return "", err
+	default:
+		return "", nil
+	}
+}
+
+func checkFolder(path string) error {
+	// The final slash makes a file fail.
+	if err := unix.Access(path+"/", unix.R_OK|unix.X_OK); err != nil {
+		return fmt.Errorf("%.300q is not a folder that the gateway's user can open: %w", path, err)
+	}
+	return nil
+}

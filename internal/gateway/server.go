@@ -1,0 +1,105 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/credential"
+	"github.com/subgate/subgate/internal/engine"
+	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/pool"
+	"github.com/subgate/subgate/internal/redact"
+	"github.com/subgate/subgate/internal/settings"
+)
+
+type server struct {
+	config      *settings.Settings
+	log         *slog.Logger
+	credentials *credential.Source
+	mcpSecrets  redact.Secrets
+	pool        *pool.Pool
+	hosts       *http.Client // for bridged calls
+	runs        *runs
+	tally       *tally
+}
+
+func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.Logger) *server {
+	credentialFile := config.TokenFile
+	if config.Auth == credential.Login {
+		credentialFile = launcher.LoginFile()
+	}
+	s := &server{
+		config: config, log: log,
+		credentials: credential.NewSource(config.Auth, credentialFile, os.Stdin),
+		mcpSecrets:  config.MCP.Secrets(),
+		hosts:       loopback.NewClient(nil),
+		runs:        newRuns(config.MaxRuns),
+		tally:       newTally(),
+	}
+	first, _ := s.credentials.Current() // Spares can start without one.
+	s.pool = pool.New(pool.Config{
+		Spares: config.Spares, MaxLive: config.MaxLive, LiveIdle: config.LiveIdle,
+		LeanOnly: os.Geteuid() == 0, APIKey: first.APIKey(),
+	}, launcher, log)
+	return s
+}
+
+func (s *server) close() {
+	s.runs.wait()
+	s.pool.Close()
+	s.hosts.CloseIdleConnections()
+}
+
+func (s *server) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /health", s.handle(checkOrigin, s.health))
+	mux.Handle("POST /v1/agent-stream", s.handle(checkOrigin, s.admit, s.agentStream))
+	mux.Handle("GET /v1/status", s.handle(checkOrigin, s.admit, s.status))
+	mux.Handle("GET /metrics", s.handle(checkOrigin, s.admit, s.metrics()))
+	mux.Handle("/", s.handle(checkOrigin, s.admit, notFound))
+	return mux
+}
+
+// A step is a check or a handler. If it returns an error, it has written nothing.
+type step func(http.ResponseWriter, *http.Request) error
+
+// handle runs steps until one fails, and then answers and logs the refusal.
+func (s *server) handle(steps ...step) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for _, step := range steps {
+			err := step(w, r)
+			if err == nil {
+				continue
+			}
+			refusal, ok := errors.AsType[*agentstream.Refusal](err)
+			if !ok {
+				refusal = refuse(http.StatusInternalServerError, "internal", "%v", err)
+			}
+			s.log.Warn("refused", "caller", callerOf(r), "status", refusal.Status, "type", refusal.Type, "reason", refusal.Message)
+			writeJSON(w, refusal.Status, map[string]any{"error": refusal})
+			return
+		}
+	})
+}
+
+func refuse(status int, kind agentstream.RefusalType, format string, args ...any) *agentstream.Refusal {
+	return &agentstream.Refusal{Status: status, Type: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+func notFound(_ http.ResponseWriter, r *http.Request) error {
+	return refuse(http.StatusNotFound, agentstream.RefusedNotFound,
+		"nothing is at %.20s %.100q; there are POST /v1/agent-stream, and GET /health, /v1/status and /metrics", r.Method, r.URL.Path)
+}
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.MarshalWrite(w, body, jsonx.Options) // A caller that left is no fault of ours.
+}
