@@ -152,9 +152,10 @@ func await[T Output](ctx context.Context, e *Engine) (wanted T, err error) {
 		if err != nil {
 			return wanted, err
 		}
+		if wanted, ok := output.(T); ok {
+			return wanted, nil
+		}
 		switch output := output.(type) {
-		case T:
-			return output, nil
 		case Notice, PlanLimits:
 			e.backlog = append(e.backlog, output)
 		case reply, TurnStarted:

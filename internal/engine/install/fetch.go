@@ -34,11 +34,11 @@ func (p pin) install(ctx context.Context, path string, progress io.Writer) error
 	if err := makeReadableDir(dir); err != nil {
 		return err
 	}
-	unlock, err := lock(ctx, dir)
+	locked, err := lock(ctx, dir)
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer locked.Close()
 	if isFile(path) {
 		return nil
 	}
@@ -144,8 +144,8 @@ func makeReadableDir(dir string) error {
 	return os.Chmod(dir, 0o755)
 }
 
-// lock waits until no other process is installing into dir.
-func lock(ctx context.Context, dir string) (unlock func() error, err error) {
+// lock waits until no other process is installing into dir. Closing the result unlocks it.
+func lock(ctx context.Context, dir string) (io.Closer, error) {
 	file, err := os.Open(dir)
 	if err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ func lock(ctx context.Context, dir string) (unlock func() error, err error) {
 	for {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if err == nil {
-			return file.Close, nil
+			return file, nil
 		}
 		if !errors.Is(err, syscall.EWOULDBLOCK) || ctx.Err() != nil {
 			return nil, errors.Join(ctx.Err(), err, file.Close())
