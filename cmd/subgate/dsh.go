@@ -14,6 +14,7 @@ import (
 func dshCommands() []*cobra.Command {
 	return []*cobra.Command{
 		parent("dsh", "Install or remove the plugin for DeepSeek Harness", dshInstallCommand(), dshRemoveCommand()),
+		policyCommand(),
 		bridgeCommand(),
 	}
 }

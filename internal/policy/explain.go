@@ -34,7 +34,7 @@ func (l Loaded) Settings() []Setting {
 			continue
 		case l.IsStrict():
 			s.Origin = "strict"
-		case s.Value == "Local":
+		case k.name == "dayZone":
 			s.Value = "the machine's (" + time.Now().Format("MST") + ")"
 		}
 		settings = append(settings, s)

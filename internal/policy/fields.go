@@ -112,7 +112,12 @@ func (m mode) Set(text string) error {
 
 type zone struct{ value **time.Location }
 
-func (z zone) String() string { return (*z.value).String() }
+func (z zone) String() string {
+	if *z.value == time.Local { // Its own name depends on $TZ.
+		return "Local"
+	}
+	return (*z.value).String()
+}
 
 func (z zone) Set(text string) error {
 	location, err := loadZone(text)
