@@ -2,16 +2,36 @@ package main
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/subgate/subgate/internal/demo"
 	"github.com/subgate/subgate/internal/engine/install"
 	"github.com/subgate/subgate/internal/gateway"
 	"github.com/subgate/subgate/internal/logging"
 )
 
 func gatewayCommands() []*cobra.Command {
-	return []*cobra.Command{serveCommand(), parent("engine", "Manage the pinned engine", engineInstallCommand())}
+	return []*cobra.Command{
+		demoCommand(), serveCommand(), askCommand(),
+		parent("engine", "Manage the pinned engine", engineInstallCommand()),
+	}
+}
+
+func demoCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "demo",
+		Short: "See it work with no account: the real engine on a scripted model",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			path, err := install.Resolve(cmd.Context(), os.Getenv("GATEWAY_ENGINE"), cmd.ErrOrStderr())
+			if err != nil {
+				return err
+			}
+			return demo.Run(cmd.Context(), path, cmd.OutOrStdout())
+		},
+	}
 }
 
 func serveCommand() *cobra.Command {

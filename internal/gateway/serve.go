@@ -55,11 +55,9 @@ func Serve(ctx context.Context, log *slog.Logger) error {
 	}
 	defer listener.Close()
 
-	enginePath := config.Engine
-	if enginePath == "" {
-		if enginePath, err = install.Ensure(ctx, os.Stderr); err != nil {
-			return err
-		}
+	enginePath, err := install.Resolve(ctx, config.Engine, os.Stderr)
+	if err != nil {
+		return err
 	}
 	launcher, err := engine.NewLauncher(enginePath, os.Environ(), config.Auth)
 	if err != nil {

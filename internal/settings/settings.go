@@ -23,11 +23,11 @@ const Prefix = "GATEWAY_"
 // The defaults suit five agents on a small machine.
 const (
 	DefaultPort      = 8788
+	DefaultSpares    = 2
 	ConfigDir        = "/etc/subscription-gateway"
 	DefaultTokenFile = ConfigDir + "/token"
 
 	defaultMaxTurns  = 60
-	defaultSpares    = 2
 	defaultMaxLive   = 8
 	defaultLiveIdle  = time.Hour // as long as the vendor keeps a plan's prompt cache
 	defaultMaxRuns   = 64
@@ -80,7 +80,7 @@ func Load(environ []string) (*Settings, error) {
 		Engine:     read(l, "ENGINE", "", filepath.Abs),
 		AllowUsers: read(l, "ALLOW_USERS", nil, parseUsers),
 		KeyFile:    read(l, "KEY_FILE", "", filepath.Abs),
-		Spares:     read(l, "SPARES", defaultSpares, between(0, 64)),
+		Spares:     read(l, "SPARES", DefaultSpares, between(0, 64)),
 		MaxLive:    read(l, "MAX_LIVE", defaultMaxLive, between(0, 1024)),
 		LiveIdle:   read(l, "LIVE_IDLE", defaultLiveIdle, parseDuration),
 		MaxRuns:    read(l, "MAX_RUNS", defaultMaxRuns, between(1, 1024)),

@@ -34,12 +34,7 @@ func Start(t testing.TB, options sandbox.Options) *sandbox.Gateway {
 // Prepare is [Start] for a test that has files to write first, and calls Start itself.
 func Prepare(t testing.TB, options sandbox.Options) *sandbox.Gateway {
 	t.Helper()
-	options.Binary = Binary(t)
-	if options.Engine == "" {
-		options.Engine = Engine(t)
-	}
-	options.Env = append([]string{"GATEWAY_SPARES=1", "GORACE=atexit_sleep_ms=0"}, options.Env...)
-	gateway, err := sandbox.New(options)
+	gateway, err := New(options)
 	Must(t, err)
 	t.Cleanup(func() {
 		// A data race makes the gateway's exit status non-zero.
@@ -51,6 +46,18 @@ func Prepare(t testing.TB, options sandbox.Options) *sandbox.Gateway {
 		}
 	})
 	return gateway
+}
+
+// New is [Prepare] for code that has no test at hand, and closes the gateway itself.
+func New(options sandbox.Options) (gateway *sandbox.Gateway, err error) {
+	if options.Binary, err = build(); err != nil {
+		return nil, err
+	}
+	if options.Engine, err = install.Resolve(context.Background(), options.Engine, os.Stderr); err != nil {
+		return nil, err
+	}
+	options.Env = append([]string{"GATEWAY_SPARES=1", "GORACE=atexit_sleep_ms=0"}, options.Env...)
+	return sandbox.New(options)
 }
 
 // Engine returns the path of the pinned engine, which it installs if need be.

@@ -66,6 +66,14 @@ func Ensure(ctx context.Context, progress io.Writer) (string, error) {
 	return path, nil
 }
 
+// Resolve returns the configured engine if there is one, and otherwise does as [Ensure].
+func Resolve(ctx context.Context, configured string, progress io.Writer) (string, error) {
+	if configured != "" {
+		return filepath.Abs(configured)
+	}
+	return Ensure(ctx, progress)
+}
+
 func enginePath(dir string) string {
 	return filepath.Join(dir, "engine-"+PackageVersion, "claude")
 }
