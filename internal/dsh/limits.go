@@ -26,7 +26,7 @@ type limitsQuestion struct {
 // and stop is called after the last handler has returned.
 func startLimits(ctx context.Context, dsh *host.Host) (rewrite host.Rewriter, stop func()) {
 	home, _ := config.Home() // The config was read with it.
-	g := guard.New(sessions{dsh.Conn}, guard.Options{
+	g := guard.New(guardHost{dsh.Conn}, guard.Options{
 		PolicyDir:    dsh.Config.LimitsDir,
 		Agent:        dsh.Config.LimitsAgent,
 		Log:          dsh.Log,
@@ -38,6 +38,9 @@ func startLimits(ctx context.Context, dsh *host.Host) (rewrite host.Rewriter, st
 		return guard.Session{ID: s.ID, SubAgent: s.IsSubagent(), Guest: dsh.Guest(s) != nil}
 	}
 
+	rpc.Handle(dsh.Conn, "limits/follow", func(ctx context.Context, q limitsQuestion) (any, error) {
+		return nil, g.Follow(ctx, who(q.Session))
+	})
 	rpc.Handle(dsh.Conn, "limits/check", func(ctx context.Context, q limitsQuestion) (string, error) {
 		return g.Check(ctx, who(q.Session), q.Tool, q.Args)
 	})
@@ -61,18 +64,28 @@ func startLimits(ctx context.Context, dsh *host.Host) (rewrite host.Rewriter, st
 	}
 }
 
-// sessions is DSH as the guard sees it.
-type sessions struct{ conn *rpc.Conn }
+// guardHost is DSH as the guard sees it.
+type guardHost struct{ conn *rpc.Conn }
 
-func (s sessions) Events(ctx context.Context, session string, skip int) ([]policy.Event, error) {
-	return rpc.Call[[]policy.Event](ctx, s.conn, "limits/events", map[string]any{"session": session, "skip": skip})
+func (h guardHost) Events(ctx context.Context, session string, skip int) ([]policy.Event, error) {
+	return rpc.Call[[]policy.Event](ctx, h.conn, "limits/events", map[string]any{"session": session, "skip": skip})
 }
 
-func (s sessions) Reminders(ctx context.Context, session string) ([]jsontext.Value, error) {
-	return rpc.Call[[]jsontext.Value](ctx, s.conn, "limits/reminders", map[string]any{"session": session})
+func (h guardHost) Reminders(ctx context.Context, session string) ([]jsontext.Value, error) {
+	return rpc.Call[[]jsontext.Value](ctx, h.conn, "limits/reminders", map[string]any{"session": session})
 }
 
-func (s sessions) Remove(ctx context.Context, session, id string) error {
-	_, err := rpc.Call[any](ctx, s.conn, "limits/remove", map[string]any{"session": session, "id": id})
+func (h guardHost) Remove(ctx context.Context, session, id string) error {
+	_, err := rpc.Call[any](ctx, h.conn, "limits/remove", map[string]any{"session": session, "id": id})
 	return err
+}
+
+// KeepPolicy and KeptPolicy fail only if DSH is gone, and then no policy matters.
+func (h guardHost) KeepPolicy(snapshot policy.Snapshot) {
+	_ = h.conn.Notify("limits/keepPolicy", snapshot)
+}
+
+func (h guardHost) KeptPolicy() policy.Snapshot {
+	snapshot, _ := rpc.Call[policy.Snapshot](context.Background(), h.conn, "limits/keptPolicy", nil)
+	return snapshot
 }

@@ -176,6 +176,7 @@ func TestDSHWakeUps(t *testing.T) {
 	r.WriteFile("limits/agent.yml", "limits:\n  maxConsecutiveCuont: 3\n")
 	r.WaitOutput(`alert sent.*last good policy stays: \S+agent.yml:2: ..?maxConsecutiveCuont`)
 	wake(session, "tick")
+	r.KillBridge()
 	wake(session, "tick")
 	expect(t, "reminders", promptsOf(session), "water the plants")
 	r.WriteFile("limits/agent.yml", "limits:\n  maxConsecutiveCount: 2\n")

@@ -26,6 +26,10 @@ type Host interface {
 	Reminders(ctx context.Context, session string) ([]jsontext.Value, error)
 	// Remove deletes a reminder. One that is gone already is no error.
 	Remove(ctx context.Context, session, id string) error
+
+	// KeepPolicy and KeptPolicy let the last good policy outlive a guard that crashes, for as long as the host runs.
+	KeepPolicy(policy.Snapshot)
+	KeptPolicy() policy.Snapshot
 }
 
 // Session says whose call, step or turn is at hand.
@@ -68,7 +72,7 @@ func New(host Host, opts Options) *Guard {
 		alerts:    &alerter{command: opts.AlertCommand, record: opts.AlertRecord, log: opts.Log},
 		sessions:  map[string]*state{},
 	}
-	g.source = policy.NewSource(opts.PolicyDir, opts.Agent, g.reportPolicy)
+	g.source = policy.NewSource(opts.PolicyDir, opts.Agent, host.KeptPolicy, g.reportPolicy)
 	g.log.Info("the limits do not cover anyone with root; goal rounds and job wake-ups, which DSH caps itself; or a sub-agent that finishes")
 	return g
 }
@@ -90,6 +94,7 @@ func (g *Guard) Watch(ctx context.Context) {
 }
 
 func (g *Guard) reportPolicy(inForce policy.Loaded, fault error) {
+	g.host.KeepPolicy(inForce.Snapshot)
 	if fault != nil {
 		outcome := "the last good policy stays"
 		if inForce.IsStrict() {
@@ -100,9 +105,6 @@ func (g *Guard) reportPolicy(inForce policy.Loaded, fault error) {
 			g.log.Error("policy fault: "+outcome, "fault", line)
 		}
 		g.alerts.send("Policy fault, so " + outcome + ": " + strings.Join(faults, "\n"))
-		if !inForce.IsStrict() {
-			return
-		}
 	}
 	for _, setting := range inForce.Settings() {
 		g.log.Info("policy", "key", setting.Key, "value", setting.Value, "origin", setting.Origin)

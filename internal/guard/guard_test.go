@@ -214,11 +214,17 @@ func TestTypoRemovesNoReminder(t *testing.T) {
 		stop()
 		synctest.Wait()
 		expect(t, "alerts", w.alerts(), `last good policy stays: \S+agent.yml:2: "maxPerDayCuont"`)
-		expect(t, "log", w.journal.take("policy"), `last good policy stays.*agent.yml:2: "maxPerDayCuont"`)
+		expect(t, "log", w.journal.take("policy fault"), `last good policy stays.*agent.yml:2: "maxPerDayCuont"`)
 
 		w.turn(scheduler)
+		w.restart()
 		w.turn(scheduler)
 		expect(t, "reminders", w.prompts(), "errand 1")
+
+		w.kept = nil // The host too has started again.
+		w.restart()
+		w.turn(human)
+		expect(t, "notices under the strict policy", w.journal.take("notice session=s/1 kind=removed"), `2 of 1 wake-ups.*errand 1`)
 	})
 }
 

@@ -60,6 +60,15 @@ func (g *Guard) open(ctx context.Context, session Session) (*moment, error) {
 	return m, nil
 }
 
+// Follow reads a session's log as the host opens it, so that no decision has to wait for a long one.
+func (g *Guard) Follow(ctx context.Context, session Session) error {
+	m, err := g.open(ctx, session)
+	if err == nil {
+		m.mu.Unlock()
+	}
+	return err
+}
+
 // Forget drops what is kept of a session that the host has closed.
 func (g *Guard) Forget(session string) {
 	g.mu.Lock()

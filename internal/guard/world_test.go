@@ -55,6 +55,7 @@ type world struct {
 	events    []policy.Event
 	reminders []reminder
 	created   int
+	kept      policy.Snapshot
 
 	eventsSent                    int
 	eventsErr, listErr, removeErr error
@@ -105,6 +106,9 @@ func (w *world) Remove(_ context.Context, _, id string) error {
 	w.reminders = slices.Delete(w.reminders, i, i+1)
 	return nil
 }
+
+func (w *world) KeepPolicy(s policy.Snapshot) { w.kept = s }
+func (w *world) KeptPolicy() policy.Snapshot  { return w.kept }
 
 func (w *world) log(eventType string, sender policy.Sender) {
 	w.events = append(w.events, policy.Event{Type: eventType, UnixMilli: time.Now().UnixMilli(), Sender: sender})

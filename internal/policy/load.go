@@ -22,6 +22,8 @@ type Loaded struct {
 	Policy
 	// Files are those that were merged, the weakest first. The strict policy has none.
 	Files []string
+	// Snapshot is what they held.
+	Snapshot Snapshot
 
 	origins map[string]Place // by key name
 }
@@ -36,28 +38,31 @@ func Load(dir, agent string) (Loaded, error) {
 	return merge(dir, agent, readFiles(dir, agent))
 }
 
+// Snapshot is an agent's policy files as they were at one moment. It survives a trip through JSON.
+type Snapshot []file
+
 // file is what reading one policy file gave. It is comparable, so that an edit is easy to see.
 type file struct {
-	path    string
-	own     bool // the agent's, not the shared one
-	text    string
-	failure string
+	Path    string
+	Own     bool // the agent's, not the shared one
+	Text    string
+	Failure string
 }
 
 // readFiles returns the policy files that exist, the shared ones first.
-func readFiles(dir, agent string) []file {
-	var files []file
+func readFiles(dir, agent string) Snapshot {
+	var files Snapshot
 	shared := slices.DeleteFunc([]string{"obshchee", "shared"}, func(name string) bool { return name == agent })
 	for _, name := range append(shared, agent) {
 		for _, extension := range []string{".yml", ".yaml"} {
-			f := file{path: filepath.Join(dir, name+extension), own: name == agent}
+			f := file{Path: filepath.Join(dir, name+extension), Own: name == agent}
 			// A link that leads nowhere is a fault, not an absent file.
-			if _, err := os.Lstat(f.path); errors.Is(err, fs.ErrNotExist) {
+			if _, err := os.Lstat(f.Path); errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
 			var err error
-			if f.text, err = readText(f.path); err != nil {
-				f.failure = err.Error()
+			if f.Text, err = readText(f.Path); err != nil {
+				f.Failure = err.Error()
 			}
 			files = append(files, f)
 		}
@@ -78,24 +83,24 @@ func readText(path string) (string, error) {
 	return textfile.Read(path)
 }
 
-func merge(dir, agent string, files []file) (Loaded, error) {
+func merge(dir, agent string, files Snapshot) (Loaded, error) {
 	strict := Loaded{Policy: Strict()}
 	if len(files) == 0 {
 		return strict, fmt.Errorf("%w: expected %s or shared.yml beside it; `subgate dsh install` writes one", ErrNoFile, ownPath(dir, agent))
 	}
-	merged := Loaded{Policy: Default(), origins: map[string]Place{}}
+	merged := Loaded{Policy: Default(), Snapshot: files, origins: map[string]Place{}}
 	layers := map[bool]map[string]Place{false: {}, true: {}}
 	var faults []error
 	for _, f := range files {
-		merged.Files = append(merged.Files, f.path)
-		if f.failure != "" {
-			faults = append(faults, fmt.Errorf("%s: can't be read: %s", f.path, f.failure))
+		merged.Files = append(merged.Files, f.Path)
+		if f.Failure != "" {
+			faults = append(faults, fmt.Errorf("%s: can't be read: %s", f.Path, f.Failure))
 			continue
 		}
-		entries, syntax := parse(f.path, f.text)
+		entries, syntax := parse(f.Path, f.Text)
 		faults = append(faults, syntax...)
 		for _, e := range entries {
-			if err := merged.set(e, layers[f.own]); err != nil {
+			if err := merged.set(e, layers[f.Own]); err != nil {
 				faults = append(faults, &Fault{e.Place, e.name, err})
 			}
 		}

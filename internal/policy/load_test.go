@@ -232,7 +232,7 @@ func TestSourceFollowsEdits(t *testing.T) {
 		dir := folder(t, map[string]string{"agent.yml": "maxPerDayCount: x"})
 		path := filepath.Join(dir, "agent.yml")
 		var reports []error
-		source := policy.NewSource(dir, "agent", func(_ policy.Loaded, fault error) { reports = append(reports, fault) })
+		source := policy.NewSource(dir, "agent", func() policy.Snapshot { return nil }, func(_ policy.Loaded, fault error) { reports = append(reports, fault) })
 		expect := func(step string, perDay int, faults ...bool) {
 			t.Helper()
 			got := source.Current().MaxPerDay
@@ -298,7 +298,7 @@ func BenchmarkSourceCurrent(b *testing.B) {
 	if _, _, err := policy.WriteDefault(dir, "agent"); err != nil {
 		b.Fatal(err)
 	}
-	source := policy.NewSource(dir, "agent", func(policy.Loaded, error) {})
+	source := policy.NewSource(dir, "agent", nil, func(policy.Loaded, error) {})
 	for b.Loop() {
 		source.Current()
 	}

@@ -17,7 +17,7 @@ const preamble = `# How often this agent may wake itself and create goals. An ed
 // has a file that applies to the agent. It returns the path of the file that has the last word.
 func WriteDefault(dir, agent string) (path string, created bool, err error) {
 	if files := readFiles(dir, agent); len(files) > 0 {
-		return files[len(files)-1].path, false, nil
+		return files[len(files)-1].Path, false, nil
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", false, err

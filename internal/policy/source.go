@@ -16,15 +16,20 @@ type Source struct {
 	changed    func(inForce Loaded, fault error)
 
 	mu      sync.Mutex
-	files   []file
+	files   Snapshot
 	inForce Loaded
 }
 
 // NewSource loads the policy. It calls changed now and after each edit, with the
-// policy then in force and what is wrong with the files, if anything.
-func NewSource(dir, agent string, changed func(inForce Loaded, fault error)) *Source {
-	s := &Source{dir: dir, agent: agent, changed: changed, inForce: Loaded{Policy: Strict()}}
-	s.adopt(readFiles(dir, agent))
+// policy then in force and what is wrong with the files, if anything. If they are faulty
+// from the start, it asks lastGood for the snapshot that an earlier process had in force, or nil.
+func NewSource(dir, agent string, lastGood func() Snapshot, changed func(inForce Loaded, fault error)) *Source {
+	s := &Source{dir: dir, agent: agent, changed: changed, files: readFiles(dir, agent)}
+	var fault error
+	if s.inForce, fault = merge(dir, agent, s.files); keepsLastGood(fault) {
+		s.inForce, _ = merge(dir, agent, lastGood()) // With none, this is the strict policy.
+	}
+	changed(s.inForce, fault)
 	return s
 }
 
@@ -40,23 +45,20 @@ func (s *Source) Current() Policy {
 		files = readFiles(s.dir, s.agent)
 	}
 	if !slices.Equal(files, s.files) {
-		s.adopt(files)
+		loaded, fault := merge(s.dir, s.agent, files)
+		if s.files = files; !keepsLastGood(fault) {
+			s.inForce = loaded
+		}
+		s.changed(s.inForce, fault)
 	}
 	return s.inForce.Policy
 }
 
-func (s *Source) adopt(files []file) {
-	s.files = files
-	loaded, err := merge(s.dir, s.agent, files)
-	if err == nil || errors.Is(err, ErrNoFile) {
-		s.inForce = loaded
-	}
-	s.changed(s.inForce, err)
-}
+func keepsLastGood(fault error) bool { return fault != nil && !errors.Is(fault, ErrNoFile) }
 
-func withText(files []file) (n int) {
+func withText(files Snapshot) (n int) {
 	for _, f := range files {
-		if f.text != "" {
+		if f.Text != "" {
 			n++
 		}
 	}

@@ -48,6 +48,8 @@ export class GuardedSessions {
       const entry = this.#entries.get(session.id)
       if (entry?.agent.session === session && isCounted(event)) entry.digest?.push(condense(event))
     })
+    // If this fails, the first decision reads the log.
+    ctx.on('agent/created', ({ agent }) => void this.ask(agent, 'limits/follow').catch(() => {}))
     ctx.on('agent/disposed', ({ agent }) => void this.#forget(agent))
   }
 

@@ -27,6 +27,14 @@ export function mountLimits(ctx, bridge) {
   const sessions = new GuardedSessions(ctx, bridge)
   guardCalls(ctx, sessions)
   guardTurns(ctx, sessions)
+
+  /**
+   * The last good policy, for a bridge process that starts again while a file has a typo.
+   * @type {unknown}
+   */
+  let kept
+  bridge.handle('limits/keepPolicy', (snapshot) => (kept = snapshot))
+  bridge.handle('limits/keptPolicy', () => kept)
 }
 
 /**
