@@ -24,6 +24,8 @@ const byteOrderMark = "\ufeff"
 type patch struct {
 	path string
 	text string
+	// crlf is true if the file's lines ended that way when it was read.
+	crlf bool
 	// list is nil in a file that holds nothing but comments.
 	list    *ast.SequenceNode
 	entries []*mapping
@@ -46,7 +48,7 @@ func parsePatch(path, text string) (*patch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %s", path, yaml.FormatError(err, false, false))
 	}
-	p := &patch{path: path, text: text}
+	p := &patch{path: path, text: text, crlf: strings.Contains(text, "\r\n")}
 	for _, document := range file.Docs {
 		if document.Body == nil || document.Body.Type() == ast.DirectiveType {
 			continue
@@ -160,7 +162,7 @@ func (p *patch) change(text string, want []*mapping) error {
 	if err != nil || !slices.EqualFunc(changed.entries, want, func(a, b *mapping) bool { return equal(a, b) }) {
 		return fmt.Errorf("%s is laid out in a way that subgate can't edit safely", p.path)
 	}
-	*p = *changed
+	p.text, p.list, p.entries = changed.text, changed.list, changed.entries
 	return nil
 }
 
@@ -176,7 +178,7 @@ func equal(a, b any) bool {
 }
 
 func (p *patch) withLineEnds(text string) string {
-	if strings.Contains(p.text, "\r\n") {
+	if p.crlf {
 		return strings.ReplaceAll(text, "\n", "\r\n")
 	}
 	return text
