@@ -1,7 +1,6 @@
 package main
 
 import (
-	"log/slog"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -9,6 +8,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/profile"
+	"github.com/subgate/subgate/internal/logging"
 )
 
 func dshCommands() []*cobra.Command {
@@ -62,7 +62,7 @@ func bridgeCommand() *cobra.Command {
 		Short: "Serve the DSH plugin on stdin and stdout (the plugin starts this)",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)).With("plugin", "subgate")
+			log := logging.New().With("plugin", "subgate")
 			return dsh.Serve(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), log)
 		},
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/subgate/subgate/internal/dsh/adapter"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/plugin"
@@ -37,8 +38,13 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 			return nil, err
 		}
 		dsh := &host.Host{Conn: conn, Config: settings, Log: log}
-		_, stopLimits := startLimits(ctx, dsh)
+		rewrite, stopLimits := startLimits(ctx, dsh)
 		stops = append(stops, stopLimits)
+		provider, err := adapter.Start(dsh, rewrite)
+		if err != nil {
+			return nil, err
+		}
+		stops = append(stops, provider.Close)
 		startTools(dsh)
 		return nil, nil
 	})

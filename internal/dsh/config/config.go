@@ -27,9 +27,8 @@ const (
 
 // Config is a profile's settings, with the defaults filled in.
 type Config struct {
-	Gateway, GatewayUser           string
-	GuestGateway, GuestGatewayUser string
-	KeyFile                        string
+	Gateway, GatewayUser, KeyFile                string
+	GuestGateway, GuestGatewayUser, GuestKeyFile string
 
 	Models        []string
 	ContextWindow int
@@ -89,6 +88,10 @@ func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 	c.KeyFile = read(&r, "keyFile", "", text)
 	c.GuestGateway = read(&r, "guestGateway", c.Gateway, loopbackURL)
 	c.GuestGatewayUser = read(&r, "guestGatewayUser", c.GatewayUser, osUser)
+	if c.GuestGateway == c.Gateway { // One gateway's key is never shown to another.
+		c.GuestKeyFile = c.KeyFile
+	}
+	c.GuestKeyFile = read(&r, "guestKeyFile", c.GuestKeyFile, text)
 	c.Models = read(&r, "models", []string{DefaultModel, "claude-sonnet-5", "claude-haiku-4-5"}, names)
 	c.ContextWindow = read(&r, "contextWindow", 200_000, integer(1, 100_000_000))
 	c.Hands = read(&r, "hands", bridge.PlatformHands, hands)

@@ -12,11 +12,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
+	"testing"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/testbed"
 )
 
 // Patience bounds every wait. It is long, for a loaded machine.
@@ -38,7 +41,7 @@ type TB interface {
 
 // Options says what to run.
 type Options struct {
-	// Binary is the subgate to install. The default is built from this module.
+	// Binary is the subgate to install. In a test it defaults to [testbed.Binary].
 	Binary string
 	// Profile defaults to one with only DSH's base bundle.
 	Profile string
@@ -87,14 +90,19 @@ func Install(t TB, options Options, flags ...string) *DSH {
 	d.Options.Profile = cmp.Or(options.Profile, "test")
 	d.check(os.Mkdir(d.Work, 0o755))
 	if options.Binary == "" {
-		binary, err := buildBinary()
-		d.check(err)
-		d.Options.Binary = binary
+		test, isTest := t.(testing.TB)
+		if !isTest {
+			t.Fatalf("dshtest: outside a test, Options.Binary is required")
+		}
+		d.Options.Binary = testbed.Binary(test)
 	}
 	t.Cleanup(func() {
 		d.Stop()
 		if t.Failed() {
 			t.Logf("DSH's output:\n%s", d.Output())
+		}
+		if _, report, raced := strings.Cut(d.Output(), "WARNING: DATA RACE"); raced {
+			t.Fatalf("the bridge process had a data race:%s", report)
 		}
 	})
 	d.Subgate(append([]string{"dsh", "install", "--profile", d.Options.Profile}, flags...)...)
@@ -153,6 +161,7 @@ func (d *DSH) environment() []string {
 		"HOME=" + filepath.Dir(d.Home),
 		"PATH=" + filepath.Join(Dir(), "bin") + ":/usr/bin:/bin",
 		"DSH_TELEMETRY_DISABLED=1",
+		"GORACE=atexit_sleep_ms=0",
 		"NODE_COMPILE_CACHE=" + filepath.Join(Dir(), "compile-cache"),
 	}, d.Options.Env...)
 }

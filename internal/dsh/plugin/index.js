@@ -2,6 +2,7 @@
 
 import { Bridge } from './bridge.js'
 import { mountLimits } from './limits.js'
+import { mountProvider } from './provider.js'
 import { mountTools } from './tools.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
@@ -16,6 +17,7 @@ export const inject = ['agents', 'llm', 'tools']
 export async function apply(ctx, config) {
   const bridge = new Bridge(config)
   ctx.effect(() => () => bridge.stop())
+  mountProvider(ctx, bridge)
   mountLimits(ctx, bridge)
   // A bridge that can't start has logged why. That fails each use of it, and not DSH's boot.
   await bridge.connect().catch(() => {})
