@@ -16,6 +16,7 @@ func dshCommands() []*cobra.Command {
 		parent("dsh", "Install or remove the plugin for DeepSeek Harness", dshInstallCommand(), dshRemoveCommand()),
 		policyCommand(),
 		bridgeCommand(),
+		ostrovCommand(),
 	}
 }
 

@@ -1,0 +1,71 @@
+package ostrov
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// canonical returns compact JSON with the keys sorted at every level and only the
+// escapes that JSON demands. That is RFC 8785, but for numbers, which it would round.
+func canonical(value any) (jsontext.Value, error) {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	return jsontext.AppendFormat(nil, text, jsontext.ReorderRawObjects(true))
+}
+
+// normalizeNumbers respells 2.50 as 2.5 and 3.0 as 3, so that equal writes get equal
+// keys. It changes no number's value.
+func normalizeNumbers(text string) (jsontext.Value, error) {
+	var normal bytes.Buffer
+	decoder, encoder := jsontext.NewDecoder(strings.NewReader(text)), jsontext.NewEncoder(&normal)
+	for {
+		token, err := decoder.ReadToken()
+		if errors.Is(err, io.EOF) {
+			return normal.Bytes(), nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		if token.Kind() == '0' {
+			token = shortest(token)
+		}
+		if err := encoder.WriteToken(token); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// shortest leaves an integer as written, and likewise a number that a float64 would change.
+func shortest(number jsontext.Token) jsontext.Token {
+	written := number.String()
+	if !strings.ContainsAny(written, ".eE") {
+		return number
+	}
+	value, err := strconv.ParseFloat(written, 64)
+	if short := jsontext.Float(value); err == nil && significantDigits(short.String()) == significantDigits(written) {
+		return short
+	}
+	return number
+}
+
+func significantDigits(number string) string {
+	mantissa, _, _ := strings.Cut(strings.ToLower(number), "e")
+	return strings.Trim(strings.Replace(mantissa, ".", "", 1), "-0")
+}
+
+func hexSHA256(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+func lines(parts ...string) []byte { return []byte(strings.Join(parts, "\n")) }

@@ -1,0 +1,13 @@
+package ostrov
+
+import (
+	"context"
+	"net"
+	"time"
+)
+
+func (c *Client) SetTimeout(timeout time.Duration) { c.timeout = timeout }
+
+func (c *Client) SetDial(dial func(ctx context.Context, network, address string) (net.Conn, error)) {
+	c.transport.DialContext = dial
+}

@@ -1,0 +1,61 @@
+package ostrov
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/subgate/subgate/internal/textfile"
+)
+
+const maxFileBytes = 4 << 20
+
+// readSmallFile won't wait on a pipe or fill memory, whatever was put at path.
+func readSmallFile(path string) (string, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
+		return "", fmt.Errorf("%s must be a plain file of at most %d bytes", path, maxFileBytes)
+	}
+	return textfile.Read(path)
+}
+
+// createFile makes a file appear whole and durably, and fails if there is one. Hence
+// the link: a rename would replace it.
+func createFile(path string, content []byte) error {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	temp, err := os.CreateTemp(dir.Name(), filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temp.Name())
+	_, err = temp.Write(content)
+	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
+		return err
+	}
+	if err := os.Link(temp.Name(), path); err != nil {
+		return err
+	}
+	return dir.Sync()
+}
+
+// resolve makes path absolute, and resolves the links in as much of it as exists.
+func resolve(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(resolve(parent), filepath.Base(path))
+	}
+	return path
+}

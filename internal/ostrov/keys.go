@@ -1,0 +1,67 @@
+package ostrov
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	minSigningKeyBytes = 32
+	nonceBytes         = 24
+	requestKeyDigits   = 48
+)
+
+// readSigningKey returns the key that the file holds. Its errors never quote the file.
+func readSigningKey(path string) ([]byte, error) {
+	text, err := readSmallFile(path)
+	if err != nil {
+		return nil, err
+	}
+	key := strings.TrimSpace(text)
+	if len(key) < minSigningKeyBytes {
+		return nil, fmt.Errorf("%s holds a key of %d bytes; it must have at least %d", path, len(key), minSigningKeyBytes)
+	}
+	return []byte(key), nil
+}
+
+// sign adds the headers by which the service knows that a request is ours, whole and fresh.
+func sign(r *http.Request, body, key []byte) {
+	now := strconv.FormatInt(time.Now().Unix(), 10)
+	nonce := base64.RawURLEncoding.EncodeToString(randomBytes(nonceBytes))
+	mac := hmac.New(sha256.New, key)
+	mac.Write(lines(now, nonce, r.Method, r.URL.Path, hexSHA256(body)))
+	r.Header.Set("X-Ostrov-Time", now)
+	r.Header.Set("X-Ostrov-Nonce", nonce)
+	r.Header.Set("X-Ostrov-Signature", hex.EncodeToString(mac.Sum(nil)))
+}
+
+// requestKey returns the key by which the service recognises a write that it has seen.
+// Any change to what goes into it would let a write that is in doubt take effect twice.
+func requestKey(epoch, botID string, caller Caller, write *request) (string, error) {
+	identity, err := canonical(map[string]any{
+		"botId":          botID,
+		"guest":          caller.Guest,
+		"operation":      write.Operation,
+		"params":         write.Params,
+		"session":        map[string]any{"createdAt": caller.CreatedAt, "id": caller.ID},
+		"telegramUpdate": nil,
+	})
+	if err != nil {
+		return "", err
+	}
+	return "vp-" + hexSHA256(lines("ostrov-request-v1", epoch, hexSHA256(identity)))[:requestKeyDigits], nil
+}
+
+func randomBytes(n int) []byte {
+	random := make([]byte, n)
+	rand.Read(random)
+	return random
+}
