@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -65,7 +66,9 @@ func parse(file, text string) ([]entry, []error) {
 	}
 	tree, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
-		p.badLine(syntax.GetToken().Position.Line, fmt.Errorf("not valid YAML: %s; look at the indentation (spaces, no tabs) and the colons of this line and the next", syntax.GetMessage()))
+		line := syntax.GetToken().Position.Line
+		p.badLine(line, fmt.Errorf(`not valid YAML (%s); check for "key: value", evenly indented with spaces, here%s%s`,
+			syntax.GetMessage(), p.neighbor(line, -1), p.neighbor(line, +1)))
 		return nil, p.faults
 	} else if err != nil {
 		return nil, []error{fmt.Errorf("%s: not valid YAML: %w", file, err)}
@@ -79,6 +82,17 @@ func parse(file, text string) ([]entry, []error) {
 func (p *fileParser) badLine(line int, err error) {
 	line = max(1, min(line, len(p.lines)))
 	p.faults = append(p.faults, &Fault{Place{p.file, line}, strings.TrimSpace(p.lines[line-1]), err})
+}
+
+// neighbor names the nearest line with content above or below the given one. For a
+// missing colon or a stray space, the parser often blames the line beside it.
+func (p *fileParser) neighbor(line, direction int) string {
+	for line += direction; line > 0 && line <= len(p.lines); line += direction {
+		if text := strings.TrimSpace(p.lines[line-1]); text != "" && text[0] != '#' {
+			return fmt.Sprintf(" and in %s: %.100q", Place{filepath.Base(p.file), line}, text)
+		}
+	}
+	return ""
 }
 
 // section reads a whole document, where headings may stand, or what is under one heading.
