@@ -12,7 +12,7 @@ import (
 // reminder that is too soon it returns later arguments and a note for the model.
 // It refuses nothing: [Guard.Check] does, when the host is about to run the call.
 func (g *Guard) Delay(ctx context.Context, session Session, tool string, args jsontext.Value) (delayed jsontext.Value, note string) {
-	if !policy.Governs(tool) {
+	if tool != policy.ScheduleCreate && tool != policy.ScheduleUpdate {
 		return nil, ""
 	}
 	m, err := g.open(ctx, session)
@@ -39,7 +39,7 @@ func (g *Guard) Check(ctx context.Context, session Session, tool string, args js
 	// The floor moves with the clock, so a time that Delay has just granted
 	// is judged as of that moment.
 	key := callKey(tool, args)
-	if then, ok := m.judgedAt[key]; ok && tool != policy.CreateGoal {
+	if then, ok := m.judgedAt[key]; ok {
 		m.now = then
 	}
 	delete(m.judgedAt, key)

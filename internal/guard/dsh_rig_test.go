@@ -12,7 +12,11 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/sandbox"
+	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/testbed"
 )
 
 const keepGoing = `schedule_create {"prompt":"keep going","after_seconds":1}`
@@ -38,6 +42,7 @@ type rig struct {
 	*dshtest.DSH
 	t          *testing.T
 	modelCalls atomic.Int32
+	lastHeard  atomic.Value // by the vendor's model, as a string
 }
 
 type provider string
@@ -57,9 +62,28 @@ func startDSH(t *testing.T, on provider, policyText string, plugins map[string]s
 	must(0, os.WriteFile(filepath.Join(r.Work, "alert"), []byte("#!/bin/sh\necho \"ALERT $1\" >> alerts\n"), 0o755))
 	if on == onOther {
 		r.Options.Model = r.answerAsOther
+	} else {
+		gateway := testbed.Start(t, sandbox.Options{Script: r.answerAsVendor})
+		r.Options.Config["gateway"], r.Options.Config["gatewayUser"] = gateway.URL, gateway.Owner()
+		r.Options.Patch = []map[string]any{{"id": "session-title-llm", "disabled": true}}
 	}
 	r.Boot()
 	return r
+}
+
+func (r *rig) answerAsVendor(call *scripted.Call) scripted.Reply {
+	r.modelCalls.Add(1)
+	var heard []string
+	history := call.History()
+	for _, block := range history[len(history)-1].Content {
+		heard = append(heard, scripted.Text(agentstream.Content{block}))
+	}
+	r.lastHeard.Store(strings.Join(heard, "\n"))
+	answer := react(strings.Join(heard, "\n"))
+	if answer.Tool == "" {
+		return scripted.Say(answer.Text)
+	}
+	return scripted.Answer(scripted.Use("mcp__bridge__"+answer.Tool, answer.Args))
 }
 
 func (r *rig) answerAsOther(request dshtest.Request) dshtest.Answer {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/testbed"
 )
 
 // askFirst is a DSH policy that asks before every tool, ahead of all other policies, and a person who always agrees.
@@ -24,8 +25,9 @@ func TestDSHAgentThatKeepsWakingItselfStopsAtTheLimit(t *testing.T) {
 		on      provider
 		plugins map[string]string
 	}{
+		"on our provider":                {onSubgate, nil},
 		"on another provider":            {onOther, nil},
-		"under a policy that asks first": {onOther, map[string]string{"ask-first": askFirst}},
+		"under a policy that asks first": {onSubgate, map[string]string{"ask-first": askFirst}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -36,7 +38,7 @@ func TestDSHAgentThatKeepsWakingItselfStopsAtTheLimit(t *testing.T) {
 
 			first, second := session.Wait("turn/end"), session.Wait("turn/end")
 			if tt.on == onSubgate {
-				expect(t, "first wake-up", results(first), `"afterSeconds":2.*asked for after_seconds 1 and got 2`)
+				expect(t, "first wake-up", results(first), `"afterSeconds":2`)
 			} else {
 				expect(t, "first wake-up", results(first), `Call again with after_seconds 2`, `"afterSeconds":2`)
 			}
@@ -46,7 +48,7 @@ func TestDSHAgentThatKeepsWakingItselfStopsAtTheLimit(t *testing.T) {
 			}
 			r.WaitOutput(`turn ended.* session=restless counts="streak 2/2, day [12]/48, hour 2"`)
 			r.WaitOutput(`alert sent`)
-			expect(t, "reminders", promptsOf(session))
+			testbed.Eventually(t, "no reminder is left", func() bool { return len(promptsOf(session)) == 0 })
 			expect(t, "notices", r.notices("removed"), `"restless".*streak is full.*water the plants.*"everySeconds":3600`)
 
 			r.Restart()
@@ -69,7 +71,7 @@ func TestDSHAgentThatKeepsWakingItselfStopsAtTheLimit(t *testing.T) {
 }
 
 func TestDSHCalls(t *testing.T) {
-	for _, on := range []provider{onOther} {
+	for _, on := range []provider{onSubgate, onOther} {
 		t.Run(string(on), func(t *testing.T) {
 			t.Parallel()
 			r := startDSH(t, on, "createLimitCount: 1", nil)
@@ -83,7 +85,8 @@ func TestDSHCalls(t *testing.T) {
 			expect(t, "a late time", call(session, `schedule_create {"prompt":"c","at":"2999-01-01T10:00:00.250+02:00"}`), `2999-01-01T08:00:00.250Z"[^A]*$`)
 			soon := call(session, fmt.Sprintf(`schedule_create {"prompt":"d","at":%q}`, time.Now().Add(10*time.Minute).Format(time.RFC3339)))
 			if on == onSubgate {
-				expect(t, "an early time", soon, `"kind":"at".*A host limit delayed`)
+				expect(t, "an early time", soon, `"kind":"at"`)
+				expect(t, "what the model is told", []string{r.lastHeard.Load().(string)}, `"kind":"at".*A host limit delayed this reminder: you asked for at \S+ and got \S+, because`)
 			} else {
 				expect(t, "an early time", soon, `too soon`, `"afterSeconds":1800`)
 			}
@@ -127,9 +130,16 @@ func TestDSHGoalIsNotBlockedBeforeTheThreshold(t *testing.T) {
 	}
 }
 
+// blindfold makes the log of the session "blind" unreadable.
+const blindfold = `export function apply(ctx) {
+  ctx.on('agent/created', ({ agent }) => {
+    if (agent.id === 'blind') agent.session.snapshotEvents = () => { throw new Error('disk on fire') }
+  })
+}`
+
 func TestDSHWakeUps(t *testing.T) {
 	t.Parallel()
-	r := startDSH(t, onOther, "maxConsecutiveCount: 3", nil)
+	r := startDSH(t, onOther, "maxConsecutiveCount: 3", map[string]string{"blindfold": blindfold})
 	full := func(id string) *dshtest.Session {
 		session := r.NewSession(id)
 		for range 3 {
@@ -170,6 +180,26 @@ func TestDSHWakeUps(t *testing.T) {
 	expect(t, "reminders", promptsOf(session))
 	expect(t, "notices", r.notices("removed"), "feed the cat")
 
+	t.Log("A guest's reminders stay.")
+	session = r.NewSession("telegram-site-1")
+	behindTheGuard(session, "schedule_create", `{"prompt":"say hello","every_seconds":1800}`, nil)
+	for range 3 {
+		wake(session, "tick")
+	}
+	r.WaitOutput(`notice.* session=telegram-site-1 kind=reached`)
+	expect(t, "reminders", promptsOf(session), "say hello")
+
+	t.Log("A fork's counts are its own.")
+	full("parent").Eval(`const seed = agent.session.events
+		await ctx.agents.create({ sessionId: 'fork', seed, meta: { cwd: process.cwd(), parentSession: agent.id, seedLength: seed.length }, agentOptions: agent.options })`, nil, nil)
+	wake(r.Session("fork"), "tick")
+	r.WaitOutput(`turn ended.* session=fork counts="streak 1/3`)
+
+	t.Log("A log that can't be read is not taken for an empty one.")
+	session = r.NewSession("blind")
+	expect(t, "a one-shot", call(session, `schedule_create {"prompt":"a","after_seconds":1800}`), `disk on fire`, `"afterSeconds":86400`)
+	r.WaitOutput(`alert sent.*disk on fire`)
+
 	t.Log("A typo that is saved while DSH runs removes no reminder, and its mending takes effect.")
 	session = r.NewSession("typo")
 	call(session, `schedule_create {"prompt":"water the plants","every_seconds":1800}`)
@@ -197,8 +227,9 @@ func TestDSHWithoutItsBridgeProcess(t *testing.T) {
 	r.WaitOutput(`alert sent`)
 
 	t.Log("One that is stuck doesn't block a human.")
-	stuck := r.BridgePID()
-	must(0, syscall.Kill(stuck, syscall.SIGSTOP))
+	stuck := must(os.FindProcess(r.BridgePID()))
+	defer stuck.Kill() //nolint:errcheck // It has ended, unless the test fails first.
+	must(0, stuck.Signal(syscall.SIGSTOP))
 	session.Send("hello")
 	session.Wait("assistant/message")
 

@@ -19,11 +19,6 @@ const (
 	UpdateGoal     = "update_goal"
 )
 
-// Governs reports whether any limit applies to the tool.
-func Governs(tool string) bool {
-	return slices.Contains([]string{ScheduleCreate, ScheduleUpdate, CreateGoal, UpdateGoal}, tool)
-}
-
 // Call is a model's call of a tool.
 type Call struct {
 	Tool     string         `json:"tool"`
@@ -47,7 +42,7 @@ func refuse(format string, args ...any) Verdict {
 
 // Decide judges a call in a session with the given log.
 func (p Policy) Decide(t *Tally, call Call, now time.Time) Verdict {
-	if !Governs(call.Tool) {
+	if !slices.Contains([]string{ScheduleCreate, ScheduleUpdate, CreateGoal, UpdateGoal}, call.Tool) {
 		return Verdict{}
 	}
 	var args arguments

@@ -16,7 +16,7 @@ import { messageOf } from './rpc.js'
 /** How long a turn waits for an answer that it can do without. */
 const COURTESY_MS = 5_000
 
-/** The tools that policy.Governs. */
+/** The tools that policy.Decide judges. No other call waits for the bridge process. */
 const GOVERNED = new Set(['schedule_create', 'schedule_update', 'create_goal', 'update_goal'])
 
 /**
