@@ -149,7 +149,7 @@ func TestRequestKeys(t *testing.T) {
 	}
 
 	config := f.config()
-	config["botId"] = 77
+	config["botId"], config["baseUrl"] = 77, f.URL+"/"
 	f.connect(t, config)
 	f.caller = ostrov.Caller{ID: "telegram-gost-я", CreatedAt: 5, Folder: f.workspace, Root: true, Guest: true}
 	f.call(t.Context(), createCall)

@@ -2,6 +2,7 @@ package ostrov_test
 
 import (
 	_ "embed"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -9,7 +10,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/sandbox"
+	"github.com/subgate/subgate/internal/scripted"
 	"github.com/subgate/subgate/internal/testbed"
 )
 
@@ -104,6 +108,44 @@ func TestThroughDSH(t *testing.T) {
 	wantText(t, use(t, owner, catalogCall), `"result":[-0,1e400]`)
 	d.Eval(`ctx.on('tools/post-execute', async () => ({ kind: 'accept', value: { ok: true, result: 'withheld' } }))`, nil, nil)
 	wantText(t, use(t, owner, catalogCall), `{"ok":true,"result":"withheld"}`)
+}
+
+// This follows the manual, with headless DSH on subgate's own provider and the real engine.
+func TestThroughDSHAndTheEngine(t *testing.T) {
+	t.Parallel()
+	const tool = "mcp__bridge__ostrov_api"
+	calls := []string{quoteCall(`{"имя":{"n":[1.5]}}`), `{"operation":"catalog","botId":"1"}`, createCall}
+	gateway := testbed.Start(t, sandbox.Options{Script: func(call *scripted.Call) scripted.Reply {
+		var told []string
+		for _, message := range call.History() {
+			if message.Content[0].Type == agentstream.BlockToolResult {
+				told = append(told, scripted.Text(message.Content))
+			}
+		}
+		if call.Tool(tool) == nil || len(told) == len(calls) {
+			return scripted.Say("I was told:\n" + strings.Join(told, "\n"))
+		}
+		return scripted.Answer(scripted.Use(tool, json.RawMessage(calls[len(told)])))
+	}})
+	d := dshtest.Install(t, dshtest.Options{Profile: "headless"}, "--gateway", gateway.URL, "--gateway-user", gateway.Owner())
+	s := newSite(t, d.Work)
+	patch := filepath.Join(d.Home, "profiles", "headless", "cordis.patch.yml")
+	writeFile(t, patch, readFile(t, patch)+fmt.Sprintf(`    ostrovApi:
+      enabled: true
+      baseUrl: %s
+      keyFile: %s
+      botId: 123456
+      requestKeyDir: %s
+`, s.URL, s.keyFile, s.keyDir))
+	d.Subgate("ostrov", "init", s.keyDir, d.Work)
+
+	printed, err := d.Command("--profile", "headless", "Plan a stay").CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, printed)
+	}
+	_, answer, _ := strings.Cut(string(printed), "I was told:")
+	wantText(t, answer, `"result":{"plan":{"имя":{"n":[1.5]}},"total":4200}`, refused, `"operation":"plan.create","result":{"id":"p1"`)
+	s.wantRequests(t, 2)
 }
 
 func TestAWriteInDoubtKeepsItsKeyAcrossARestartOfDSH(t *testing.T) {

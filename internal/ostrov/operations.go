@@ -12,6 +12,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// maxArgsBytes leaves room for spaces and escapes, which the request is sent without.
+const maxArgsBytes = 8 * maxRequestBytes
+
 // operation is one thing that the service can be asked to do.
 type operation struct {
 	name               string
@@ -36,6 +39,9 @@ type members map[string]jsontext.Value
 
 // parseCall checks the model's arguments, and returns their operation and its params.
 func parseCall(args string) (op operation, params members, err error) {
+	if len(args) > maxArgsBytes {
+		return op, nil, fmt.Errorf("the arguments have %d bytes, and a request's limit is %d", len(args), maxRequestBytes)
+	}
 	// The strict defaults refuse a repeated name and half a surrogate pair, which can't be sent exactly.
 	text, err := normalizeNumbers(args)
 	if err != nil {

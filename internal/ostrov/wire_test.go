@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -62,20 +61,20 @@ func TestOutcomes(t *testing.T) {
 
 func TestEachCallDialsTheServiceItself(t *testing.T) {
 	f := newFixture(t)
-	t.Setenv("HTTP_PROXY", f.URL)
-	config := f.config()
-	config["baseUrl"] = "http://quotes.test/" // Loopback would be exempt from any proxy.
-	f.connect(t, config)
-	var dialed []string
+	// No call could show this: net/http reads the proxy variables once, and exempts loopback.
+	if f.client.MayUseProxy() {
+		t.Error("the transport may use a proxy")
+	}
+	dials := 0
 	f.client.SetDial(func(_ context.Context, network, address string) (net.Conn, error) {
-		dialed = append(dialed, address)
-		return net.Dial(network, strings.TrimPrefix(f.URL, "http://"))
+		dials++
+		return net.Dial(network, address)
 	})
 	for range 2 {
 		wantText(t, f.call(t.Context(), catalogCall), ok)
 	}
-	if want := []string{"quotes.test:80", "quotes.test:80"}; !slices.Equal(dialed, want) {
-		t.Errorf("dialed %q, want %q", dialed, want)
+	if dials != 2 {
+		t.Errorf("two calls made %d connections", dials)
 	}
 }
 
@@ -85,6 +84,7 @@ func TestRequestSizeLimit(t *testing.T) {
 	padding := strings.Repeat("x", 262144-len(f.last().Body))
 	wantText(t, f.call(t.Context(), quoteCall(`{"a":"`+padding+`"}`)), ok)
 	wantText(t, f.call(t.Context(), quoteCall(`{"a":"x`+padding+`"}`)), refused, "262145 bytes")
+	wantText(t, f.call(t.Context(), strings.Repeat("[", 3<<20)), refused, "limit is 262144")
 	f.wantRequests(t, 2)
 }
 
