@@ -45,8 +45,8 @@ func post(ctx context.Context, server *bridge.Server, route, secret string, body
 	return response
 }
 
-func invoke(ctx context.Context, server *bridge.Server, ticket *bridge.Ticket, body string) *httptest.ResponseRecorder {
-	return post(ctx, server, "POST /invoke", ticket.Offer("").Ticket, strings.NewReader(body))
+func invoke(ctx context.Context, server *bridge.Server, ticket *bridge.Ticket) *httptest.ResponseRecorder {
+	return post(ctx, server, "POST /invoke", ticket.Offer("").Ticket, strings.NewReader(`{"tool":"x"}`))
 }
 
 // issue returns a ticket whose agent answers each call with its own name and the arguments.
@@ -111,14 +111,14 @@ func TestTicketEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		revoked, aging := issue(t, server, "a", "x", 0), issue(t, server, "b", "x", 3*lifetime)
 		revoked.Revoke()
-		if got := invoke(t.Context(), server, revoked, `{"tool":"x"}`); got.Code != http.StatusForbidden {
+		if got := invoke(t.Context(), server, revoked); got.Code != http.StatusForbidden {
 			t.Errorf("a revoked ticket got %d", got.Code)
 		}
 		time.Sleep(lifetime - time.Second)
-		if got := invoke(t.Context(), server, aging, `{"tool":"x"}`); !strings.Contains(got.Body.String(), `"ok":true`) {
+		if got := invoke(t.Context(), server, aging); !strings.Contains(got.Body.String(), `"ok":true`) {
 			t.Errorf("a call that began within the lifetime and outlasted it got %s", got.Body)
 		}
-		if got := invoke(t.Context(), server, aging, `{"tool":"x"}`); got.Code != http.StatusForbidden {
+		if got := invoke(t.Context(), server, aging); got.Code != http.StatusForbidden {
 			t.Errorf("an expired ticket got %d", got.Code)
 		}
 	})
@@ -143,7 +143,7 @@ func TestOpenCallEnds(t *testing.T) {
 				(<-ticket.Calls()).AfterHangUp(func() { close(cancelled) })
 				test.end(hangUp, ticket)
 			}()
-			if got := invoke(ctx, server, ticket, `{"tool":"x"}`).Body.String(); !strings.Contains(got, test.want) {
+			if got := invoke(ctx, server, ticket).Body.String(); !strings.Contains(got, test.want) {
 				t.Errorf("%s: got %s, want %q", test.name, got, test.want)
 			}
 			hangUp() // As net/http does when the handler returns.

@@ -112,6 +112,13 @@ func Install(t TB, options Options, flags ...string) *DSH {
 	return d
 }
 
+// ReportTo sends failures to t, such as a subtest's, until undo is called.
+func (d *DSH) ReportTo(t TB) (undo func()) {
+	previous := d.t
+	d.t = t
+	return func() { d.t = previous }
+}
+
 // Subgate runs a subgate command in DSH's environment, and returns what it printed.
 func (d *DSH) Subgate(args ...string) string {
 	d.t.Helper()

@@ -1,0 +1,82 @@
+package dsh_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/testbed"
+)
+
+func TestRecovery(t *testing.T) {
+	r := startRig(t, nil)
+	goesOn := func(t *testing.T, session *dshtest.Session) {
+		t.Helper()
+		r.play(scripted.Say("Back."))
+		expectAnswer(t, session.Prompt("Go on."), "Back.")
+		expectInOrder(t, transcript(r.lastCall()), "Hold on.", "tool_use: mcp__bridge__hold", "tool_result", "Go on.")
+	}
+
+	r.run("the gateway is killed during a call", func(t *testing.T, session *dshtest.Session) {
+		r.startHolding(session)
+		r.gateway.Kill()
+		turn := session.Wait("turn/end")
+		expectFailure(t, turn, "TRANSPORT_FINAL", "ended before its last event")
+		if !turn.Calls()[0].IsError {
+			t.Errorf("the call ended as %+v, want it cancelled", turn.Calls())
+		}
+		testbed.Must(t, r.gateway.Start(r.t.Context()))
+		goesOn(t, session)
+	})
+
+	r.run("the gateway is down, and comes back", func(t *testing.T, session *dshtest.Session) {
+		r.gateway.Kill()
+		r.play(scripted.Say("Here."))
+		session.Send("Anyone?")
+		expectInOrder(t, string(session.Wait("llm/retry").OfType("llm/retry")[0].Data), "no gateway answers at "+r.gateway.URL)
+		testbed.Must(t, r.gateway.Start(r.t.Context()))
+		expectAnswer(t, session.Wait("turn/end"), "Here.")
+	})
+
+	r.run("the bridge process is killed during a call", func(t *testing.T, session *dshtest.Session) {
+		r.startHolding(session)
+		r.KillBridge()
+		expectFailure(t, session.Wait("turn/end"), "BRIDGE_DOWN", "the bridge process ended with SIGKILL")
+		r.awaitNoRuns()
+		goesOn(t, session)
+	})
+
+	r.run("the model refuses", func(t *testing.T, session *dshtest.Session) {
+		r.play(use("echo", nil), scripted.Fail(400, "no such thing"))
+		expectFailure(t, session.Prompt("Try."), "INVALID_REQUEST", "no such thing")
+	})
+
+	r.run("DSH is killed during a call", func(t *testing.T, session *dshtest.Session) {
+		r.startHolding(session)
+		program := fmt.Sprintf("/proc/%d/exe", r.BridgePID())
+		r.Kill()
+		testbed.Eventually(t, "the bridge process has ended", func() bool {
+			_, err := os.Readlink(program)
+			return err != nil
+		})
+		r.awaitNoRuns()
+		r.Boot()
+		session.Resume()
+		goesOn(t, session)
+	})
+}
+
+func TestABridgeThatCannotStartFailsOnlyOurProvider(t *testing.T) {
+	d := dshtest.Start(t, dshtest.Options{
+		Config: object{"hands": "both"},
+		Model:  func(dshtest.Request) dshtest.Answer { return dshtest.Answer{Text: "Fine."} },
+	})
+	expectAnswer(t, d.NewSession("elsewhere").Prompt("Hello."), "Fine.")
+	ours := d.NewSessionOn("ours", "subgate", "claude-opus-5")
+	expectInOrder(t, ours.Prompt("Hello.").Ending().Error.Message, "can't start", `profile key hands is "both"`)
+
+	d.WriteFile("profiles/test/subgate/installed.json", `{"binary": "/nowhere/subgate"}`)
+	expectInOrder(t, ours.Prompt("Hello.").Ending().Error.Message, "/nowhere/subgate", "subgate dsh install")
+}
