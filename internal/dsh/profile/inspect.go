@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,6 +32,8 @@ type State struct {
 	Expressions []string
 	// DefaultProvider is the provider of new sessions, or empty for DSH's own.
 	DefaultProvider string
+	// SandboxMode is DSH's permission preset for new sessions, such as "workspace-write".
+	SandboxMode string
 	// OldBridge is true if a dsh-tool-bridge row is enabled.
 	OldBridge bool
 	// Plugins names the package or file of each enabled row. Those of DSH's own
@@ -78,6 +81,7 @@ func Inspect(home, name string) (*State, error) {
 	state.Current = err == nil && installed == embedded
 	state.Config, state.Expressions, state.ConfigErr = p.config(all.byID(rowSubgate))
 	state.DefaultProvider, _ = p.defaultProvider(all)
+	state.SandboxMode = p.sandboxMode(all)
 	return state, nil
 }
 
@@ -97,18 +101,44 @@ func (p *profile) config(subgate *row) (settings *config.Config, expressions []s
 	return settings, expressions, err
 }
 
-// defaultProvider returns the provider of new sessions and the file that names it.
-// The choice that DSH saves in settings.yaml wins over every profile's.
-func (p *profile) defaultProvider(all rows) (provider, source string) {
-	source = filepath.Join(p.home, "settings.yaml")
-	var saved struct {
-		Default struct{ Provider string } `yaml:"agent-default-model"`
+// savedChoices is what DSH's page saves for the whole home. It wins over every profile.
+type savedChoices struct {
+	Model      struct{ Provider string } `yaml:"agent-default-model"`
+	Permission struct {
+		DefaultPreset string `yaml:"defaultPreset"`
 	}
-	if text, err := textfile.Read(source); err == nil && yaml.Unmarshal([]byte(text), &saved) == nil && saved.Default.Provider != "" {
-		return saved.Default.Provider, source
+}
+
+// savedChoices takes a file that can't be read, of which DSH itself complains, for an empty one.
+func (p *profile) savedChoices() (saved savedChoices, path string) {
+	path = filepath.Join(p.home, "settings.yaml")
+	if text, err := textfile.Read(path); err != nil || yaml.Unmarshal([]byte(text), &saved) != nil {
+		return savedChoices{}, path
+	}
+	return saved, path
+}
+
+// defaultProvider returns the provider of new sessions and the file that names it.
+func (p *profile) defaultProvider(all rows) (provider, source string) {
+	if saved, path := p.savedChoices(); saved.Model.Provider != "" {
+		return saved.Model.Provider, path
 	}
 	if row := all.byID(rowDefaultModel); row.configuredBy != nil {
 		return get[string](row.config, "provider"), row.configuredBy.path
 	}
 	return "", ""
+}
+
+func (p *profile) sandboxMode(all rows) string {
+	if all.byID(rowShellSandbox).disabled {
+		return "danger-full-access"
+	}
+	saved, _ := p.savedChoices()
+	return cmp.Or(
+		saved.Permission.DefaultPreset,
+		get[string](all.byID(rowPermission).config, "defaultPreset"),
+		get[string](all.byID(rowSandboxPolicy).config, "mode"),
+		os.Getenv("DSH_PERMISSION_MODE"),
+		"workspace-write",
+	)
 }

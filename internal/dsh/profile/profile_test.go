@@ -343,3 +343,20 @@ func TestARefusedInstallWritesNothing(t *testing.T) {
 		t.Error("a path passed for a profile's name")
 	}
 }
+
+func TestSandboxMode(t *testing.T) {
+	t.Setenv("DSH_PERMISSION_MODE", "")
+	for _, test := range []struct{ file, content, want string }{
+		{patchFile, edited, "workspace-write"},
+		{patchFile, "- {id: sandbox-policy, config: {mode: read-only}}", "read-only"},
+		{patchFile, "- {id: permission, config: {defaultPreset: read-only}}", "read-only"},
+		{patchFile, "- {id: bash-sandbox, disabled: true}", "danger-full-access"},
+		{"settings.yaml", "permission: {defaultPreset: danger-full-access}", "danger-full-access"},
+	} {
+		h := newHome(t, "[]")
+		h.write(test.file, test.content)
+		if got := h.inspect().SandboxMode; got != test.want {
+			t.Errorf("with %q in %s the mode is %s, want %s", test.content, test.file, got, test.want)
+		}
+	}
+}

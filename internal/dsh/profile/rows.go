@@ -8,13 +8,16 @@ import (
 	"strings"
 )
 
-// The rows and packages of a profile that an install looks for.
+// The rows and packages of a profile that subgate looks for.
 const (
-	rowSubgate      = "subgate"
-	rowDefaultModel = "agent-default-model"
-	rowSchedule     = "schedule"
-	packageSchedule = "@deepseek-ai/dsh-schedule"
-	packageOld      = "dsh-tool-bridge"
+	rowSubgate       = "subgate"
+	rowDefaultModel  = "agent-default-model"
+	rowSchedule      = "schedule"
+	rowPermission    = "permission"
+	rowSandboxPolicy = "sandbox-policy"
+	rowShellSandbox  = "bash-sandbox"
+	packageSchedule  = "@deepseek-ai/dsh-schedule"
+	packageOld       = "dsh-tool-bridge"
 )
 
 // row is one plugin of a profile, after all the layers.
@@ -31,7 +34,8 @@ type rows []*row
 // compose applies layers as DSH does: an override replaces each key that it names,
 // a whole config included, and an override of no row does nothing.
 func compose(layers ...*patch) rows {
-	all := rows{{id: rowDefaultModel}} // From DSH's base bundle, which may be out of sight.
+	// These are from DSH's base bundle, which may be out of sight.
+	all := rows{{id: rowDefaultModel}, {id: rowPermission}, {id: rowSandboxPolicy}, {id: rowShellSandbox}}
 	for _, layer := range layers {
 		for _, entry := range layer.entries {
 			if entry.find("insert") != nil {
@@ -49,7 +53,7 @@ func (r *rows) insert(layer *patch, items []any) {
 		entry, _ := item.(*mapping)
 		inserted := &row{id: get[string](entry, "id"), name: get[string](entry, "name"), insertedBy: layer}
 		inserted.override(layer, entry)
-		*r = append(*r, inserted)
+		*r = append(slices.DeleteFunc(*r, func(r *row) bool { return r.insertedBy == nil && r.id == inserted.id }), inserted)
 		if get[bool](entry, "group") {
 			r.insert(layer, get[[]any](entry, "config"))
 		}
