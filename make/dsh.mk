@@ -9,7 +9,7 @@ NODE_IS_RECENT := const [major, minor] = process.versions.node.split(".").map(Nu
 
 export SUBGATE_TEST_DSH := $(DSH_DIR)
 
-.PHONY: setup-dsh setup-dsh-packages lint-js
+.PHONY: setup-dsh setup-dsh-packages lint-js dsh-screenshot
 
 setup: setup-dsh
 lint: lint-js
@@ -44,3 +44,6 @@ lint-js: setup-dsh-packages
 		find . -name node_modules -prune -o \( -name '*.js' -o -name '*.mjs' \) -exec cp --parents -t "$$copy" {} + && \
 		cp make/dsh/eslint.config.js make/dsh/tsconfig.json "$$copy" && cd "$$copy" && \
 		$(DSH_PATH) eslint --max-warnings 0 . && $(DSH_PATH) tsc
+
+dsh-screenshot: setup ## Take the picture in docs/dsh.md again
+	go test -count=1 ./internal/dsh -run TestWebPage -screenshot $(CURDIR)/docs/dsh.png

@@ -84,7 +84,9 @@ func TestDSHRunsItsOwnTools(t *testing.T) {
 		model.Play(inTurn(
 			always(use("schedule_create", object{"prompt": "Never mind", "after_seconds": 9000})),
 			always(use("schedule_list", nil)),
-			func(list string) scripted.Reply { return use("schedule_delete", object{"id": find(`schedule-\d+`, list)}) },
+			func(list string) scripted.Reply {
+				return use("schedule_delete", object{"id": find(`schedule-\d+`, list)})
+			},
 			always(use("schedule_create", object{"prompt": "Water the plants", "after_seconds": 1})),
 		))
 		session.Send("Remind me.")

@@ -58,8 +58,14 @@ func (r *reader) textOrVariable(key, variable, fallback string) string {
 }
 
 func show(value any) string {
-	if text, isText := value.(string); isText {
-		return text
+	switch value := value.(type) {
+	case string:
+		return value
+	case jsontext.Value: // Nothing has checked it yet, so it may hold a secret in the wrong place.
+		if value == nil {
+			return ""
+		}
+		return "set"
 	}
 	encoded, _ := json.Marshal(value, jsonx.Options, json.Deterministic(true))
 	return strings.Trim(string(encoded), `"`)

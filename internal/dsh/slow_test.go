@@ -1,0 +1,23 @@
+//go:build slow
+
+package dsh_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/subgate/subgate/internal/scripted"
+)
+
+// Several HTTP clients give up after five minutes of silence.
+func TestACallMayTakeOverFiveMinutes(t *testing.T) {
+	r := startRig(t, nil)
+	session := r.NewSession("patient")
+	r.startHolding(session, scripted.Say("Worth the wait."))
+	time.Sleep(310 * time.Second)
+	r.release()
+	turn := session.Wait("turn/end")
+	expectAnswer(t, turn, "Worth the wait.")
+	expectCalls(t, turn, "hold")
+	expectInOrder(t, transcript(r.lastCall()), "tool_result: released")
+}
