@@ -113,8 +113,10 @@ func (s *server) serve(ctx context.Context, listener net.Listener) error {
 	if status := s.credentials.Status(); status.Problem != "" {
 		s.log.Warn(status.Problem)
 	}
-	s.log.Info("listening", "url", "http://"+listener.Addr().String())
-	s.notify(daemon.SdNotifyReady)
+	url := "http://" + listener.Addr().String()
+	s.log.Info("listening", "url", url)
+	// `subgate status` finds the port here, since only root may read an instance's settings.
+	s.notify(daemon.SdNotifyReady + "\nSTATUS=listening on " + url)
 
 	var err error
 	select {

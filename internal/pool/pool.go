@@ -40,13 +40,14 @@ type Pool struct {
 	// in a burst the first requests don't wait for the last.
 	starts chan struct{}
 	// probed is closed once each kind of engine has started, or failed to.
-	probed chan struct{}
+	probed   chan struct{}
+	endProbe func()
 
 	mu            sync.Mutex
 	spares, live  []*slot // oldest first
 	apiKey, token string
-	settingUp     int // the requests with which a starting spare would compete
-	problems      map[bool]error
+	settingUp     int             // the requests with which a starting spare would compete
+	records       map[bool]record // by whether the engines have built-in tools
 	backoff       time.Duration
 	retry         *time.Timer // non-nil while backing off
 	version       string
@@ -57,12 +58,10 @@ func New(config Config, launcher *engine.Launcher, log *slog.Logger) *Pool {
 	p := &Pool{
 		config: config, launcher: launcher, log: log, apiKey: config.APIKey,
 		starts: make(chan struct{}, runtime.GOMAXPROCS(0)), probed: make(chan struct{}),
-		problems: map[bool]error{},
+		records: map[bool]record{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
-	for _, builtinTools := range p.kinds() {
-		p.problems[builtinTools] = errUnprobed
-	}
+	p.endProbe = sync.OnceFunc(func() { close(p.probed) })
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.refill()

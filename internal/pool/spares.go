@@ -1,9 +1,7 @@
 package pool
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -19,7 +17,17 @@ const (
 	slowStart = time.Second
 )
 
-var errUnprobed = errors.New("the engine is still starting")
+// record is how the starts of one kind of engine have gone.
+type record struct {
+	worked   bool // ever
+	failures int  // in a row
+	err      error
+}
+
+func (r record) untried() bool { return !r.worked && r.failures == 0 }
+
+// broken allows for one failure, which may be no more than an engine that someone killed.
+func (r record) broken() bool { return r.failures > 1 || r.failures == 1 && !r.worked }
 
 // kinds lists the kinds of spare, by whether they have built-in tools.
 func (p *Pool) kinds() []bool {
@@ -41,7 +49,8 @@ func (p *Pool) refill() {
 	for n := range max(p.config.Spares, 1) {
 		for _, builtinTools := range p.kinds() {
 			// Even with no spares wanted, one engine is started to learn whether engines can.
-			wanted := n < p.config.Spares || p.problems[builtinTools] != nil
+			record := p.records[builtinTools]
+			wanted := n < p.config.Spares || !record.worked || record.failures > 0
 			if wanted && len(p.sparesOf(builtinTools)) <= n {
 				idle, wake := context.WithCancel(p.ctx)
 				p.watch(idle, &p.spares, &slot{builtinTools: builtinTools, wake: wake})
@@ -125,24 +134,21 @@ func (p *Pool) start(ctx context.Context, kind engine.Kind) (*engine.Engine, err
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err != nil {
-		p.log.Error("the engine failed to start", "reason", err)
+	if err == nil {
+		p.version, p.records[kind.BuiltinTools] = e.Version(), record{worked: true}
 	} else {
-		p.version = e.Version()
+		p.log.Error("the engine failed to start", "reason", err)
+		last := p.records[kind.BuiltinTools]
+		p.records[kind.BuiltinTools] = record{worked: last.worked, failures: last.failures + 1, err: err}
 	}
-	wasProbed := !errors.Is(p.problem(), errUnprobed)
-	p.problems[kind.BuiltinTools] = err
-	if !wasProbed && !errors.Is(p.problem(), errUnprobed) {
-		close(p.probed)
+	if !p.probing() {
+		p.endProbe()
 	}
 	return e, err
 }
 
-func (p *Pool) problem() error {
-	if errors.Is(p.problems[false], errUnprobed) {
-		return errUnprobed
-	}
-	return cmp.Or(p.problems[true], p.problems[false])
+func (p *Pool) probing() bool {
+	return slices.ContainsFunc(p.kinds(), func(builtinTools bool) bool { return p.records[builtinTools].untried() })
 }
 
 // Probed is closed once it is known whether engines can start.
@@ -158,8 +164,13 @@ func (p *Pool) Status() (counts agentstream.EngineCounts, version string) {
 			counts.Spares++
 		}
 	}
-	if err := p.problem(); err != nil {
-		counts.Problem, counts.Starting = err.Error(), errors.Is(err, errUnprobed)
+	if counts.Starting = p.probing(); counts.Starting {
+		counts.Problem = "the engine is still starting"
+	}
+	for _, builtinTools := range p.kinds() {
+		if record := p.records[builtinTools]; record.broken() {
+			counts.Problem = record.err.Error()
+		}
 	}
 	return counts, p.version
 }
