@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+const sampleFrames = `{"subtype":"init","tools":["a"],"model":"m","mcp_servers":[{"name":"s","status":"failed"}],"type":"system"}
+{"type":"keep_alive","message":"another shape","error":{"a":1}}
+
+{"type":"stream_event","event":{"type":"message_start","message":{"id":"1","usage":{"input_tokens":3,"output_tokens":1,"cache_read_input_tokens":null}}},"parent_tool_use_id":null}
+{"type":"stream_event","event":{"type":"content_block_delta","delta":{"type":"text_delta","text":"hi"}}}
+{"type":"stream_event","event":{"type":"content_block_delta","delta":{"text":"a sub-agent's"}},"parent_tool_use_id":"t"}
+{"type":"assistant","message":{"id":"1","content":[{"type":"tool_use","id":"t","name":"n","input":{}},{"type":"web_search_tool_result","content":{}}]}}
+{"type":"stream_event","event":{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":42}}}
+{"type":"stream_event","event":{"type":"message_stop"}}
+{"type":"control_request","request_id":"a","request":{"subtype":"mcp_message","message":{"id":2,"method":"tools/call","params":{"name":"n"}}}}
+{"type":"control_request","request_id":"b","request":{"subtype":"mcp_message","message":{"method":"notifications/cancelled","params":{"requestId":2}}}}
+{"type":"control_request","request_id":"c","request":{"subtype":"elicitation","message":"Your name?"}}
+{"type":"control_request","request_id":"d","request":{"subtype":"hook_callback","callback_id":"batch-ended","input":{"tool_calls":[{}]}}}
+{"type":"control_response","response":{"subtype":"error","request_id":"set_model","error":"no"}}
+{"type":"system","subtype":"api_retry","attempt":1,"retry_delay_ms":577.5,"error_status":null}
+{"type":"rate_limit_event","rate_limit_info":{"status":"rejected","unifiedWindows":{"five_hour":{"utilization":1}}}}
+{"type":"assistant","error":"rate_limit","message":{"model":"<synthetic>","content":[{"type":"text","text":"API Error"}]}}
+{"type":"result","subtype":"success","is_error":true,"api_error_status":null}
+`
+
+func decodeAll(input io.Reader) (outputs []Output, sent []object, err error) {
+	d := decoder{tools: &toolServer{}, send: func(frame object) { sent = append(sent, frame) }}
+	err = d.readAll(input, func(output Output) {
+		outputs = append(outputs, output)
+		if batch, ok := output.(BatchEnded); ok {
+			batch.Continue()
+		}
+	})
+	return outputs, sent, err
+}
+
+func TestDecoder(t *testing.T) {
+	outputs, sent, err := decodeAll(strings.NewReader(sampleFrames))
+	must(t, err)
+	var types []string
+	for _, output := range outputs {
+		types = append(types, strings.TrimPrefix(fmt.Sprintf("%T", output), "engine."))
+	}
+	equal(t, "outputs", strings.Join(types, " "), "TurnStarted StreamStarted Delta Block Block StreamEnded ToolRequest BatchEnded reply Retry PlanLimits Result")
+	usage := all[StreamEnded](outputs)[0].Usage
+	equal(t, "usage", []int64{usage.InputTokens, usage.OutputTokens}, []int64{3, 42})
+	equal(t, "the call was withdrawn", all[ToolRequest](outputs)[0].Withdrawn.Err() != nil, true)
+	equal(t, "code", all[Result](outputs)[0].Failure().Code, "rate_limit")
+	equal(t, "requests answered", len(sent), 3)
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return len(p), nil }
+
+func TestDecoderRefusesRubbish(t *testing.T) {
+	for _, input := range []io.Reader{strings.NewReader("Segmentation fault\n"), strings.NewReader("[]\n"), endless{}} {
+		if _, _, err := decodeAll(input); err == nil {
+			t.Errorf("%T was taken for frames", input)
+		}
+	}
+}
+
+func FuzzDecoder(f *testing.F) {
+	for line := range strings.Lines(sampleFrames) {
+		f.Add([]byte(line))
+	}
+	f.Add([]byte(sampleFrames))
+	f.Fuzz(func(t *testing.T, input []byte) {
+		outputs, sent, _ := decodeAll(bytes.NewReader(input))
+		for _, frame := range sent {
+			if line, err := json.Marshal(frame, jsonx.Options); err != nil || bytes.ContainsRune(line, '\n') {
+				t.Errorf("the answer %v is not one line of JSON: %v", frame, err)
+			}
+		}
+		for _, result := range all[Result](outputs) {
+			if failure := result.Failure(); result.IsError && (failure.Code == "" || failure.Message == "") {
+				t.Errorf("a failure has no code or no message: %+v", failure)
+			}
+		}
+	})
+}
