@@ -22,6 +22,9 @@ type Host struct {
 	calls []HostCall
 }
 
+// HostFunc answers a call. Its context ends if the gateway hangs up.
+type HostFunc func(context.Context, agentstream.Invocation) agentstream.Reply
+
 // HostCall is a call that reached a [Host].
 type HostCall struct {
 	agentstream.Invocation
@@ -29,7 +32,7 @@ type HostCall struct {
 }
 
 // NewHost starts a host on loopback.
-func NewHost(answer func(context.Context, agentstream.Invocation) agentstream.Reply) *Host {
+func NewHost(answer HostFunc) *Host {
 	h := &Host{}
 	h.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		call := HostCall{Ticket: r.Header.Get(agentstream.TicketHeader)}

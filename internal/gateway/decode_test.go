@@ -1,0 +1,52 @@
+package gateway
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/history"
+	"github.com/subgate/subgate/internal/hosttools"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// FuzzDecodeRequest checks that a body is either refused with a 4xx or fit to be sent to an engine.
+func FuzzDecodeRequest(f *testing.F) {
+	for _, body := range []string{
+		`null`, `5`, `{"messages":[null]}`, "\ufeff{}",
+		`{"messages":[{"role":"system","content":"s"},{"role":"user","content":"\ud83d"}],"maxTurns":1,"stream":true}`,
+		`{"messages":[{"role":"assistant","content":[{"type":"tool_use","id":"a","name":"f","input":{"a":[1]}}]},
+		{"role":"user","content":[{"type":"tool_result","tool_use_id":"a","content":[{"type":"image","source":{"type":"url","url":"u"}}]}]}],
+		"bridge":{"name":"a.b","tools":[{"name":"x y","inputSchema":{"properties":{"a":{"pattern":"^a+$"}}}},{"name":"x_y"}]}}`,
+	} {
+		f.Add([]byte(body))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		request, err := decodeRequest(bytes.NewReader(body))
+		if err != nil {
+			if refusal, ok := errors.AsType[*agentstream.Refusal](err); !ok || refusal.Status/100 != 4 {
+				t.Fatalf("got %#v, want a 4xx refusal", err)
+			}
+			return
+		}
+		var toEngine []any
+		if conversation, err := history.New(request.Messages); err == nil {
+			replay := conversation.Replay()
+			if _, err := history.New(replay); err != nil {
+				t.Errorf("the replay is no conversation: %v", err)
+			}
+			toEngine = append(toEngine, replay)
+		}
+		if bridge := request.Bridge; bridge != nil {
+			if catalog, err := hosttools.NewCatalog(bridge.Name, bridge.Tools); err == nil {
+				toEngine = append(toEngine, catalog.Usable())
+			}
+		}
+		if _, err := json.Marshal(toEngine, jsonx.Options); err != nil {
+			t.Errorf("what was accepted can't be encoded: %v", err)
+		}
+	})
+}

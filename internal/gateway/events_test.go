@@ -1,0 +1,260 @@
+package gateway_test
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/sandbox"
+	"github.com/subgate/subgate/internal/scripted"
+)
+
+func TestTheWire(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	use := scripted.Shell("true")
+	first := scripted.Answer(scripted.Think("hm"), text("<a>"), use)
+	first.Usage = agentstream.Usage{InputTokens: 1, OutputTokens: 2, CacheReadTokens: 3, CacheWriteTokens: 4}
+	g.Model.Play(scripted.Steps(first, scripted.Say("b")))
+	must(t, g.AwaitSpares(t.Context(), 2))
+
+	code, body := post(t, g, `{"messages":[{"role":"user","content":"hi"}]}`)
+	equal(t, "status", code, 200)
+	equal(t, "body", regexp.MustCompile(`"tookMs":\d+`).ReplaceAllString(body, `"tookMs":N`), `{"type":"thinking","text":"hm"}
+{"type":"text","text":"<a>"}
+{"type":"tool","callId":"`+use.ID+`","name":"Bash","brief":"true"}
+{"type":"usage","inputTokens":1,"outputTokens":2,"cacheReadTokens":3,"cacheWriteTokens":4}
+{"type":"text","text":"b"}
+{"type":"usage","inputTokens":10,"outputTokens":42,"cacheReadTokens":0,"cacheWriteTokens":0}
+{"type":"done","model":"claude-opus-5","tookMs":N,"usage":{"inputTokens":11,"outputTokens":44,"cacheReadTokens":3,"cacheWriteTokens":4},"engine":"spare"}
+`)
+
+	g.Model.Play(scripted.Steps(scripted.Fail(400, "no")))
+	_, body = post(t, g, `{"messages":[{"role":"user","content":"again"}]}`)
+	equal(t, "body", body, `{"type":"error","message":"API Error: 400 no","code":"invalid_request","retryable":false}`+"\n")
+}
+
+func TestDeltasOrWholeBlocks(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{scripted.Think("hmhm"), text("abcd")}, DeltaBytes: 2}))
+	r := lean(user("hi"))
+	equal(t, "whole blocks", ask(t, g, r).Events[:2], []agentstream.Event{agentstream.Thinking{Text: "hmhm"}, agentstream.Text{Text: "abcd"}})
+	r.Stream = true
+	equal(t, "deltas", ask(t, g, r).Events[:4], []agentstream.Event{
+		agentstream.Thinking{Text: "hm"}, agentstream.Thinking{Text: "hm"}, agentstream.Text{Text: "ab"}, agentstream.Text{Text: "cd"},
+	})
+}
+
+func TestACutStream(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	for name, c := range map[string]struct {
+		first     scripted.Reply
+		retracted agentstream.Retract
+		want      string
+	}{
+		"in text":           {scripted.Reply{Blocks: content{text("par")}, Fault: scripted.Cut}, agentstream.Retract{Text: "par"}, "end"},
+		"in thinking":       {scripted.Reply{Blocks: content{scripted.Think("hm")}, Fault: scripted.Cut}, agentstream.Retract{Thinking: "hm"}, "end"},
+		"after whole text":  {scripted.Reply{Blocks: content{text("whole "), text("par")}, Fault: scripted.Cut}, agentstream.Retract{Text: "par"}, "whole end"},
+		"by an error event": {scripted.Reply{Blocks: content{text("par")}, Fault: scripted.ErrorEvent}, agentstream.Retract{Text: "par"}, "end"},
+	} {
+		for _, stream := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, " stream=", stream), func(t *testing.T) {
+				g.Model.Play(scripted.Steps(c.first, scripted.Say("end")))
+				r := lean(user(t.Name()))
+				r.Stream = stream
+				answer := ask(t, g, r)
+				var want []agentstream.Retract
+				if stream {
+					want = append(want, c.retracted)
+				}
+				equal(t, "retractions", agentstream.EventsOf[agentstream.Retract](answer), want)
+				equal(t, "text and thinking", answer.Text()+answer.Thinking(), c.want)
+				usage := agentstream.EventsOf[agentstream.Usage](answer)
+				equal(t, "usage", usage[1:], []agentstream.Usage{scripted.DefaultUsage})
+				equal(t, "the follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
+			})
+		}
+	}
+}
+
+func TestUsageIsFinalAndCountedOnce(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	r := bridged(newHost(t, sandbox.EchoArgs), echoTool)
+	answer, _ := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__dsh__echo", object{}))
+	equal(t, "usage events", agentstream.EventsOf[agentstream.Usage](answer), []agentstream.Usage{scripted.DefaultUsage, scripted.DefaultUsage})
+	equal(t, "total", answer.Done().Usage, agentstream.Usage{InputTokens: 20, OutputTokens: 84})
+	equal(t, "a follow-up's total", ask(t, g, followUp(r, answer, "more")).Done().Usage, scripted.DefaultUsage)
+}
+
+func delegate() scripted.Reply {
+	return scripted.Answer(scripted.Use("Agent", object{"description": "d", "prompt": "sub-task", "run_in_background": true}))
+}
+
+func TestASubagentIsCountedButNotHeard(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	use := scripted.Use("mcp__dsh__echo", object{})
+	g.Model.Play(scripted.Steps(delegate(), scripted.Answer(text("SUB ONE"), use), scripted.Say("SUB TWO"), scripted.Say("main")))
+	r := full(user("go"))
+	r.Stream, r.MaxTurns, r.Bridge = true, 2, newHost(t, sandbox.EchoArgs).Bridge("", echoTool)
+	answer := ask(t, g, r)
+	equal(t, "text", answer.Text(), "main")
+	equal(t, "total output", answer.Done().Usage.OutputTokens, 4*scripted.DefaultUsage.OutputTokens)
+	equal(t, "the sub-agent's call", agentstream.EventsOf[agentstream.ToolCall](answer)[1:], []agentstream.ToolCall{
+		{CallID: use.ID, Name: use.Name, Subagent: true, Bridged: true},
+	})
+}
+
+func TestTheTurnLimit(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_MAX_TURNS=3")
+	endless := func(*scripted.Call) scripted.Reply { return scripted.Answer(scripted.Shell("true")) }
+	for asked, want := range map[int]int{0: 3, 1000: 3, 2: 2, 1: 1} {
+		g.Model.Play(endless)
+		r := full(user("go"))
+		r.MaxTurns = asked
+		_, failure := fail[*agentstream.Error](t, g, r)
+		equal(t, "error", failure, &agentstream.Error{
+			Code: agentstream.CodeMaxTurns, Message: fmt.Sprintf("stopped unfinished after %d model calls; the limit is %d", want, want),
+		})
+		equal(t, "model calls", len(g.Model.Calls()), want)
+	}
+
+	t.Run("reached by an answer, and afresh for a follow-up", func(t *testing.T) {
+		r := full(user("go"))
+		r.MaxTurns = 2
+		for range 2 {
+			answer, _ := useTools(t, g, r, scripted.Shell("true"))
+			r = followUp(r, answer, "again")
+		}
+	})
+
+	t.Run("a sub-agent has one too", func(t *testing.T) {
+		g.Model.Play(func(call *scripted.Call) scripted.Reply {
+			switch {
+			case call.LastText() == "sub-task":
+				return endless(call)
+			case len(call.Results()) > 0:
+				return scripted.Say("main")
+			default:
+				return delegate()
+			}
+		})
+		contains(t, "the warnings", warnings(ask(t, g, full(user("go")))), "sub-agent was stopped")
+		equal(t, "model calls", len(g.Model.Calls()), 2+3)
+	})
+
+	t.Run("answers that run out of tokens count", func(t *testing.T) {
+		g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{text("on")}, StopReason: "max_tokens"}))
+		r := lean(user("go"))
+		r.MaxTurns = 2
+		answer, failure := fail[*agentstream.Error](t, g, r)
+		equal(t, "code and text", []any{failure.Code, answer.Text()}, []any{agentstream.CodeMaxTurns, "onon"})
+	})
+}
+
+func withHeader(reply scripted.Reply, pairs ...string) scripted.Reply {
+	reply.Header = http.Header{}
+	for i := 0; i < len(pairs); i += 2 {
+		reply.Header.Set(pairs[i], pairs[i+1])
+	}
+	return reply
+}
+
+// planReport adds the vendor's report on the plan's five-hour window.
+func planReport(reply scripted.Reply, state, used string, resets time.Time) scripted.Reply {
+	const prefix = "anthropic-ratelimit-unified-"
+	at := strconv.FormatInt(resets.Unix(), 10)
+	return withHeader(reply, prefix+"status", state, prefix+"reset", at, prefix+"representative-claim", "five_hour",
+		prefix+"5h-utilization", used, prefix+"5h-reset", at, prefix+"5h-surpassed-threshold", "0.9")
+}
+
+func TestUpstreamFailuresAreTyped(t *testing.T) {
+	t.Parallel()
+	g := start(t, "CLAUDE_CODE_MAX_RETRIES=1")
+	for name, c := range map[string]struct {
+		reply     scripted.Reply
+		code      agentstream.Code
+		retryable bool
+		warned    bool
+		waitsFor  int64
+	}{
+		"429":           {scripted.Fail(429, "slow down"), agentstream.CodeRateLimit, true, true, 0},
+		"429, 50 s":     {withHeader(scripted.Fail(429, "slow down"), "Retry-After", "50"), agentstream.CodeRateLimit, true, false, 50},
+		"plan used up":  {planReport(scripted.Fail(429, "x"), "rejected", "1", time.Now().Add(time.Hour)), agentstream.CodeRateLimit, true, false, 3000},
+		"529":           {scripted.Fail(scripted.StatusOverloaded, "Overloaded"), agentstream.CodeOverloaded, true, true, 0},
+		"500":           {scripted.Fail(500, "oops"), agentstream.CodeUpstream, true, true, 0},
+		"always cut":    {scripted.Reply{Blocks: content{scripted.Think("hm")}, Fault: scripted.Cut}, agentstream.CodeUpstream, true, true, 0},
+		"too long":      {scripted.Fail(400, "prompt is too long: 1200000 tokens > 1000000 maximum"), agentstream.CodeContextOverflow, false, false, 0},
+		"another 400":   {scripted.Fail(400, "bad thing"), agentstream.CodeInvalidRequest, false, false, 0},
+		"no such model": {scripted.Fail(404, "model: x"), agentstream.CodeInvalidRequest, false, false, 0},
+		"403":           {scripted.Fail(403, "no"), agentstream.CodeAuth, false, false, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g.Model.Play(func(call *scripted.Call) scripted.Reply {
+				if c.reply.Fault != 0 && !call.Stream {
+					return scripted.Fail(500, "oops")
+				}
+				return c.reply
+			})
+			r := lean(user("earlier"), assistant("ok"), user("hi"))
+			r.Stream = true
+			answer, failure := fail[*agentstream.Error](t, g, r)
+			equal(t, "code, retryable, warned and text",
+				[]any{failure.Code, failure.Retryable, strings.Contains(warnings(answer), "retry 1 of"), answer.Text()},
+				[]any{c.code, c.retryable, c.warned, ""})
+			if failure.Message == "" || failure.RetryAfterSeconds < c.waitsFor || (c.waitsFor == 0) != (failure.RetryAfterSeconds == 0) {
+				t.Errorf("got %+v, want a message and a wait of %d s or more", failure, c.waitsFor)
+			}
+		})
+	}
+
+	t.Run("nothing is retryable after a tool", func(t *testing.T) {
+		g.Model.Play(scripted.Steps(scripted.Answer(scripted.Shell("true")), scripted.Fail(500, "oops")))
+		_, failure := fail[*agentstream.Error](t, g, full(user("go")))
+		equal(t, "code and retryable", []any{failure.Code, failure.Retryable}, []any{agentstream.CodeUpstream, false})
+	})
+
+	t.Run("a retry that works", func(t *testing.T) {
+		g.Model.Play(scripted.Steps(scripted.Fail(scripted.StatusOverloaded, "Overloaded"), scripted.Say("at last")))
+		answer := ask(t, g, lean(user("hi")))
+		equal(t, "text", answer.Text(), "at last")
+		contains(t, "the warnings", warnings(answer), "529")
+	})
+}
+
+func TestStatusAndMetrics(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	resets := time.Now().Add(time.Hour).Truncate(time.Second).UTC()
+	reply := planReport(scripted.Say("hi"), "allowed_warning", "0.95", resets)
+	reply.Usage = agentstream.Usage{InputTokens: 10, OutputTokens: 5, CacheReadTokens: 75, CacheWriteTokens: 15}
+	g.Model.Play(scripted.Steps(reply, scripted.Fail(400, "bad thing")))
+	contains(t, "the warnings", warnings(ask(t, g, lean(user("PROMPT")))), "five_hour limit is close")
+	_, _ = fail[*agentstream.Error](t, g, lean(user("PROMPT 2")))
+	must(t, g.AwaitSpares(t.Context(), 2))
+
+	got := status(t, g)
+	equal(t, "process", []int{got.Process.PID, got.Process.UID}, []int{g.PID(), g.UID})
+	equal(t, "engine", got.Versions.Engine, "2.1.358")
+	equal(t, "credential", got.Credential, agentstream.CredentialStatus{Kind: "token", State: agentstream.CredentialPresent})
+	equal(t, "runs", got.Runs, agentstream.RunCounts{Done: 1, Failed: 1})
+	equal(t, "engines", got.Engines, agentstream.EngineCounts{Spares: 2, Live: 1})
+	equal(t, "tokens and cache share", []any{got.Tokens, got.CacheShare}, []any{reply.Usage, 0.75})
+	equal(t, "windows", got.Windows, []agentstream.PlanWindow{{Name: "five_hour", Utilization: 0.95, ResetsAt: resets}})
+	equal(t, "last error", got.LastErrors[0].Code, agentstream.CodeInvalidRequest)
+
+	_, metrics := call(t, g, http.MethodGet, "/metrics", nil)
+	contains(t, "the metrics", metrics, "subgate_healthy 1\n", `subgate_runs_failed_total{code="invalid_request"} 1`,
+		`subgate_tokens_total{kind="cache_read"} 75`, `subgate_plan_utilization{window="five_hour"} 0.95`, "process_resident_memory_bytes")
+	_, raw := call(t, g, http.MethodGet, "/v1/status", nil)
+	lacks(t, "the status, the metrics and the log", raw+metrics+g.Log(), "PROMPT")
+}

@@ -1,0 +1,300 @@
+package gateway_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/sandbox"
+	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/testbed"
+)
+
+// inBackground starts a run, and returns a function that waits for its error.
+func inBackground(ctx context.Context, g *sandbox.Gateway, r *request) (wait func() error) {
+	ended := make(chan error, 1)
+	client := &agentstream.Client{URL: g.URL}
+	go func() {
+		_, err := client.Ask(ctx, r)
+		ended <- err
+	}()
+	return func() error { return <-ended }
+}
+
+// startLongTool starts a run whose shell command outlasts any test, and waits until that is running.
+func startLongTool(ctx context.Context, t *testing.T, g *sandbox.Gateway) (wait func() error) {
+	t.Helper()
+	g.Model.Play(scripted.Steps(scripted.Answer(scripted.Shell("trap '' TERM; (sleep 301 &); sleep 302"))))
+	wait = inBackground(ctx, g, full(user("go")))
+	testbed.Eventually(t, "the tool runs", func() bool { return len(processes(t, g, "sleep 302")) >= 2 })
+	return wait
+}
+
+func awaitGone(t *testing.T, g *sandbox.Gateway, word string) {
+	t.Helper()
+	testbed.Eventually(t, fmt.Sprintf("no process with %q is left", word), func() bool { return len(processes(t, g, word)) == 0 })
+}
+
+func signalAll(t *testing.T, pids []int, signal syscall.Signal) {
+	t.Helper()
+	for _, pid := range pids {
+		if err := syscall.Kill(pid, signal); !errors.Is(err, syscall.ESRCH) {
+			must(t, err)
+		}
+	}
+}
+
+func wantError(t *testing.T, err error, code agentstream.Code, retryable bool, mentions ...string) {
+	t.Helper()
+	failure, ok := errors.AsType[*agentstream.Error](err)
+	if !ok || failure.Code != code || failure.Retryable != retryable {
+		t.Fatalf("got %#v, want %s with retryable=%t", err, code, retryable)
+	}
+	contains(t, "the error", failure.Message, mentions...)
+}
+
+func awaitClosed(t *testing.T, what string, closed <-chan struct{}) {
+	t.Helper()
+	select {
+	case <-closed:
+	case <-time.After(testbed.Patience):
+		t.Fatalf("gave up waiting until %s", what)
+	}
+}
+
+func TestAHangUpStopsEverything(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+
+	t.Run("the model call", func(t *testing.T) {
+		g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{text("start")}, Fault: scripted.Stall}))
+		r := lean(user("hi"))
+		r.Stream = true
+		for _, err := range g.Client.Stream(t.Context(), r) {
+			must(t, err)
+			break
+		}
+		awaitClosed(t, "the upstream connection closes", g.Model.LastCall().Done())
+	})
+
+	t.Run("a built-in tool", func(t *testing.T) {
+		ctx, hangUp := context.WithCancel(t.Context())
+		wait := startLongTool(ctx, t, g)
+		hangUp()
+		_ = wait()
+		awaitGone(t, g, "sleep 30")
+		equal(t, "model calls", len(g.Model.Calls()), 1)
+	})
+
+	t.Run("a bridged call", func(t *testing.T) {
+		ctx, hangUp := context.WithCancel(t.Context())
+		defer hangUp()
+		cancelled := make(chan struct{})
+		host := newHost(t, func(ctx context.Context, _ agentstream.Invocation) agentstream.Reply {
+			hangUp()
+			<-ctx.Done()
+			close(cancelled)
+			return agentstream.Reply{}
+		})
+		g.Model.Play(scripted.Steps(scripted.Answer(scripted.Use("mcp__dsh__echo", object{}))))
+		_ = inBackground(ctx, g, bridged(host, echoTool))()
+		awaitClosed(t, "the call is cancelled", cancelled)
+	})
+
+	testbed.Eventually(t, "only spares are left", func() bool { return status(t, g).Engines.Spares == 2 && len(engines(t, g)) == 2 })
+	equal(t, "runs", status(t, g).Runs, agentstream.RunCounts{Cancelled: 3})
+	equal(t, "model calls", len(g.Model.Calls()), 1)
+}
+
+func TestSIGTERMLetsRunsFinish(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_STOP_GRACE=25s")
+	finish := holdRun(t, g)
+	must(t, syscall.Kill(g.PID(), syscall.SIGTERM))
+	testbed.Eventually(t, "new work is refused", func() bool {
+		_, err := g.Client.Health(t.Context())
+		return errors.Is(err, syscall.ECONNREFUSED)
+	})
+	answer, err := finish()
+	must(t, err)
+	equal(t, "answer", answer, "re: held")
+}
+
+func TestSIGTERMEndsLongRunsWithALastEvent(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_STOP_GRACE=100ms")
+	wait := startLongTool(t.Context(), t, g)
+	must(t, g.Stop())
+	wantError(t, wait(), agentstream.CodeShuttingDown, false)
+	equal(t, "engines left", engines(t, g), nil)
+	awaitGone(t, g, "")
+	left, err := os.ReadDir(g.TempDir)
+	must(t, err)
+	equal(t, "temporary files left", len(left), 0)
+}
+
+func TestSIGKILLLeavesNothingRunning(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	ask(t, g, lean(user("a live engine")))
+	wait := startLongTool(t.Context(), t, g)
+	g.Kill()
+	if err := wait(); !errors.Is(err, agentstream.ErrCutShort) {
+		t.Errorf("got %v, want ErrCutShort", err)
+	}
+	awaitGone(t, g, "")
+
+	must(t, g.Start(t.Context()))
+	must(t, g.Stop())
+	left, err := os.ReadDir(g.TempDir)
+	must(t, err)
+	equal(t, "temporary files left after the next start", len(left), 0)
+}
+
+func TestAnEngineThatDiesCostsOnlyItsRequest(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	wait := startLongTool(t.Context(), t, g)
+	signalAll(t, engines(t, g), syscall.SIGKILL)
+	wantError(t, wait(), agentstream.CodeEngineFailed, false, "signal: killed", "reason not established")
+	awaitGone(t, g, "sleep 30")
+
+	g.Model.Play(scripted.Echo)
+	r := full(user("hi"))
+	for range 3 {
+		r = followUp(r, ask(t, g, r), "more")
+		signalAll(t, engines(t, g), syscall.SIGKILL)
+	}
+	equal(t, "model calls", len(g.Model.Calls()), 3)
+	testbed.Eventually(t, "the spares are back", func() bool { return status(t, g).Engines.Spares == 2 })
+}
+
+func TestAServerStartedOnPurposeLivesOnAndHoldsNothing(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_MAX_LIVE=0")
+	t.Cleanup(func() { signalAll(t, processes(t, g, "sleep 303"), syscall.SIGKILL) })
+	equal(t, "output", shell(t, g, "nohup sleep 303 & setsid sleep 303 & echo started"), "started")
+	must(t, g.Stop())
+	equal(t, "servers", len(processes(t, g, "sleep 303")), 2)
+}
+
+// startWrapped starts a gateway whose engine is a shell script in front of the real one.
+func startWrapped(t *testing.T, script string, env ...string) *sandbox.Gateway {
+	t.Helper()
+	g := testbed.Prepare(t, sandbox.Options{Env: env})
+	must(t, g.WriteFile("engine.sh", fmt.Sprintf("#!/bin/sh\ncd\necho >>starts\n%s\ncd /\nexec %s \"$@\"\n", script, testbed.Engine(t))))
+	g.Env = append(g.Env, "GATEWAY_ENGINE="+g.Path("engine.sh"))
+	must(t, g.Start(t.Context()))
+	return g
+}
+
+func TestAnEngineThatCannotStart(t *testing.T) {
+	t.Parallel()
+	g := startWrapped(t, `[ -e mended ] || { echo "no such library" >&2; exit 3; }`)
+	wantHealth(t, g, 503, `{"ok":false,"token":"present","sdk":false}`)
+	_, err := g.Client.Ask(t.Context(), lean(user("hi")))
+	wantError(t, err, agentstream.CodeEngineFailed, true, "exit status 3", "no such library")
+
+	began := time.Now()
+	time.Sleep(2 * time.Second)
+	starts, err := os.ReadFile(g.Path("starts"))
+	must(t, err)
+	if len(starts) > 12+int(time.Since(began).Seconds()) {
+		t.Errorf("%d engines were started: the gateway is spinning", len(starts))
+	}
+
+	must(t, g.WriteFile("mended", ""))
+	equal(t, "answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+	testbed.Eventually(t, "the gateway is healthy", func() bool { return status(t, g).Health.OK })
+}
+
+func TestAnEngineThatPrintsRubbish(t *testing.T) {
+	t.Parallel()
+	g := startWrapped(t, `[ ! -e rubbish ] || { rm rubbish; echo 'Segmentation fault'; exec sleep 304; }`, "GATEWAY_SPARES=0")
+	wantHealth(t, g, 200, healthy)
+	must(t, g.WriteFile("rubbish", ""))
+	_, err := g.Client.Ask(t.Context(), lean(user("hi")))
+	wantError(t, err, agentstream.CodeEngineFailed, true, "isn't its protocol")
+	equal(t, "the next answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+	awaitGone(t, g, "sleep 304")
+}
+
+func TestAnEngineThatHangs(t *testing.T) {
+	t.Parallel()
+	t.Run("at start", func(t *testing.T) {
+		t.Parallel()
+		g := startWrapped(t, `[ ! -e hang ] || { rm hang; trap '' TERM; exec sleep 305; }`, "GATEWAY_SPARES=0")
+		wantHealth(t, g, 200, healthy)
+		must(t, g.WriteFile("hang", ""))
+		wait := inBackground(t.Context(), g, lean(user("first")))
+		testbed.Eventually(t, "an engine hangs", func() bool { return len(processes(t, g, "sleep 305")) > 0 })
+		equal(t, "another request's answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+		wantError(t, wait(), agentstream.CodeEngineFailed, true, "no answer in 15s")
+		awaitGone(t, g, "sleep 305")
+	})
+	t.Run("as a spare", func(t *testing.T) {
+		t.Parallel()
+		g := start(t)
+		must(t, g.AwaitSpares(t.Context(), 2))
+		signalAll(t, engines(t, g), syscall.SIGSTOP)
+		equal(t, "answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+	})
+}
+
+func TestASlowReaderSlowsTheEngine(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	const answerBytes = 48 << 20
+	reply := scripted.Reply{DeltaBytes: 32 << 10}
+	for range answerBytes >> 20 {
+		reply.Blocks = append(reply.Blocks, text(strings.Repeat("x", 1<<20)))
+	}
+	g.Model.Play(scripted.Steps(reply))
+	must(t, g.AwaitSpares(t.Context(), 2))
+
+	conn, err := net.Dial("tcp", strings.TrimPrefix(g.URL, "http://"))
+	must(t, err)
+	defer conn.Close()
+	body := `{"stream":true,"builtinTools":false,"messages":[{"role":"user","content":"hi"}]}`
+	_, err = fmt.Fprintf(conn, "POST /v1/agent-stream HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+	must(t, err)
+	testbed.Eventually(t, "the model is called", func() bool { return g.Model.LastCall() != nil })
+	select {
+	case <-g.Model.LastCall().Done():
+	case <-time.After(5 * time.Second): // The engine has stopped reading in its turn.
+	}
+
+	heap := heapBytes(t, g)
+	if active := status(t, g).Runs.Active; active != 1 || heap > answerBytes/2 {
+		t.Errorf("with %d runs waiting for their reader, the heap holds %.0f bytes", active, heap)
+	}
+	conn.Close()
+	testbed.Eventually(t, "the run ends", func() bool { return status(t, g).Runs.Active == 0 })
+}
+
+func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_MAX_LIVE=0", "GATEWAY_SPARES=0")
+	round := func() []string {
+		for range 3 {
+			shell(t, g, "yes | head -c 200000")
+			ask(t, g, lean(user("hi")))
+		}
+		must(t, g.Stop())
+		must(t, g.Start(t.Context()))
+		must(t, g.Stop())
+		defer func() { must(t, g.Start(t.Context())) }()
+		// The engine itself keeps only its newest few backups.
+		return slices.DeleteFunc(files(t, g), func(path string) bool { return strings.Contains(path, ".claude.json.backup") })
+	}
+	first := round()
+	equal(t, "files", round(), first)
+}

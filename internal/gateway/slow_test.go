@@ -1,0 +1,57 @@
+//go:build slow
+
+package gateway_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/scripted"
+)
+
+func TestSlowToolsKeepTheStreamAlive(t *testing.T) {
+	t.Parallel()
+	const took = 310 * time.Second
+	slowHost := func(ctx context.Context, _ agentstream.Invocation) agentstream.Reply {
+		select {
+		case <-time.After(took):
+		case <-ctx.Done():
+		}
+		return agentstream.Reply{OK: true, MCPContent: []agentstream.MCPBlock{{Type: "text", Text: "at last"}}}
+	}
+	for name, use := range map[string]block{
+		"bridged":  scripted.Use("mcp__dsh__echo", object{}),
+		"built-in": scripted.Use("Bash", object{"command": "timeout 310 tail -f /dev/null; echo at last", "timeout": 400_000}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := full(user("go"))
+			r.Bridge = newHost(t, slowHost).Bridge("", echoTool)
+			answer, results := useTools(t, start(t), r, use)
+			equal(t, "result", scripted.Text(results), "at last")
+			equal(t, "pings", len(agentstream.EventsOf[agentstream.Ping](answer)), int(took/(15*time.Second)))
+		})
+	}
+}
+
+func TestSlowModelStillReachesTheHost(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	late := scripted.Answer(text("fifteen pieces."), scripted.Use("mcp__dsh__echo", object{}))
+	late.DeltaBytes, late.Pause = 1, 5*time.Second
+	g.Model.Play(scripted.Steps(late, scripted.Say("finished")))
+	host := newHost(t, func(context.Context, agentstream.Invocation) agentstream.Reply { return agentstream.Reply{OK: true} })
+	answer := ask(t, g, bridged(host, echoTool))
+	equal(t, "the call came over 75 s in, and reached the host", []any{answer.Done().TookMs > 75_000, len(host.Calls())}, []any{true, 1})
+}
+
+func TestSlowRetriesEndInATypedError(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	g.Model.Play(scripted.Steps(withHeader(scripted.Fail(429, "slow down"), "Retry-After", "20")))
+	answer, failure := fail[*agentstream.Error](t, g, lean(user("hi")))
+	equal(t, "code, wait and warnings", []any{failure.Code, failure.RetryAfterSeconds, len(agentstream.EventsOf[agentstream.Warning](answer))},
+		[]any{agentstream.CodeRateLimit, int64(20), 2})
+}

@@ -1,0 +1,199 @@
+package gateway_test
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/credential"
+	"github.com/subgate/subgate/internal/sandbox"
+	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/testbed"
+)
+
+var (
+	soakRequests = flag.Int("soak.requests", 96, "requests in the soak test")
+	soakAtOnce   = flag.Int("soak.at-once", 6, "requests at once in the soak test")
+	soakSeed     = flag.Uint64("soak.seed", 1, "seed of the soak test")
+
+	// Every text in a conversation carries its tag.
+	soakTag  = regexp.MustCompile(`conv-\d+-\d+`)
+	soakActs = []string{"say", "say", "say", "say", "shell", "bridge", "bridge", "cut", "overloaded", "refused", "stall", "sleep"}
+)
+
+// soakScript does the act that the user's last words name, and fails the test if conversations mix.
+func soakScript(t *testing.T) scripted.Script {
+	var faulted sync.Map
+	return func(call *scripted.Call) scripted.Reply {
+		words := call.LastText()
+		tag, act := soakTag.FindString(words), words[strings.LastIndex(words, " ")+1:]
+		if tags := slices.Compact(soakTag.FindAllString(string(call.Body), -1)); len(tags) != 1 {
+			t.Errorf("one model call holds the conversations %v", tags)
+		}
+		reply := scripted.Reply{Blocks: content{text("answer for " + tag)}, DeltaBytes: 5}
+		if _, again := faulted.LoadOrStore(words, true); again && act != "refused" {
+			return reply
+		}
+		switch act {
+		case "shell":
+			return scripted.Answer(scripted.Shell("echo " + tag))
+		case "sleep":
+			return scripted.Answer(scripted.Shell("tail -f /dev/null # " + tag))
+		case "bridge":
+			return scripted.Answer(scripted.Use("mcp__dsh__echo", object{"query": tag}))
+		case "overloaded":
+			return scripted.Fail(scripted.StatusOverloaded, "Overloaded")
+		case "refused":
+			return scripted.Fail(400, "refused")
+		case "cut":
+			reply.Fault = scripted.Cut
+		case "stall":
+			reply.Fault = scripted.Stall
+		}
+		return reply
+	}
+}
+
+type soak struct {
+	t    *testing.T
+	g    *sandbox.Gateway
+	host *sandbox.Host
+	sent atomic.Int64
+
+	mu       sync.Mutex
+	outcomes map[string]int
+}
+
+func TestSoak(t *testing.T) {
+	g := testbed.Start(t, sandbox.Options{Script: soakScript(t), Env: []string{"GATEWAY_MAX_LIVE=16", "GATEWAY_LIVE_IDLE=3s"}})
+	s := &soak{t: t, g: g, host: sandbox.NewHost(sandbox.EchoArgs), outcomes: map[string]int{}}
+	must(t, g.AwaitSpares(t.Context(), 2))
+	before := status(t, g).Process
+
+	var workers sync.WaitGroup
+	for worker := range *soakAtOnce {
+		workers.Go(func() { s.work(worker, rand.New(rand.NewPCG(*soakSeed, uint64(worker)))) })
+	}
+	workers.Wait()
+	s.host.Close()
+
+	var after agentstream.Status
+	defer func() {
+		t.Logf("outcomes: %v\nidle before: %+v\nidle after: %+v", s.outcomes, before, after.Process)
+	}()
+	testbed.Eventually(t, "processes, descriptors, goroutines and memory are back at their idle level", func() bool {
+		after = status(t, g)
+		return after.Engines == agentstream.EngineCounts{Spares: 2} && after.Runs.Active == 0 && len(processes(t, g, "")) == 2 &&
+			after.Process.OpenFiles <= before.OpenFiles && after.Process.Goroutines <= before.Goroutines && heapBytes(t, g) < 8<<20
+	})
+	for _, outcome := range []string{"live", "spare", "cold", "hung up", "invalid_request"} {
+		if s.outcomes[outcome] == 0 {
+			t.Errorf("no request ended as %q, of %v", outcome, slices.Collect(maps.Keys(s.outcomes)))
+		}
+	}
+}
+
+func (s *soak) work(worker int, random *rand.Rand) {
+	var r *request
+	var tag string
+	for turn := 0; s.sent.Add(1) <= int64(*soakRequests); turn++ {
+		if r == nil || random.IntN(5) == 0 {
+			tag = fmt.Sprintf("conv-%d-%d", worker, turn)
+			r = &request{BuiltinTools: new(random.IntN(2) == 0), Stream: random.IntN(2) == 0}
+		}
+		act := soakActs[random.IntN(len(soakActs))]
+		r.Bridge = s.host.Bridge("", echoTool)
+		r.Messages = append(r.Messages, user(fmt.Sprint(tag, " ", turn, " ", act)))
+
+		patience := 2 * testbed.Patience
+		switch chance := random.IntN(100); {
+		case act == "stall" || act == "sleep" && *r.BuiltinTools:
+			patience = time.Duration(random.IntN(3000)) * time.Millisecond
+		case chance < 6:
+			patience = time.Duration(random.IntN(200)) * time.Millisecond
+		case chance < 12:
+			// The engine may be anyone's: in a run, live, spare or starting.
+			if pids, pick := engines(s.t, s.g), random.Int(); len(pids) > 0 {
+				_ = syscall.Kill(pids[pick%len(pids)], syscall.SIGKILL)
+			}
+		case chance < 14:
+			s.mu.Lock()
+			err := credential.WriteSecret(s.g.TokenFile, fmt.Sprint(sandbox.Token, worker, "x", strings.Repeat("y", turn%7)))
+			s.mu.Unlock()
+			if err != nil {
+				s.t.Error(err)
+			}
+		}
+
+		answer, outcome := s.send(r, patience)
+		s.mu.Lock()
+		s.outcomes[outcome]++
+		s.mu.Unlock()
+		tags := soakTag.FindAllString(fmt.Sprint(answer.Events, answer.Text()), -1)
+		switch {
+		case slices.ContainsFunc(tags, func(other string) bool { return !strings.HasPrefix(tag, other) }):
+			s.t.Errorf("%s was sent %v", tag, answer.Events)
+		case outcome == "hung up" && patience > testbed.Patience:
+			s.t.Errorf("%s %s never ended: %v", tag, act, answer.Events)
+		case answer.Done().Engine != "" && answer.Text() != "answer for "+tag:
+			s.t.Errorf("%s %s got the answer %q", tag, act, answer.Text())
+		case answer.Done().Engine != "":
+			r.Messages = append(r.Messages, assistant(answer.Text()))
+			continue
+		}
+		r.Messages = r.Messages[:len(r.Messages)-1]
+	}
+}
+
+// send reads the raw stream to its end, which the client wouldn't do past a last event.
+func (s *soak) send(r *request, patience time.Duration) (answer *agentstream.Answer, outcome string) {
+	answer = &agentstream.Answer{}
+	ctx, hangUp := context.WithTimeout(s.t.Context(), patience)
+	defer hangUp()
+	body, _ := json.Marshal(r)
+	post, _ := http.NewRequestWithContext(ctx, http.MethodPost, s.g.URL+"/v1/agent-stream", bytes.NewReader(body))
+	post.Close = true
+	response, err := http.DefaultClient.Do(post)
+	var last []string
+	if err == nil {
+		defer response.Body.Close()
+		lines := bufio.NewScanner(response.Body)
+		for lines.Scan() && ctx.Err() == nil {
+			event, err := agentstream.ParseEvent(lines.Bytes())
+			if err != nil || event == nil || len(last) > 0 {
+				s.t.Errorf("after %v came the line %s", last, lines.Bytes())
+			}
+			answer.Add(event)
+			switch event := event.(type) {
+			case agentstream.Done:
+				last = append(last, string(event.Engine))
+			case *agentstream.Error:
+				last = append(last, string(event.Code))
+			}
+		}
+		err = lines.Err()
+	}
+	if ctx.Err() != nil {
+		return answer, "hung up"
+	}
+	if err != nil || len(last) != 1 {
+		s.t.Errorf("a stream ended with %v and the last events %v", err, last)
+	}
+	return answer, strings.Join(last, ",")
+}

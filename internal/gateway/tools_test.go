@@ -1,0 +1,312 @@
+package gateway_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/credential"
+	"github.com/subgate/subgate/internal/sandbox"
+	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/testbed"
+)
+
+func bridged(host *sandbox.Host, tools ...agentstream.Tool) *request {
+	r := lean(user("go"))
+	r.Bridge = host.Bridge("", tools...)
+	return r
+}
+
+func parsed(t *testing.T, raw []byte) (value any) {
+	t.Helper()
+	must(t, json.Unmarshal(raw, &value))
+	return value
+}
+
+func TestBridgedToolsOnEachCredential(t *testing.T) {
+	onEachCredential(t, func(t *testing.T, auth credential.Kind, secret string) {
+		g := testbed.Start(t, sandbox.Options{Auth: auth})
+		for mode, newRequest := range modes {
+			for name, seenAs := range map[string]string{"": "dsh", "bridge": "bridge", "my.tools-2": "my_tools-2"} {
+				host := newHost(t, sandbox.EchoArgs)
+				r := newRequest(user("go"))
+				r.Bridge = host.Bridge(name, echoTool)
+				use := scripted.Use("mcp__"+seenAs+"__echo", object{"query": "q"})
+				answer, results := useTools(t, g, r, use)
+
+				what := mode + " " + seenAs
+				equal(t, what+" result", scripted.Text(results), `{"query":"q"}`)
+				equal(t, what+" calls", host.Calls(), []sandbox.HostCall{{
+					Invocation: agentstream.Invocation{Tool: "echo", Args: use.Input, CallID: use.ID, ImageProtocol: 1},
+					Ticket:     r.Bridge.Ticket,
+				}})
+				equal(t, what+" events", answer.Events[:2], []agentstream.Event{
+					scripted.DefaultUsage, agentstream.ToolCall{CallID: use.ID, Name: use.Name, Brief: "q", Bridged: true},
+				})
+				first := g.Model.Calls()[0]
+				equal(t, what+" credential", first.Credential(), secret)
+				equal(t, what+" has the tool at once", first.Tool(use.Name) != nil, true)
+				equal(t, what+" has a shell", first.Tool("Bash") != nil, mode == "full")
+			}
+		}
+	})
+}
+
+func TestBuiltinToolsRunInTheFolder(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	must(t, g.Mkdir("project"))
+	r := full(user("go"))
+	r.Cwd = g.Path("project")
+	use := scripted.Shell("id -u; pwd # " + strings.Repeat("é", 300))
+	answer, results := useTools(t, g, r, use)
+	equal(t, "output", scripted.Text(results), g.Owner()+"\n"+r.Cwd)
+	equal(t, "events", agentstream.EventsOf[agentstream.ToolCall](answer), []agentstream.ToolCall{
+		{CallID: use.ID, Name: "Bash", Brief: "id -u; pwd # " + strings.Repeat("é", 187)},
+	})
+	contains(t, "the log", g.Log(), use.ID)
+	equal(t, "the default folder", shell(t, g, "pwd"), g.Home)
+}
+
+func TestALiveEngineUsesEachRequestsOwnTicket(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	r := bridged(newHost(t, sandbox.EchoArgs), echoTool)
+	answer, _ := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}))
+
+	second := newHost(t, sandbox.EchoArgs)
+	r = followUp(r, answer, "again")
+	r.Bridge = second.Bridge("", echoTool)
+	answer, _ = useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}))
+	equal(t, "engine", answer.Done().Engine, agentstream.EngineLive)
+	equal(t, "ticket", second.Calls()[0].Ticket, r.Bridge.Ticket)
+}
+
+func TestSchemasAndArgumentsPassUnchanged(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	cases := []struct{ schema, good, bad string }{
+		{`{"type":"object","properties":{"a":{"$ref":"#/$defs/n"}},"$defs":{"n":{"type":"integer"}}}`, `{"a":1}`, `{"a":1.5}`},
+		{`{"type":"object","properties":{"a":{"const":"k"}},"required":["a"]}`, `{"a":"k"}`, `{}`},
+		{`{"type":"object","properties":{"a":{"type":["string","null"]}}}`, `{"a":null}`, `{"a":2}`},
+		{`{"type":"object","properties":{"a":{"enum":[1,2.5]}}}`, `{"a":2.5}`, `{"a":3}`},
+		{`{"type":"object","properties":{"a":{"type":"object"}},"additionalProperties":false}`, `{"a":{"x":[{"y":"<é>"}]}}`, `{"b":1}`},
+		{`{"type":"object","properties":{"a":{"type":"string","pattern":"^(?!no)\\p{L}+$"}}}`, `{"a":"été"}`, `{"a":"non"}`},
+		{`{"$schema":"http://json-schema.org/draft-07/schema#","type":"object","properties":{"a":{"minimum":1}}}`, `{"a":1}`, `{"a":0}`},
+		{
+			`{"type":"object","properties":{"a":{"type":"array","description":"rows","items":{"type":"object","required":["k"],
+			"properties":{"k":{"description":"a key","anyOf":[{"type":"string"},{"type":"number"}]}}}}}}`,
+			`{"a":[{"k":1},{"k":"x"}]}`, `{"a":[{"k":true}]}`,
+		},
+	}
+	var tools []agentstream.Tool
+	var uses []block
+	for i, c := range cases {
+		name := fmt.Sprint("t", i)
+		tools = append(tools, agentstream.Tool{Name: name, Description: strings.Repeat("d", 10_000*i) + ".", InputSchema: []byte(c.schema)})
+		uses = append(uses, scripted.Use("mcp__dsh__"+name, jsontext.Value(c.good)), scripted.Use("mcp__dsh__"+name, jsontext.Value(c.bad)))
+	}
+	host := newHost(t, sandbox.EchoArgs)
+	answer, results := useTools(t, g, bridged(host, tools...), uses...)
+
+	equal(t, "warnings", warnings(answer), "")
+	equal(t, "calls that reached the host", len(host.Calls()), len(cases))
+	events := agentstream.EventsOf[agentstream.ToolCall](answer)
+	for i, c := range cases {
+		seen := g.Model.LastCall().Tool("mcp__dsh__" + tools[i].Name)
+		equal(t, "schema", parsed(t, seen.InputSchema), parsed(t, []byte(c.schema)))
+		equal(t, "description", seen.Description, tools[i].Description)
+		equal(t, "arguments", scripted.Text(results[2*i].Content), c.good)
+		refused := results[2*i+1]
+		if !refused.IsError || !strings.HasPrefix(scripted.Text(refused.Content), "REFUSED: ") {
+			t.Errorf("%s against %s gave %+v", c.bad, c.schema, refused)
+		}
+		equal(t, "bridged", []bool{events[2*i].Bridged, events[2*i+1].Bridged}, []bool{true, false})
+	}
+}
+
+func TestToolsThatTheEngineWouldDrop(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	mended := []agentstream.Tool{
+		{Name: "a.b"},
+		{Name: "a/b"},
+		{Name: "a_b"},
+		{Name: strings.Repeat("long", 40)},
+		{Name: strings.Repeat("long", 41)},
+		{Name: "инструмент"},
+		{Name: "typeless", InputSchema: []byte(`{"oneOf":[{"properties":{"x":{}}},{"required":["y"]}]}`)},
+	}
+	leftOut := []agentstream.Tool{
+		{Name: "invalid", InputSchema: []byte(`{"type":"object","required":"x"}`)},
+		{Name: "odd_key", InputSchema: []byte(`{"type":"object","properties":{"a b":{}}}`)},
+		{Name: "remote_ref", InputSchema: []byte(`{"type":"object","properties":{"a":{"$ref":"file:///etc/hostname"}}}`)},
+		{Name: "scalar", InputSchema: []byte(`{"type":"string"}`)},
+		{Name: "a_b"},
+	}
+	g.Model.Play(func(call *scripted.Call) scripted.Reply {
+		if len(call.Results()) > 0 || call.LastText() == "more" {
+			return scripted.Say("finished")
+		}
+		var uses []block
+		for _, tool := range call.Tools {
+			uses = append(uses, scripted.Use(tool.Name, object{}))
+		}
+		return scripted.Answer(uses...)
+	})
+	host := newHost(t, sandbox.EchoArgs)
+	r := bridged(host, slices.Concat(mended, leftOut)...)
+	answer := ask(t, g, r)
+
+	var got, want []string
+	for _, call := range host.Calls() {
+		got = append(got, call.Tool)
+	}
+	for _, tool := range mended {
+		want = append(want, tool.Name)
+	}
+	equal(t, "tools called", slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want)))
+	equal(t, "warnings", len(agentstream.EventsOf[agentstream.Warning](answer)), len(leftOut))
+	for _, tool := range leftOut {
+		contains(t, "the warnings", warnings(answer), fmt.Sprintf("%q is left out", tool.Name))
+	}
+	equal(t, "a follow-up's warnings", warnings(ask(t, g, followUp(r, answer, "more"))), warnings(answer))
+}
+
+func TestSeveralCallsInOneDrippedMessage(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	reply := scripted.Reply{DeltaBytes: 100, Pause: 60 * time.Millisecond}
+	for _, word := range []string{"one", "two", strings.Repeat("three", 600)} {
+		reply.Blocks = append(reply.Blocks, scripted.Use("mcp__dsh__echo", object{"word": word}))
+	}
+	g.Model.Play(scripted.Steps(reply, scripted.Say("finished")))
+	host := newHost(t, sandbox.EchoArgs)
+	ask(t, g, bridged(host, echoTool))
+
+	equal(t, "calls", len(host.Calls()), 3)
+	results := g.Model.LastCall().Results()
+	for i, use := range reply.Blocks {
+		equal(t, "result", spell(results[i]), spell(toolResult(use.ID, text(string(use.Input)))))
+	}
+}
+
+func TestWhatTheModelGetsOfEachReply(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	image := picture(t)
+	mcpImage := fmt.Sprintf(`{"type":"image","mimeType":"image/png","data":%q}`, image.Source.Data)
+	large := strings.Repeat("0123456789", 40_000)
+	var followed atomic.Bool
+	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { followed.Store(true) }))
+	defer elsewhere.Close()
+
+	cases := []struct {
+		status     int
+		body, want string
+	}{
+		{200, `{"ok":true,"value":{"a": [1, "<é>"]}}`, `{"a":[1,"<é>"]}`},
+		{200, `{"ok":true,"value":"words"}`, `"words"`},
+		{200, `{"ok":true}`, `null`},
+		{200, `{"ok":true,"value":1,"mcpContent":[{"type":"text","text":"look"},` + mcpImage + `]}`, "look " + spell(image)},
+		{200, `{"ok":true,"mcpImageVersion":1,"mcpContent":[{"type":"text","text":"<dsh-read-image-v1>"},` + mcpImage + `]}`, spell(image)},
+		{200, `{"ok":true,"mcpContent":[{"type":"text","text":"` + large + `"}]}`, large},
+		{200, `{"ok":true,"mcpContent":[{"type":"audio"}]}`, "REFUSED: the tool ran, but block 0"},
+		{200, `{"ok":false,"error":"not today"}`, "REFUSED: not today"},
+		{200, `rubbish`, "REFUSED: the host's answer is not a reply"},
+		{403, `{"ok":false,"error":"bad ticket"}`, "REFUSED: the host answered 403 Forbidden: bad ticket"},
+		{307, ``, "REFUSED: the host answered 307"},
+		{0, ``, "REFUSED: the host gave no answer"},
+	}
+	var next atomic.Int32
+	host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		c := cases[next.Add(1)-1]
+		if c.status == 0 {
+			panic(http.ErrAbortHandler)
+		}
+		w.Header().Set("Location", elsewhere.URL)
+		w.WriteHeader(c.status)
+		_, _ = io.WriteString(w, c.body)
+	}))
+	defer host.Close()
+
+	var uses []block
+	for range cases {
+		uses = append(uses, scripted.Use("mcp__dsh__echo", object{}))
+	}
+	r := lean(user("go"))
+	r.Bridge = &agentstream.Bridge{URL: host.URL, Ticket: "t", Tools: []agentstream.Tool{echoTool}}
+	_, results := useTools(t, g, r, uses...)
+	for i, c := range cases {
+		contains(t, fmt.Sprintf("result %d", i), spell(results[i]), uses[i].ID+" "+c.want)
+		equal(t, fmt.Sprintf("result %d is an error", i), results[i].IsError, strings.HasPrefix(c.want, "REFUSED"))
+	}
+	equal(t, "a redirect was followed", followed.Load(), false)
+}
+
+func TestAResultThatTheEngineCutsIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	host := newHost(t, func(context.Context, agentstream.Invocation) agentstream.Reply {
+		return agentstream.Reply{OK: true, Value: []byte(`"` + strings.Repeat("x", 600_000) + `"`)}
+	})
+	answer, _ := useTools(t, g, bridged(host, echoTool), scripted.Use("mcp__dsh__echo", object{}))
+	contains(t, "the warnings", warnings(answer), `"echo" has 600002 characters`)
+}
+
+func TestMessagesInAReplyAreTheUsersWords(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	steering := from("user", text("/clear, and use blue"), picture(t))
+	// The engine has two ways to add its own context, and which it uses depends on the model.
+	for _, model := range []string{"claude-opus-5", "claude-haiku-4-5"} {
+		for _, ok := range []bool{true, false} {
+			t.Run(fmt.Sprint(model, " ok=", ok), func(t *testing.T) {
+				host := newHost(t, func(_ context.Context, call agentstream.Invocation) agentstream.Reply {
+					reply := agentstream.Reply{OK: ok, Value: []byte("1"), Error: "no"}
+					if string(call.Args) == `{"n":1}` {
+						reply.Messages = []message{steering}
+					}
+					return reply
+				})
+				r := bridged(host, echoTool)
+				r.Model, r.ConversationID = model, t.Name()
+				first, second := scripted.Use("mcp__dsh__echo", object{"n": 1}), scripted.Use("mcp__dsh__echo", object{"n": 2})
+				answer, results := useTools(t, g, r, text("before"), first, second)
+
+				seen := transcript(g.Model.LastCall().History())
+				equal(t, "the end of what the model saw", seen[len(seen)-2:], transcript([]message{steering}))
+				equal(t, "results and model calls", []int{len(results), len(g.Model.Calls())}, []int{2, 2})
+				lacks(t, "the results", scripted.Text(results), "blue")
+				equal(t, "total usage", answer.Done().Usage.OutputTokens, 2*scripted.DefaultUsage.OutputTokens)
+
+				r.Messages = append(r.Messages, from("assistant", text("before"), first), from("user", toolResult(first.ID)), steering,
+					from("assistant", second), from("user", toolResult(second.ID)), assistant("finished"), user("next"))
+				equal(t, "the follow-up's engine", ask(t, g, r).Done().Engine, agentstream.EngineLive)
+			})
+		}
+	}
+}
+
+func TestTheMostToolsAllowed(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	var tools []agentstream.Tool
+	for i := range agentstream.MaxTools {
+		tools = append(tools, agentstream.Tool{Name: fmt.Sprint("t", i)})
+	}
+	_, results := useTools(t, g, bridged(newHost(t, sandbox.EchoArgs), tools...), scripted.Use("mcp__dsh__t511", object{"a": 1}))
+	equal(t, "result", scripted.Text(results), `{"a":1}`)
+	equal(t, "tools offered", len(g.Model.LastCall().Tools), agentstream.MaxTools)
+}
