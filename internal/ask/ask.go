@@ -70,7 +70,7 @@ func (s *Session) converse(ctx context.Context) error {
 		fmt.Fprint(s.Err, "> ")
 		line, err := interruptibly(ctx, func() (string, error) { return lines.ReadString('\n') })
 		switch {
-		case errors.Is(err, io.EOF), ctx.Err() != nil:
+		case errors.Is(err, io.EOF), errors.Is(err, context.Canceled):
 			fmt.Fprintln(s.Err)
 			return nil
 		case len(line) > terminalLine:

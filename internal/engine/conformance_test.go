@@ -81,9 +81,9 @@ func (r *rig) turn(result ToolResult, messages ...agentstream.Message) []Output 
 	}
 }
 
-func (r *rig) ask(text string) []Output {
+func (r *rig) greet() []Output {
 	r.t.Helper()
-	return r.turn(ToolResult{}, agentstream.UserText(text))
+	return r.turn(ToolResult{}, agentstream.UserText("hi"))
 }
 
 func all[T Output](outputs []Output) (found []T) {
@@ -112,7 +112,7 @@ func TestConformanceClaimSetsUpTheSessionWithNoModelCall(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(cwd, "CLAUDE.md"), []byte("WRITTEN-AFTER-PARKING"), 0o600))
 	r.Claim(Session{Cwd: cwd, System: "SYSTEM", Model: "claude-sonnet-5", Effort: "low", Token: sandbox.Token, ToolServer: "s"},
 		func() []agentstream.Tool { return oneTool })
-	r.ask("hi")
+	r.greet()
 
 	calls := r.model.Calls()
 	call := calls[0]
@@ -138,7 +138,7 @@ func TestConformanceARefusedClaimCallsNoModel(t *testing.T) {
 func TestConformanceAnAPIKeyIsReadFromADescriptor(t *testing.T) {
 	r := park(t, Kind{APIKey: sandbox.APIKey}, scripted.Echo)
 	r.Claim(Session{Model: DefaultModel}, nil)
-	r.ask("hi")
+	r.greet()
 	equal(t, "key", r.model.LastCall().Header.Get("X-Api-Key"), sandbox.APIKey)
 }
 
@@ -185,7 +185,7 @@ func TestConformanceWhichToolsAreDropped(t *testing.T) {
 		{Name: "typeless", InputSchema: []byte(`{}`)},
 		{Name: "odd_key", InputSchema: []byte(`{"type":"object","properties":{"a b":{}}}`)},
 	}, scripted.Say("ok"))
-	outputs := r.ask("hi")
+	outputs := r.greet()
 	kept := []string{"mcp__s__" + longest}
 	equal(t, "tools upstream", len(r.model.LastCall().Tools), len(kept))
 	equal(t, "the turn's own list", all[TurnStarted](outputs)[0].Tools, kept)
@@ -196,7 +196,7 @@ func TestConformanceACutBlockIsNeverWhole(t *testing.T) {
 		cut := scripted.Answer(scripted.Think("kept"), agentstream.TextBlock("void"))
 		cut.Fault = fault
 		var story []string
-		for _, output := range claimed(t, nil, cut, scripted.Say("again")).ask("hi") {
+		for _, output := range claimed(t, nil, cut, scripted.Say("again")).greet() {
 			switch output := output.(type) {
 			case Block:
 				story = append(story, output.Text)
@@ -211,21 +211,21 @@ func TestConformanceACutBlockIsNeverWhole(t *testing.T) {
 func TestConformanceUsageIsForTheTurnAlone(t *testing.T) {
 	r := claimed(t, nil, scripted.Say("ok"))
 	for range 2 {
-		outputs := r.ask("hi")
+		outputs := r.greet()
 		equal(t, "the call's usage", all[StreamEnded](outputs)[0].Usage, scripted.DefaultUsage)
 		equal(t, "the turn's usage", all[Result](outputs)[0].Usage(), scripted.DefaultUsage)
 	}
 }
 
 func TestConformanceAFailureIsNotTheModelsText(t *testing.T) {
-	outputs := claimed(t, nil, scripted.Fail(400, "prompt is too long: 2 tokens > 1 maximum")).ask("hi")
+	outputs := claimed(t, nil, scripted.Fail(400, "prompt is too long: 2 tokens > 1 maximum")).greet()
 	equal(t, "blocks", len(all[Block](outputs)), 0)
 	equal(t, "code", all[Result](outputs)[0].Failure().Code, agentstream.CodeContextOverflow)
 }
 
 func TestConformanceSIGTERMEndsItCleanly(t *testing.T) {
 	r := claimed(t, nil, scripted.Say("ok"))
-	r.ask("hi")
+	r.greet()
 	must(t, r.process.cmd.Process.Signal(syscall.SIGTERM))
 	<-r.process.exited
 	equal(t, "exit status", r.process.cmd.ProcessState.ExitCode(), 143)
@@ -242,7 +242,7 @@ func TestConformanceSIGTERMEndsItCleanly(t *testing.T) {
 
 func TestAnIdleEngineThatStartsATurnIsGivenUp(t *testing.T) {
 	r := claimed(t, nil, scripted.Say("ok"))
-	r.ask("hi")
+	r.greet()
 	r.send(object{"type": "user", "message": agentstream.UserText("as if from a timer"), "parent_tool_use_id": nil})
 	equal(t, "error", fmt.Sprint(r.Idle(t.Context())), errUnasked.Error())
 }

@@ -135,7 +135,7 @@ func postHead(t *testing.T, g *sandbox.Gateway, length int, start string) (int, 
 	conn, err := net.Dial("tcp", strings.TrimPrefix(g.URL, "http://"))
 	must(t, err)
 	defer conn.Close()
-	go fmt.Fprintf(conn, "POST /v1/agent-stream HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", length, start) //nolint:errcheck // The answer tells.
+	go fmt.Fprintf(conn, "POST /v1/agent-stream HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", length, start)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	must(t, err)
 	defer response.Body.Close()

@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
+
+// assignment matches a line of an environment file, but not the padding that ends base64.
+var assignment = regexp.MustCompile(`^[A-Z][A-Z0-9_]*=[^=]`)
 
 // Decode returns the text of a file: UTF-8, or whatever a byte order mark says.
 func Decode(data []byte) (string, error) {
@@ -47,6 +51,8 @@ func ParseSecret(data []byte) (string, error) {
 		return "", fmt.Errorf("it holds %d words; it must hold the secret alone, on one line", len(words))
 	case strings.ContainsAny(words[0], `"'`):
 		return "", errors.New("it holds quotation marks; it must hold the secret alone")
+	case assignment.MatchString(words[0]):
+		return "", errors.New("it starts with NAME=; it must hold the secret alone")
 	case strings.ContainsFunc(words[0], func(r rune) bool { return r < '!' || r > '~' }):
 		return "", errors.New("it holds a character that is not printable ASCII")
 	}
