@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: install-chromium.sh DIR LINK
-# Makes LINK run a Chromium: the one on PATH, or else Debian's, unpacked into DIR.
-# It needs no root and changes nothing outside DIR and LINK.
+# Makes LINK run a Chromium: the one on PATH, or else Debian's. Root installs that
+# package; for anyone else it is unpacked into DIR.
 set -euo pipefail
 dir=$1 link=$2
 mkdir -p "$(dirname "$link")"
@@ -14,6 +14,12 @@ done
 if ! command -v apt-get >/dev/null; then
 	echo "The test of DSH's page needs Chromium: put chromium or google-chrome on PATH." >&2
 	exit 1
+fi
+
+if [ "$(id -u)" = 0 ]; then
+	apt-get -qq update
+	DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends chromium fonts-liberation
+	exec ln -sf "$(command -v chromium)" "$link"
 fi
 
 mkdir -p "$dir"/apt/{lists,archives}/partial
