@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -17,7 +18,7 @@ const (
 	// quietAfter is how long after the last step the process gives memory back.
 	quietAfter = 2 * time.Second
 	// keptBytes bounds what idle conversations hold. One that is dropped is only sent again.
-	keptBytes = 7 << 20
+	keptBytes = 4 << 20
 	// blockBytes is about what a block takes besides its text.
 	blockBytes = 256
 )
@@ -108,6 +109,7 @@ func newConversations() *conversations {
 	table := &conversations{byID: map[string]*conversation{}}
 	table.quiet = time.AfterFunc(quietAfter, func() {
 		table.trim()
+		runtime.GC() // A pooled buffer, as large as the largest request, outlives one collection.
 		debug.FreeOSMemory()
 	})
 	return table
