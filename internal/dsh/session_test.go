@@ -140,6 +140,20 @@ func TestSession(t *testing.T) {
 		}
 	})
 
+	r.run("the engine knows each listed model", func(t *testing.T, session *dshtest.Session) {
+		var listed []string
+		r.Eval(`return (await ctx.llm.listModels('subgate')).map((model) => model.id)`, nil, &listed)
+		expectInOrder(t, strings.Join(listed, " "), "claude-opus-5 opus")
+		model.Play(scripted.Echo)
+		for _, name := range listed {
+			session.Eval(`selection.current = { provider: 'subgate', model: arg }`, name, nil)
+			session.Prompt("Who are you?")
+			if got := r.lastCall().Model; !strings.HasPrefix(got, "claude-") || !strings.Contains(got, name) {
+				t.Errorf("%s reached the vendor as %s", name, got)
+			}
+		}
+	})
+
 	r.run("compaction in mid-turn", func(t *testing.T, session *dshtest.Session) {
 		r.play(scripted.Say(strings.Repeat("An old story. ", 16_000)))
 		session.Prompt("Tell me a story.")
@@ -233,7 +247,7 @@ func TestEngineHands(t *testing.T) {
 	expectInOrder(t, turn.Reasoning(), "Bash: id -u pwd")
 	session.Prompt("Still?")
 	expectInOrder(t, transcript(r.lastCall()), "tool_result: "+r.gateway.Owner()+"\n"+r.Work, "Still?")
-	for _, tool := range strings.Fields("bash read write edit glob grep web_search str_replace_editor") {
+	for tool := range strings.FieldsSeq("bash read write edit glob grep web_search str_replace_editor") {
 		if r.lastCall().Tool("mcp__dsh__"+tool) != nil {
 			t.Errorf("the model was offered DSH's %s beside the engine's", tool)
 		}

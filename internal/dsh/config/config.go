@@ -92,7 +92,8 @@ func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 		c.GuestKeyFile = c.KeyFile
 	}
 	c.GuestKeyFile = read(&r, "guestKeyFile", c.GuestKeyFile, text)
-	c.Models = read(&r, "models", []string{DefaultModel, "claude-sonnet-5", "claude-haiku-4-5"}, names)
+	// The short names are the engine's, each for the newest model of its family.
+	c.Models = read(&r, "models", []string{DefaultModel, "opus", "sonnet", "haiku", "fable"}, names)
 	c.ContextWindow = read(&r, "contextWindow", 200_000, integer(1, 100_000_000))
 	c.Hands = read(&r, "hands", bridge.PlatformHands, hands)
 	c.ServerName = read(&r, "serverName", "bridge", serverName)
