@@ -59,10 +59,10 @@ func (t *tap) all() []agentstream.Request {
 
 func (t *tap) lastBridge() *agentstream.Bridge { return t.all()[len(t.all())-1].Bridge }
 
-// invoke calls a tool as a gateway would, and returns the status and the body.
-func invoke(t *testing.T, bridge *agentstream.Bridge, tool string) string {
+// invoke calls "echo" as a gateway would, and returns the status and the body.
+func invoke(t *testing.T, bridge *agentstream.Bridge) string {
 	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, bridge.URL, strings.NewReader(`{"tool":"`+tool+`"}`))
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, bridge.URL, strings.NewReader(`{"tool":"echo"}`))
 	testbed.Must(t, err)
 	request.Header.Set(agentstream.TicketHeader, bridge.Ticket)
 	response, err := http.DefaultClient.Do(request)
@@ -97,18 +97,18 @@ func TestTickets(t *testing.T) {
 	awaitCalls(2)
 	bobs := tap.lastBridge()
 
-	expectInOrder(t, invoke(t, adas, "echo"), `200 {"ok":true,"value":"{}","mcpContent":[{"type":"text","text":"{}"}]}`)
+	expectInOrder(t, invoke(t, adas), `200 {"ok":true,"value":"{}","mcpContent":[{"type":"text","text":"{}"}]}`)
 	if len(ada.Events().Calls()) != 1 || len(bob.Events().Calls()) != 0 {
 		t.Errorf("ada's ticket made the calls %v for her and %v for bob", ada.Events().Calls(), bob.Events().Calls())
 	}
 	ada.Eval(`agent.cancel({ kind: 'user' })`, nil, nil)
 	r.WaitOutput(`ticket revoked.* session=ada`)
-	expectInOrder(t, invoke(t, adas, "echo"), "403")
-	expectInOrder(t, invoke(t, bobs, "echo"), `200 {"ok":true`)
+	expectInOrder(t, invoke(t, adas), "403")
+	expectInOrder(t, invoke(t, bobs), `200 {"ok":true`)
 
 	r.play(scripted.Say("Done."))
 	expectAnswer(t, r.NewSession("cy").Prompt("Finish."), "Done.")
-	expectInOrder(t, invoke(t, tap.lastBridge(), "echo"), "403")
+	expectInOrder(t, invoke(t, tap.lastBridge()), "403")
 	for _, request := range tap.all() {
 		if strings.Contains(r.Output(), request.Bridge.Ticket) {
 			t.Error("a ticket is in the log")
@@ -163,7 +163,7 @@ func TestGuests(t *testing.T) {
 		guest := r.NewSession("telegram-site-" + hands)
 		guest.Send("Run id.")
 		testbed.Eventually(t, "the model has tried all three", func() bool { return len(keyed.Model.Calls()) == 4 })
-		expectInOrder(t, invoke(t, tap.lastBridge(), "echo"), `"ok":false`, "no tool")
+		expectInOrder(t, invoke(t, tap.lastBridge()), `"ok":false`, "no tool")
 		guest.Eval(`agent.cancel({ kind: 'user' })`, nil, nil)
 		expectCalls(t, guest.Wait("turn/end"), "pismo_rukovoditelyu")
 		if call := keyed.Model.LastCall(); len(call.Tools) != 1 || strings.Contains(transcript(call), "uid=") {

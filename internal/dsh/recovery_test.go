@@ -2,10 +2,14 @@ package dsh_test
 
 import (
 	"fmt"
+	"net"
 	"os"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/scripted"
 	"github.com/subgate/subgate/internal/testbed"
 )
@@ -29,6 +33,21 @@ func TestRecovery(t *testing.T) {
 		}
 		testbed.Must(t, r.gateway.Start(r.t.Context()))
 		goesOn(t, session)
+	})
+
+	r.run("an approval that comes after the gateway is killed runs nothing", func(t *testing.T, session *dshtest.Session) {
+		r.Eval(`globalThis.approval = new Promise((resolve) => { globalThis.approve = resolve })`, nil, nil)
+		r.play(use("ask_first", object{"text": "it"}))
+		session.Send("Ask me.")
+		session.Wait("approval/asked")
+		r.gateway.Kill()
+		testbed.Must(t, r.gateway.Start(r.t.Context()))
+		r.WaitOutput(`tool=ask_first outcome=cancelled`)
+		r.Eval(`globalThis.approve('allowed-once')`, nil, nil)
+		expectFailure(t, session.Wait("turn/end"), "TRANSPORT_FINAL", "")
+		if strings.Contains(r.Output(), "ask_first: ran") {
+			t.Error("the tool ran")
+		}
 	})
 
 	r.run("the gateway is down, and comes back", func(t *testing.T, session *dshtest.Session) {
@@ -79,4 +98,27 @@ func TestABridgeThatCannotStartFailsOnlyOurProvider(t *testing.T) {
 
 	d.WriteFile("profiles/test/subgate/installed.json", `{"binary": "/nowhere/subgate"}`)
 	expectInOrder(t, ours.Prompt("Hello.").Ending().Error.Message, "/nowhere/subgate", "subgate dsh install")
+}
+
+func TestAnEditedProfileTakesEffectOnTheSamePort(t *testing.T) {
+	d := dshtest.Install(t, dshtest.Options{})
+	listener, err := loopback.Listen(0)
+	testbed.Must(t, err)
+	port := listener.Addr().(*net.TCPAddr).Port
+	listener.Close()
+	setName := func(name string) {
+		d.WriteFile("profiles/test/cordis.patch.yml", fmt.Sprintf("- {id: subgate, config: {port: %d, serverName: %s}}\n", port, name))
+	}
+	setName("first")
+	d.Boot()
+	// DSH starts to watch the file a moment after its boot.
+	testbed.Eventually(t, "DSH has reloaded the profile", func() bool {
+		setName("second")
+		time.Sleep(500 * time.Millisecond)
+		return strings.Contains(d.Output(), "value=second")
+	})
+	d.WaitOutput(fmt.Sprintf(`(?s)value=second.*bridge listening.*:%d/invoke`, port))
+	if strings.Contains(d.Output(), "can't start") {
+		t.Error("the new bridge process found its port taken")
+	}
 }

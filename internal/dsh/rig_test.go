@@ -36,7 +36,10 @@ export function apply(ctx) {
     })
   })
   define('echo', async (args) => JSON.stringify(args))
-  define('ask_first', async ({ text }) => 'did ' + text)
+  define('ask_first', async ({ text }) => {
+    console.error('ask_first: ran')
+    return 'did ' + text
+  })
   define('pismo_rukovoditelyu', async () => 'sent')
   define('hold', hold)
   define('hasty', hold, { timeoutMs: 50 })

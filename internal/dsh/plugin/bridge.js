@@ -17,6 +17,8 @@ export class Bridge {
   #handlers = new Map()
   /** @type {Promise<Connection> | undefined} */
   #connection
+  /** Resolves when the last process has ended, and so has freed its port. */
+  #ended = Promise.resolve()
 
   /** @param {unknown} config the profile row's, which only the bridge process reads */
   constructor(config) {
@@ -74,17 +76,22 @@ export class Bridge {
     const connection = await this.#connection?.catch(() => undefined)
     await Promise.race([connection?.settled(), delay(STOP_TIMEOUT_MS, undefined, { ref: false })])
     connection?.close(new Error('the plugin has stopped'))
+    await this.#ended
   }
 
   async #start() {
+    await this.#ended
     const { binary, digest } = JSON.parse(readFileSync(new URL('installed.json', import.meta.url), 'utf8'))
     const child = spawn(binary, ['bridge'], { stdio: ['pipe', 'pipe', 'inherit'] })
     const connection = new Connection(child.stdout, child.stdin, this.#handlers)
     // A write to a dead process fails, and 'close' gives the reason.
     child.stdin.on('error', () => {})
     child.on('error', (error) => connection.close(new Error(`${error.message}; run \`subgate dsh install\` again`)))
-    child.on('close', (status, signal) => {
-      connection.close(new Error(`the bridge process ended with ${signal ?? `exit status ${status}`}`))
+    this.#ended = new Promise((resolve) => {
+      child.on('close', (status, signal) => {
+        connection.close(new Error(`the bridge process ended with ${signal ?? `exit status ${status}`}`))
+        resolve()
+      })
     })
     connection.closed.addEventListener('abort', () => setTimeout(() => child.kill('SIGKILL'), STOP_TIMEOUT_MS).unref())
     try {
