@@ -52,6 +52,9 @@ func profileCommand(use, short string, run func(cmd *cobra.Command, home, name s
 		if err != nil {
 			return err
 		}
+		if err := profile.BecomeOwner(home); err != nil {
+			return err
+		}
 		return run(cmd, home, *name)
 	}
 	return command

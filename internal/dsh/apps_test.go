@@ -3,13 +3,17 @@ package dsh_test
 import (
 	"cmp"
 	"flag"
+	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/sandbox"
 	"github.com/subgate/subgate/internal/scripted"
 	"github.com/subgate/subgate/internal/testbed"
@@ -74,6 +78,26 @@ func TestHeadless(t *testing.T) {
 	if after := dump(); after != before {
 		t.Errorf("after a removal DSH composes:\n%s\nand before the install:\n%s", after, before)
 	}
+}
+
+func TestRootInstallsAsTheHomesOwner(t *testing.T) {
+	testbed.NeedRoot(t)
+	home, err := os.MkdirTemp("/tmp", "subgate-dsh-") //nolint:usetesting // t.TempDir is closed to other users.
+	testbed.Must(t, err)
+	defer os.RemoveAll(home)
+	testbed.Must(t, os.Chown(home, sandbox.Nobody, sandbox.Nobody))
+
+	install := exec.Command(testbed.Binary(t), "dsh", "install", "--profile", "web")
+	install.Env = []string{"DSH_HOME=" + home}
+	printed, err := install.CombinedOutput()
+	testbed.Must(t, err)
+	expectInOrder(t, string(printed), "DSH's OS user, "+peer.User(sandbox.Nobody).String())
+	testbed.Must(t, filepath.Walk(home, func(path string, info fs.FileInfo, err error) error {
+		if err == nil && info.Sys().(*syscall.Stat_t).Uid != sandbox.Nobody {
+			t.Errorf("%s is not the home's owner's", path)
+		}
+		return err
+	}))
 }
 
 func installFor(t *testing.T, gateway *sandbox.Gateway, options dshtest.Options) *dshtest.DSH {

@@ -93,10 +93,12 @@ func (p *patch) add(comment string, entry *mapping) (added string, err error) {
 
 // drop removes what [patch.add] added, and reports false if that has been edited since.
 func (p *patch) drop(added string) bool {
-	before, after, found := strings.Cut(p.text, p.withLineEnds(added))
-	for i := range p.entries {
-		if found && p.change(before+after, slices.Delete(slices.Clone(p.entries), i, i+1)) == nil {
-			return true
+	for _, text := range []string{p.withLineEnds(added), added} {
+		before, after, found := strings.Cut(p.text, text)
+		for i := range p.entries {
+			if found && p.change(before+after, p.without(i)) == nil {
+				return true
+			}
 		}
 	}
 	return false
@@ -143,8 +145,10 @@ func (p *patch) commentOut(i int) error {
 		}
 		commented.WriteString(line)
 	}
-	return p.change(p.text[:start]+commented.String()+p.text[end:], slices.Delete(slices.Clone(p.entries), i, i+1))
+	return p.change(p.text[:start]+commented.String()+p.text[end:], p.without(i))
 }
+
+func (p *patch) without(i int) []*mapping { return slices.Delete(slices.Clone(p.entries), i, i+1) }
 
 // contents returns the text to save. DSH refuses a file that holds no list.
 func (p *patch) contents() []byte {

@@ -156,6 +156,7 @@ func TestInstallAndRemoveLoseNothing(t *testing.T) {
 		"DSH's own":         "# Your patch layer\n[]\n",
 		"edited":            edited,
 		"CRLF":              strings.ReplaceAll(edited, "\n", "\r\n"),
+		"CR":                strings.ReplaceAll(oldRow, "\n", "\r"),
 		"BOM":               "\ufeff" + edited,
 		"BOM, CRLF, empty":  "\ufeff[]\r\n",
 		"no last line end":  strings.TrimSuffix(edited, "\n"),
