@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/subgate/subgate/internal/folder"
 	"github.com/subgate/subgate/packaging"
 )
 
@@ -81,7 +82,7 @@ func writeFile(path string, data []byte, mode fs.FileMode, out io.Writer) error 
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	if err := MakeDir(filepath.Dir(path)); err != nil {
+	if err := folder.MakeOpen(filepath.Dir(path)); err != nil {
 		return err
 	}
 	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
@@ -108,18 +109,4 @@ func removeFile(path string, out io.Writer) error {
 		return nil
 	}
 	return err
-}
-
-// MakeDir makes a folder, and any above it, open to every user whatever the umask. It leaves one that exists alone.
-func MakeDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := MakeDir(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, openFolder); err != nil {
-		return err
-	}
-	return os.Chmod(dir, openFolder)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/subgate/subgate/internal/folder"
 	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/settings"
 	"github.com/subgate/subgate/internal/testbed"
@@ -41,7 +42,7 @@ func scratch(t *testing.T, files, units map[string]string) Machine {
 		}
 		return strings.Join(blocks, "\n"), nil
 	}}
-	testbed.Must(t, MakeDir(m.path("/run/systemd/system")))
+	testbed.Must(t, folder.MakeOpen(m.path("/run/systemd/system")))
 	for path, text := range files {
 		testbed.Must(t, writeFile(m.path(path), []byte(text), 0o644, io.Discard))
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/subgate/subgate/internal/credential"
+	"github.com/subgate/subgate/internal/folder"
 	"github.com/subgate/subgate/internal/settings"
 )
 
@@ -18,8 +19,6 @@ const (
 	// othersBits and sharedBits are the parts of a mode that aren't the owner's.
 	othersBits fs.FileMode = 0o007
 	sharedBits fs.FileMode = 0o077
-	// openFolder lets a gateway see that its standard input is the token file, and anyone list the instances.
-	openFolder fs.FileMode = 0o755
 )
 
 // CredentialRemedy returns the commands that give the instance a credential of that kind.
@@ -64,14 +63,15 @@ func (m Machine) dropInFile(user string) string {
 }
 
 // openConfigDir makes the settings folder, or opens one that the Node gateway's group had to itself.
+// A gateway must enter it to see that its standard input is the token file.
 // Files that relied on a closed folder are closed first.
 func (m Machine) openConfigDir() error {
 	dir := m.path(settings.ConfigDir)
-	if err := MakeDir(dir); err != nil {
+	if err := folder.MakeOpen(dir); err != nil {
 		return err
 	}
 	info, err := os.Stat(dir)
-	if err != nil || info.Mode().Perm() == openFolder {
+	if err != nil || info.Mode().Perm() == folder.Open {
 		return err
 	}
 	entries, err := os.ReadDir(dir)
@@ -87,7 +87,7 @@ func (m Machine) openConfigDir() error {
 			return err
 		}
 	}
-	return os.Chmod(dir, openFolder)
+	return os.Chmod(dir, folder.Open)
 }
 
 // closeToken makes the shared token root's alone, once no running gateway reads it through a group.
