@@ -1,0 +1,87 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/subgate/subgate/internal/doctor"
+	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/settings"
+	"github.com/subgate/subgate/internal/status"
+)
+
+func statusCommand() *cobra.Command {
+	return inspectCommand(&cobra.Command{
+		Use:   "status [USER...]",
+		Short: "Show each gateway's health, runs, cache share and plan limits",
+		Long:  "Show a row for each instance, and for the gateway at GATEWAY_PORT. The exit status is 1 if any is not healthy.",
+	}, func(cmd *cobra.Command, query status.Query, asJSON bool) error {
+		gateways, err := status.Survey(cmd.Context(), query)
+		if err != nil {
+			return err
+		}
+		if asJSON {
+			return errors.Join(printJSON(cmd, gateways), status.Verdict(gateways))
+		}
+		return errors.Join(status.WriteTable(cmd.OutOrStdout(), gateways, time.Now()), status.Verdict(gateways))
+	})
+}
+
+func doctorCommand() *cobra.Command {
+	var options doctor.Options
+	command := inspectCommand(&cobra.Command{
+		Use:   "doctor [USER...]",
+		Short: "Check the gateways, the engine and the DSH profiles from end to end",
+		Long: `Check each gateway, the engine and each DSH profile that has the plugin, and say how to mend what fails.
+It changes nothing, and without --live it spends nothing of the plan. The exit status is 1 if any check fails.`,
+		Example: "  sudo subgate doctor\n  subgate doctor --profile web --live",
+	}, func(cmd *cobra.Command, query status.Query, asJSON bool) (err error) {
+		options.Query = query
+		if options.DSHHome, err = config.Home(); err != nil && len(options.Profiles) > 0 {
+			return err
+		}
+		if options.Binary, err = os.Executable(); err != nil {
+			return err
+		}
+		report, err := doctor.Run(cmd.Context(), options)
+		if err != nil {
+			return err
+		}
+		if asJSON {
+			return errors.Join(printJSON(cmd, report), report.Verdict())
+		}
+		return errors.Join(report.WriteText(cmd.OutOrStdout()), report.Verdict())
+	})
+	command.Flags().StringSliceVar(&options.Profiles, "profile", nil, "the `name` of a DSH profile to check (default: those under $DSH_HOME that have the plugin)")
+	command.Flags().BoolVar(&options.Live, "live", false, "also ask each gateway's real model one short question, which the plan pays for")
+	return command
+}
+
+// inspectCommand gives a command the arguments and flags that pick gateways, and --json.
+func inspectCommand(command *cobra.Command, run func(cmd *cobra.Command, query status.Query, asJSON bool) error) *cobra.Command {
+	port := command.Flags().Uint16("port", 0, "look only at the gateway on this `port`")
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.RunE = func(cmd *cobra.Command, users []string) error {
+		own, err := settings.Load(os.Environ())
+		if err != nil {
+			return err
+		}
+		return run(cmd, status.Query{Own: own, Users: users, Port: int(*port)}, *asJSON)
+	}
+	return command
+}
+
+func printJSON(cmd *cobra.Command, value any) error {
+	text, err := json.Marshal(value, jsonx.Options, jsontext.WithIndent("  "))
+	if err == nil {
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", text)
+	}
+	return err
+}
