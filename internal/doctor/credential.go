@@ -42,6 +42,10 @@ func (g gateway) checkCredential() finding {
 		remedy = g.Instance.CredentialRemedy(kind, path)
 	}
 	secret, unreadable := peek(kind, path)
+	if kind == credential.Login && g.Health == nil {
+		path = loginFile(g.agent().UID)
+		_, unreadable = credential.NewSource(kind, path, nil).Current()
+	}
 
 	switch {
 	case g.Instance != nil && g.Health != nil && g.Health.Token == agentstream.CredentialMissing && unreadable == nil:

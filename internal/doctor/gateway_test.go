@@ -91,6 +91,10 @@ func TestAGatewayStartedByHand(t *testing.T) {
 	want(t, checks, "process", Failed, "nothing listens")
 	want(t, checks, "credential", Failed, "no such file")
 	want(t, checks, "groups", Skipped, "no status")
+
+	g.Env = append(g.Env, "GATEWAY_AUTH=login")
+	t.Setenv("HOME", g.Home)
+	want(t, examine(t, g, bare, false, nil), "credential", Failed, "not signed in")
 }
 
 func TestAGatewayOnTheWrongEngine(t *testing.T) {
