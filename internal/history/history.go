@@ -4,13 +4,9 @@ package history
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
 
 	"github.com/subgate/subgate/agentstream"
 )
-
-var notInCallID = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
 
 // History is a conversation in one canonical form, however its host splits it into messages.
 type History struct {
@@ -72,29 +68,4 @@ func (h *History) add(message agentstream.Message, open map[string]bool) error {
 	last := &h.messages[len(h.messages)-1]
 	last.Content = append(last.Content, content...)
 	return nil
-}
-
-// Replay returns the conversation for an engine that has seen none of it.
-//
-// A call ID that is used again, or that the vendor wouldn't take, is replaced:
-// other providers make such IDs, and the engine drops a repeated call in silence.
-func (h *History) Replay() []agentstream.Message {
-	replay := slices.Clone(h.messages)
-	used, renamed := map[string]bool{}, map[string]string{}
-	for i := range replay {
-		replay[i].Content = slices.Clone(replay[i].Content)
-		for j := range replay[i].Content {
-			switch block := &replay[i].Content[j]; block.Type {
-			case agentstream.BlockToolUse:
-				id := notInCallID.ReplaceAllString(block.ID, "_")
-				for used[id] {
-					id = fmt.Sprintf("%s_%d_%d", id, i, j)
-				}
-				used[id], renamed[block.ID], block.ID = true, id, id
-			case agentstream.BlockToolResult:
-				block.ToolUseID = renamed[block.ToolUseID]
-			}
-		}
-	}
-	return replay
 }

@@ -1,6 +1,9 @@
 package history
 
 import (
+	"bufio"
+	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
@@ -68,6 +71,36 @@ func TestContinues(t *testing.T) {
 		news, ok := mustNew(t, c.messages...).Continues(c.memory)
 		if ok != (c.news > 0) || ok && len(news) != c.news {
 			t.Errorf("%s: got %v, %t, want %d new blocks", name, news, ok, c.news)
+		}
+	}
+}
+
+// A field that is added to a block and not to its digest would let two conversations pass for one.
+func TestEveryFieldOfABlockIsInItsDigest(t *testing.T) {
+	seen := map[string]string{}
+	for _, of := range []func(*agentstream.Block) any{
+		func(b *agentstream.Block) any { return b },
+		func(b *agentstream.Block) any { return b.Source },
+	} {
+		for field := range reflect.TypeOf(of(&agentstream.Block{})).Elem().Fields() {
+			block := agentstream.Block{Source: &agentstream.Source{}}
+			switch value := reflect.ValueOf(of(&block)).Elem().FieldByName(field.Name); value.Kind() {
+			case reflect.String:
+				value.SetString("x")
+			case reflect.Bool:
+				value.SetBool(true)
+			case reflect.Slice:
+				value.Set(reflect.MakeSlice(value.Type(), 1, 1))
+			default: // The source is left as it is, and stands for a block with no change.
+			}
+			var written strings.Builder
+			w := bufio.NewWriter(&written)
+			writeBlock(w, &block)
+			w.Flush()
+			if other, clash := seen[written.String()]; clash {
+				t.Errorf("a change of %s digests as one of %s", field.Name, other)
+			}
+			seen[written.String()] = field.Name
 		}
 	}
 }

@@ -1,14 +1,14 @@
 package history
 
 import (
+	"bufio"
 	"crypto/sha256"
+	"encoding/binary"
 	"hash"
 	"iter"
-
-	"github.com/go-json-experiment/json"
+	"strconv"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/jsonx"
 )
 
 type digest [sha256.Size]byte
@@ -71,9 +71,11 @@ func (h *History) Continues(m *Memory) (news agentstream.Content, ok bool) {
 
 func (h *History) fingerprint() {
 	hash := sha256.New()
+	w := bufio.NewWriter(hash)
 	for role, block := range h.blocksFrom(0) {
-		hash.Write([]byte(role))
-		writeBlock(hash, block)
+		_, _ = w.WriteString(string(role))
+		writeBlock(w, block)
+		w.Flush()
 		h.digests = append(h.digests, digest(hash.Sum(nil)))
 	}
 }
@@ -91,8 +93,30 @@ func (h *History) blocksFrom(skip int) iter.Seq2[agentstream.Role, *agentstream.
 	}
 }
 
-func writeBlock(hash hash.Hash, block *agentstream.Block) {
-	_ = json.MarshalWrite(hash, block, jsonx.Options) // It was decoded from JSON.
+// writeBlock writes each field of a block, with its length so that no two blocks write the same.
+// It is several times faster than encoding the block as JSON.
+func writeBlock(w *bufio.Writer, b *agentstream.Block) {
+	var source agentstream.Source
+	if b.Source != nil {
+		source = *b.Source
+	}
+	for _, field := range [...]string{
+		string(b.Type), b.Text, b.Title, b.Context, string(b.Citations), b.ID, b.Name, string(b.Input), b.ToolUseID,
+		strconv.FormatBool(b.IsError), source.Type, source.MediaType, source.Data, source.URL,
+	} {
+		writeLength(w, len(field))
+		_, _ = w.WriteString(field) // A hash never fails.
+	}
+	for _, content := range [...]agentstream.Content{b.Content, source.Content} {
+		writeLength(w, len(content))
+		for i := range content {
+			writeBlock(w, &content[i])
+		}
+	}
+}
+
+func writeLength(w *bufio.Writer, n int) {
+	_, _ = w.Write(binary.AppendUvarint(w.AvailableBuffer(), uint64(n)))
 }
 
 // answer digests the model's text, however it is split, and where in it the user cut in.
@@ -104,7 +128,9 @@ func (a answer) addText(text string) { a.text.Write([]byte(text)) }
 
 func (a answer) addInterjection(block agentstream.Block) {
 	a.interjections.Write(a.text.Sum(nil))
-	writeBlock(a.interjections, &block)
+	w := bufio.NewWriter(a.interjections)
+	writeBlock(w, &block)
+	w.Flush()
 }
 
 func (a answer) sum() [2]digest {
