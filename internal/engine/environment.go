@@ -40,11 +40,7 @@ var routeVariables = []string{
 // proxyVariables are route variables that programs read in either letter case.
 var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 
-const (
-	tempDirVariable = "CLAUDE_CODE_TMPDIR"
-	apiKeyVariable  = "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR"
-	tokenVariable   = "CLAUDE_CODE_OAUTH_TOKEN"
-)
+const tempDirVariable = "CLAUDE_CODE_TMPDIR"
 
 // environment is what engines get of the service's environment.
 type environment struct {
@@ -93,9 +89,6 @@ func (env environment) forEngine(kind Kind, tempDir string) (environ []string, p
 	pinned = env.ours(kind, tempDir)
 	all := maps.Clone(env.inherited)
 	maps.Copy(all, pinned)
-	if kind.APIKey != "" {
-		all[apiKeyVariable] = "3"
-	}
 	for name, value := range all {
 		environ = append(environ, name+"="+value)
 	}

@@ -2,6 +2,7 @@
 //
 // A [Launcher] starts an engine and parks it. [Engine.Claim] gives it a conversation's
 // settings, [Engine.Prompt] its messages, and [Engine.Next] reads the turn that follows.
+// For a long history, [Launcher.Resume] takes the place of the first two steps.
 // Whatever this package relies on that the vendor doesn't document is pinned by
 // conformance_test.go.
 package engine
@@ -11,6 +12,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -56,32 +59,76 @@ func (l *Launcher) Withheld() []string { return l.env.withheld }
 // LoginFile is where the engine keeps its own sign-in.
 func (l *Launcher) LoginFile() string { return filepath.Join(l.env.configDir(), ".credentials.json") }
 
+// launch is what differs between an engine that is parked and one that resumes.
+type launch struct {
+	Kind
+	dir   string
+	args  []string
+	token string
+	// system is appended to the engine's prompt.
+	system string
+	// transcript is the conversation to resume, if any.
+	transcript *os.File
+}
+
 // Start starts an engine and returns once it is parked, ready for a claim.
 // Cancelling ctx after that has no effect on it.
 func (l *Launcher) Start(ctx context.Context, kind Kind) (*Engine, error) {
-	tempDir, err := l.scratch.newDir()
-	if err != nil {
-		return nil, fmt.Errorf("the engine can't start: %w", err)
+	return l.start(ctx, launch{Kind: kind, dir: "/", args: []string{"--await-claim", "--model=" + DefaultModel}})
+}
+
+func (l *Launcher) start(ctx context.Context, how launch) (*Engine, error) {
+	traces := &traces{configDir: l.env.configDir()}
+	cmd, pinned, err := l.command(how, traces)
+	var process *process
+	if err == nil {
+		process, err = startProcess(cmd, traces)
 	}
-	traces := &traces{tempDir: tempDir, configDir: l.env.configDir()}
-	environ, pinned := l.env.forEngine(kind, tempDir)
-	process, err := startProcess(l.path, arguments(kind), environ, kind.APIKey, traces)
 	if err != nil {
 		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, traces.removeFiles()))
 	}
 	e := newEngine(process)
-	if err := e.park(ctx, kind, l.settings(kind, pinned)); err != nil {
+	if err := e.initialize(ctx, how, l.settings(how.Kind, pinned)); err != nil {
 		e.Stop()
 		return nil, fmt.Errorf("the engine can't start: %w", err)
 	}
 	return e, nil
 }
 
+// command returns the engine's command, and the variables that the user's settings must not change.
+func (l *Launcher) command(how launch, traces *traces) (cmd *exec.Cmd, pinned map[string]string, err error) {
+	if traces.tempDir, err = l.scratch.newDir(); err != nil {
+		return nil, nil, err
+	}
+	cmd = exec.Command(l.path, append(arguments(how.Kind), how.args...)...)
+	cmd.Dir = how.dir
+	cmd.Env, pinned = l.env.forEngine(how.Kind, traces.tempDir)
+
+	// The extra files are descriptors 3 and 4.
+	cmd.ExtraFiles = []*os.File{nil, how.transcript}
+	if how.transcript != nil {
+		// The engine takes a transcript only by a name such as this.
+		name := filepath.Join(traces.tempDir, "history.jsonl")
+		if err := os.Symlink("/proc/self/fd/4", name); err != nil {
+			return nil, nil, err
+		}
+		cmd.Args = append(cmd.Args, "--resume="+name)
+	}
+	switch {
+	case how.APIKey != "":
+		cmd.Env = append(cmd.Env, "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR=3")
+		cmd.ExtraFiles[0], err = readOnce(how.APIKey)
+	case how.token != "":
+		cmd.Env = append(cmd.Env, "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR=3")
+		cmd.ExtraFiles[0], err = readOnce(how.token)
+	}
+	return cmd, pinned, err
+}
+
 func arguments(kind Kind) []string {
 	args := []string{
 		"--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
-		"--await-claim", "--await-initialize", "--initialize-fields=settings",
-		"--model=" + DefaultModel, "--strict-mcp-config", "--no-session-persistence", "--permission-prompts=none",
+		"--await-initialize", "--initialize-fields=settings", "--strict-mcp-config", "--no-session-persistence", "--permission-prompts=none",
 	}
 	if !kind.BuiltinTools {
 		return append(args, "--tools=", "--setting-sources=", "--permission-mode=dontAsk")
@@ -101,13 +148,16 @@ func (l *Launcher) settings(kind Kind, pinned map[string]string) object {
 	return settings
 }
 
-func (e *Engine) park(ctx context.Context, kind Kind, settings object) error {
+func (e *Engine) initialize(ctx context.Context, how launch, settings object) error {
 	hook := func(id string) []object { return []object{{"hookCallbackIds": []string{id}}} }
 	hooks := object{"PostToolBatch": hook(hookBatchEnded)}
 	// The settings go on stdin, since a proxy's URL may hold a password.
 	initialize := object{"hooks": hooks, "settings": settings}
-	if !kind.BuiltinTools {
-		// An empty prompt makes what the claim appends the whole of it.
+	if how.system != "" {
+		initialize["appendSystemPrompt"] = how.system
+	}
+	if !how.BuiltinTools {
+		// An empty prompt makes what is appended the whole of it.
 		initialize["systemPrompt"] = []string{""}
 		// Allow rules are fixed at launch, before the tool servers' names are known.
 		hooks["PreToolUse"] = hook(hookAllowTool)

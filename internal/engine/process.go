@@ -35,27 +35,20 @@ type process struct {
 	cleanupErr error
 }
 
-func startProcess(path string, args, environ []string, apiKey string, traces *traces) (*process, error) {
+// startProcess starts cmd, and closes our copy of the secret that it hands over.
+func startProcess(cmd *exec.Cmd, traces *traces) (*process, error) {
+	defer cmd.ExtraFiles[0].Close()
 	conn, stdio, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
 	defer stdio.Close()
 
-	p := &process{conn: conn, cmd: exec.Command(path, args...), traces: traces, exited: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Env = "/", environ
-	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = stdio, stdio, &p.stderr
-	p.cmd.WaitDelay = stderrGrace
+	p := &process{conn: conn, cmd: cmd, traces: traces, exited: make(chan struct{})}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio, stdio, &p.stderr
+	cmd.WaitDelay = stderrGrace
 	// SIGTERM, and not SIGKILL, since only the engine knows which tools it has running.
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
-	if apiKey != "" {
-		key, err := readOnce(apiKey)
-		if err != nil {
-			return nil, errors.Join(err, conn.Close())
-		}
-		defer key.Close()
-		p.cmd.ExtraFiles = []*os.File{key}
-	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
 
 	started := make(chan error)
 	go p.supervise(started)

@@ -43,7 +43,7 @@ func (e *Engine) Claim(session Session, tools func() []agentstream.Tool) {
 		claim["append_system_prompt"] = session.System
 	}
 	if session.Token != "" {
-		claim["env"] = object{tokenVariable: session.Token}
+		claim["env"] = object{"CLAUDE_CODE_OAUTH_TOKEN": session.Token}
 	}
 	e.request("claim_session", claim)
 
@@ -51,6 +51,11 @@ func (e *Engine) Claim(session Session, tools func() []agentstream.Tool) {
 	if session.Model != DefaultModel {
 		e.request("set_model", object{"model": session.Model})
 	}
+	e.equip(session, tools)
+}
+
+// equip gives an engine the parts of its session that it takes at any time.
+func (e *Engine) equip(session Session, tools func() []agentstream.Tool) {
 	if session.Effort != "" {
 		e.request("apply_flag_settings", object{"settings": object{"effortLevel": session.Effort}})
 	}

@@ -140,28 +140,31 @@ func TestSecretsAreNowhereToBeRead(t *testing.T) {
 		g.Env = append(g.Env, "GATEWAY_KEY_FILE="+g.Path("key"),
 			fmt.Sprintf(`GATEWAY_MCP={"web":%s,"down":{"type":"http","url":"%s/?key=%s"}}`, mcpServer(t), g.Model.URL, mcpSecret))
 		must(t, g.Start(t.Context()))
-		r := full(user("go"))
-		r.Bridge = newHost(t, sandbox.EchoArgs).Bridge("", echoTool)
+		for _, r := range []*request{full(user("go")), long(full(user("go")))} {
+			r.Bridge = newHost(t, sandbox.EchoArgs).Bridge("", echoTool)
 
-		// The model reads what it can of its own sandbox's processes: its shell, its engine and the gateway.
-		probe := fmt.Sprintf(`for p in $$ $PPID %d; do cat /proc/$p/environ /proc/$p/cmdline; done 2>&1 | tr '\0' '\n'
-			for fd in 0 1 3; do timeout 1 head -c 200 /proc/$PPID/fd/$fd; done 2>&1; echo PROBED`, g.PID())
-		answer, results := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__web__ping", object{}), scripted.Shell(probe))
-		contains(t, "the results", scripted.Text(results), "pong", "--await-claim", "PROBED", fmt.Sprintf("/proc/%d/environ: Permission denied", g.PID()))
+			// The model reads what it can of its own sandbox's processes: its shell, its engine and the gateway.
+			probe := fmt.Sprintf(`for p in $$ $PPID %d; do cat /proc/$p/environ /proc/$p/cmdline; done 2>&1 | tr '\0' '\n'
+			for fd in 0 1 3 4; do timeout 1 head -c 200 /proc/$PPID/fd/$fd; done 2>&1; echo PROBED`, g.PID())
+			answer, results := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__web__ping", object{}), scripted.Shell(probe))
+			contains(t, "the results", scripted.Text(results), "pong", "--await-initialize", "PROBED", fmt.Sprintf("/proc/%d/environ: Permission denied", g.PID()))
 
-		_, statusBody := call(t, g, "GET", "/v1/status", nil)
-		_, metrics := call(t, g, "GET", "/metrics", nil)
-		places := map[string]string{
-			"the upstream request": string(g.Model.LastCall().Body), "the events": fmt.Sprint(answer.Events),
-			"the status": statusBody, "the metrics": metrics, "the log": g.Log(),
-		}
-		for _, path := range files(t, g) {
-			if data, err := os.ReadFile(path); err == nil && path != g.Path("key") && !strings.HasSuffix(path, ".credentials.json") {
-				places[path] = string(data)
+			lacks(t, "the results", scripted.Text(results), "question 0")
+
+			_, statusBody := call(t, g, "GET", "/v1/status", nil)
+			_, metrics := call(t, g, "GET", "/metrics", nil)
+			places := map[string]string{
+				"the upstream request": string(g.Model.LastCall().Body), "the events": fmt.Sprint(answer.Events),
+				"the status": statusBody, "the metrics": metrics, "the log": g.Log(),
 			}
-		}
-		for place, text := range places {
-			lacks(t, place, text, secret, key, r.Bridge.Ticket, mcpSecret)
+			for _, path := range files(t, g) {
+				if data, err := os.ReadFile(path); err == nil && path != g.Path("key") && !strings.HasSuffix(path, ".credentials.json") {
+					places[path] = string(data)
+				}
+			}
+			for place, text := range places {
+				lacks(t, place, text, secret, key, r.Bridge.Ticket, mcpSecret)
+			}
 		}
 	})
 }

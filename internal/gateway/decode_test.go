@@ -3,6 +3,8 @@ package gateway
 import (
 	"bytes"
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -49,4 +51,34 @@ func FuzzDecodeRequest(f *testing.F) {
 			t.Errorf("what was accepted can't be encoded: %v", err)
 		}
 	})
+}
+
+// BenchmarkRequest times what the gateway does with a body before an engine hears of it.
+func BenchmarkRequest(b *testing.B) {
+	words := strings.Repeat("Some \"words\", naïve and plain.\n", 12)
+	image := agentstream.Block{Type: "image", Source: &agentstream.Source{Type: "base64", MediaType: "image/png", Data: strings.Repeat("AAAA", 1_700_000)}}
+	exchange := []agentstream.Message{agentstream.AssistantText(words), agentstream.UserText(words)}
+	for name, messages := range map[string][]agentstream.Message{
+		"exchanges=40":  slices.Repeat(exchange, 40),
+		"exchanges=400": slices.Repeat(exchange, 400),
+		"image=5MB":     {{Role: agentstream.RoleUser, Content: agentstream.Content{image}}},
+	} {
+		body, err := json.Marshal(agentstream.Request{Messages: messages})
+		if err != nil {
+			b.Fatal(err)
+		}
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(body)))
+			b.ReportAllocs()
+			for b.Loop() {
+				request, err := decodeRequest(bytes.NewReader(body))
+				if err == nil {
+					_, err = history.New(request.Messages)
+				}
+				if err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }

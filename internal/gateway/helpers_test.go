@@ -211,9 +211,12 @@ func wantHealth(t *testing.T, g *sandbox.Gateway, wantStatus int, want string) {
 	}
 }
 
-func picture(t *testing.T) block {
+func picture(t *testing.T) block { return pictureOfSide(t, 8) }
+
+// pictureOfSide returns a PNG of a byte for each pixel.
+func pictureOfSide(t *testing.T, side int) block {
 	var encoded bytes.Buffer
-	must(t, png.Encode(&encoded, image.NewGray(image.Rect(0, 0, 8, 8))))
+	must(t, (&png.Encoder{CompressionLevel: png.NoCompression}).Encode(&encoded, image.NewGray(image.Rect(0, 0, side, side))))
 	data := base64.StdEncoding.EncodeToString(encoded.Bytes())
 	return block{Type: agentstream.BlockImage, Source: &agentstream.Source{Type: "base64", MediaType: "image/png", Data: data}}
 }
@@ -237,7 +240,7 @@ func processes(t *testing.T, g *sandbox.Gateway, word string) []int {
 
 func engines(t *testing.T, g *sandbox.Gateway) []int {
 	t.Helper()
-	return processes(t, g, "--await-claim")
+	return processes(t, g, "--await-initialize")
 }
 
 func exists(path string) bool {

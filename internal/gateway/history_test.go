@@ -3,6 +3,7 @@ package gateway_test
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,6 +61,23 @@ func TestCallIDsThatTheEngineWouldDropAreMended(t *testing.T) {
 	result := func(id, words string) message { return from("user", toolResult(id, text(words))) }
 	ask(t, g, lean(user("q"), use("f:0"), result("f:0", "first"), use("f:0"), result("f:0", "second")))
 	wantSeen(t, g, user("q"), use("f_0"), result("f_0", "first"), use("f_0_3_0"), result("f_0_3_0", "second"))
+}
+
+func TestAnImageOverTheVendorsLimitIsScaledDownWhereverItIs(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	large, use := pictureOfSide(t, 2300), scripted.Use("f", object{})
+	for name, r := range map[string]*request{
+		"in a prompt":       lean(from("user", large)),
+		"in a past result":  lean(user("q"), from("assistant", use), from("user", toolResult(use.ID, large)), assistant("seen"), user("go")),
+		"in a long history": lean(slices.Concat([]message{from("user", large), assistant("seen")}, exchanges(60), []message{user("go")})...),
+	} {
+		ask(t, g, r)
+		seen := strings.Join(transcript(g.Model.LastCall().History()), "\n")
+		if strings.Count(seen, "[image image/") != 1 || len(seen) > 5<<20 {
+			t.Errorf("%s: the model saw %d bytes: %.300s", name, len(seen), seen)
+		}
+	}
 }
 
 func TestCallersCacheMarksAndThinkingAreLeftOut(t *testing.T) {

@@ -287,6 +287,7 @@ func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 		for range 3 {
 			shell(t, g, "yes | head -c 200000")
 			ask(t, g, lean(user("hi")))
+			useTools(t, g, long(full(user("hi"))), scripted.Shell("true"))
 		}
 		must(t, g.Stop())
 		must(t, g.Start(t.Context()))

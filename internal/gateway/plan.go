@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,8 @@ import (
 
 var errRoot = errors.New("the engine won't run its built-in tools as root: run the gateway as the agent's own user " +
 	`(subgate agent add USER), or send "builtinTools":false`)
+
+var modelName = regexp.MustCompile(`^[!-~]{0,200}$`)
 
 // plan is a request that has been checked and given its defaults.
 type plan struct {
@@ -43,6 +46,9 @@ func (s *server) plan(req *request, from caller) (*plan, error) {
 	}
 	if req.MaxTurns != nil && *req.MaxTurns < 1 {
 		return nil, badRequest("maxTurns must be 1 or more, not %d", *req.MaxTurns)
+	}
+	if !modelName.MatchString(req.Model) {
+		return nil, badRequest("model must be a name such as %s, not %.40q", engine.DefaultModel, req.Model)
 	}
 	if req.Effort != "" && !slices.Contains(engine.Efforts, req.Effort) {
 		return nil, badRequest("effort must be one of %v, not %.40q", engine.Efforts, req.Effort)

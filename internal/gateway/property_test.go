@@ -95,7 +95,8 @@ func TestTheModelSeesExactlyTheCallersHistory(t *testing.T) {
 		run++
 		// Chats with no ID can't be told apart while their words agree, so they share one record of calls.
 		anonymous := map[string][]string{}
-		opening := []message{user(fmt.Sprint("run ", run)), assistant("ready")}
+		// Some histories are short, and others cross the length at which they are loaded in another way.
+		opening := append(exchanges(52*(run%2)), user(fmt.Sprint("run ", run)), assistant("ready"))
 		chats := []*chat{
 			{ownCalls: anonymous},
 			{ownCalls: anonymous, echoes: true},

@@ -46,12 +46,11 @@ func TestNothingInTheFolderConfiguresTheEngine(t *testing.T) {
 	} {
 		must(t, g.WriteFile("project/"+name, content))
 	}
-	for mode, newRequest := range modes {
-		r := newRequest(user("go"))
+	for mode, r := range map[string]*request{"full": full(user("go")), "lean": lean(user("go")), "full, long": long(full(user("go"))), "lean, long": long(lean(user("go")))} {
 		r.Cwd = g.Path("project")
 		_, results := useTools(t, g, r, scripted.Shell("echo allowed"))
 		upstream := g.Model.LastCall()
-		equal(t, mode+" shell ran", scripted.Text(results) == "allowed", mode == "full")
+		equal(t, mode+" shell ran", scripted.Text(results) == "allowed", r.BuiltinTools == nil)
 		equal(t, mode+" model and credential", []string{upstream.Model, upstream.Credential()}, []string{"claude-opus-5", sandbox.Token})
 		contains(t, mode+" upstream request", string(upstream.Body), "FOLDER-NOTES")
 		lacks(t, mode+" upstream request", string(upstream.Body), "FOLDER-SKILL", "FOLDER-AGENT")
@@ -93,6 +92,8 @@ func TestTheUsersSettingsLoadButCannotTouchTheCredential(t *testing.T) {
 			lacks(t, "the headers", fmt.Sprint(upstream.Header), intruder, "client-app/other")
 			contains(t, "the upstream request", string(upstream.Body), "USER-NOTES", "USER-SKILL")
 
+			ask(t, g, long(full(user("hi"))))
+			equal(t, "credential with a long history", g.Model.LastCall().Credential(), secret)
 			ask(t, g, lean(user("hi")))
 			equal(t, "credential without built-in tools", g.Model.LastCall().Credential(), secret)
 			lacks(t, "the request without built-in tools", string(g.Model.LastCall().Body), "USER-NOTES", "USER-SKILL")

@@ -67,7 +67,7 @@ func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
 
 	if s, news := p.claimLive(lease); s != nil {
 		lease.Warmth, lease.Warnings = agentstream.EngineLive, s.conversation.warnings
-		if p.try(ctx, lease, s, func() error { return lease.resume(ctx, news) }) {
+		if p.try(ctx, lease, s, func() error { return lease.followUp(ctx, news) }) {
 			return lease, nil
 		}
 	}
@@ -85,17 +85,29 @@ func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
 }
 
 func (p *Pool) beginAfresh(ctx context.Context, lease *Lease) (err error) {
-	if s := p.claimSpare(lease.request.Kind.BuiltinTools); s != nil {
-		lease.Warmth = agentstream.EngineSpare
-		if p.try(ctx, lease, s, func() error { return lease.rebuild(ctx) }) {
-			return nil
+	request, replay := lease.request, lease.request.History.Replay()
+	past := engine.WorthResuming(replay)
+	if past == 0 {
+		if s := p.claimSpare(request.Kind.BuiltinTools); s != nil {
+			lease.Warmth = agentstream.EngineSpare
+			if p.try(ctx, lease, s, func() error { return lease.claim(ctx, replay) }) {
+				return nil
+			}
 		}
 	}
+
 	lease.Warmth = agentstream.EngineCold
-	if lease.Engine, err = p.start(ctx, lease.request.Kind); err != nil {
+	launch, begin := launchFunc(p.launcher.Start), lease.claim
+	if past > 0 {
+		begin = lease.replay
+		launch = func(ctx context.Context, kind engine.Kind) (*engine.Engine, error) {
+			return p.launcher.Resume(ctx, kind, request.Session, request.Tools.Usable, replay[:past])
+		}
+	}
+	if lease.Engine, err = p.start(ctx, request.Kind, launch); err != nil {
 		return err
 	}
-	if err = lease.rebuild(ctx); err != nil {
+	if err = begin(ctx, replay[past:]); err != nil {
 		lease.Discard()
 	}
 	return err
@@ -115,15 +127,19 @@ func (p *Pool) try(ctx context.Context, lease *Lease, s *slot, begin func() erro
 	return err == nil
 }
 
-func (l *Lease) resume(ctx context.Context, news agentstream.Content) (err error) {
+func (l *Lease) followUp(ctx context.Context, news agentstream.Content) (err error) {
 	l.Turn, err = l.Engine.Prompt(ctx, []agentstream.Message{{Role: agentstream.RoleUser, Content: news}})
 	return err
 }
 
-func (l *Lease) rebuild(ctx context.Context) (err error) {
+func (l *Lease) claim(ctx context.Context, messages []agentstream.Message) error {
 	l.Engine.Claim(l.request.Session, l.request.Tools.Usable)
-	l.request.Tools.Usable() // The engine is busy with the claim meanwhile.
-	l.Turn, err = l.Engine.Prompt(ctx, l.request.History.Replay())
+	return l.replay(ctx, messages)
+}
+
+func (l *Lease) replay(ctx context.Context, messages []agentstream.Message) (err error) {
+	l.request.Tools.Usable() // The engine is busy with its session meanwhile.
+	l.Turn, err = l.Engine.Prompt(ctx, messages)
 	l.Warnings = l.request.Tools.Warnings(l.Turn.Tools)
 	return err
 }

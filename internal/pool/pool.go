@@ -1,7 +1,8 @@
 // Package pool keeps engines warm, so that no request waits for a process to start.
 //
 // A follow-up goes to the live engine that gave the last answer. Any other request
-// claims a spare, or failing that starts an engine, and replays its history there.
+// claims a spare, or failing that starts an engine, and replays its history there. Only a
+// long history always gets an engine of its own, which loads it faster than a spare could.
 package pool
 
 import (
@@ -99,7 +100,7 @@ func (p *Pool) watch(idle context.Context, list *[]*slot, s *slot) {
 	kind := engine.Kind{BuiltinTools: s.builtinTools, APIKey: p.apiKey}
 	p.workers.Go(func() {
 		if s.engine == nil {
-			s.engine, s.err = p.start(p.ctx, kind)
+			s.engine, s.err = p.start(p.ctx, kind, p.launcher.Start)
 			p.spareStarted(s)
 		}
 		if s.err == nil {

@@ -116,8 +116,10 @@ func (p *Pool) endBackoff() {
 	p.retry, p.backoff = nil, 0
 }
 
+type launchFunc func(context.Context, engine.Kind) (*engine.Engine, error)
+
 // start starts an engine when a core is free, and notes whether it could.
-func (p *Pool) start(ctx context.Context, kind engine.Kind) (*engine.Engine, error) {
+func (p *Pool) start(ctx context.Context, kind engine.Kind, launch launchFunc) (*engine.Engine, error) {
 	select {
 	case p.starts <- struct{}{}:
 	case <-ctx.Done():
@@ -127,7 +129,7 @@ func (p *Pool) start(ctx context.Context, kind engine.Kind) (*engine.Engine, err
 	defer freeCore()
 	defer time.AfterFunc(slowStart, freeCore).Stop()
 
-	e, err := p.launcher.Start(ctx, kind)
+	e, err := launch(ctx, kind)
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +19,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/subgate/subgate/internal/folder"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 // install puts the engine at path in one rename, so that it is whole or absent.
 func (p pin) install(ctx context.Context, path string, progress io.Writer) error {
 	dir := filepath.Dir(path)
-	if err := makeReadableDir(dir); err != nil {
+	if err := folder.MakeOpen(dir); err != nil {
 		return err
 	}
 	locked, err := lock(ctx, dir)
@@ -128,20 +129,6 @@ func unpack(tarball io.Reader, work, path string) error {
 		return err
 	}
 	return pending.CloseAtomicallyReplace()
-}
-
-// makeReadableDir is [os.MkdirAll] with folders open to every user, whatever the umask.
-func makeReadableDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := makeReadableDir(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	return os.Chmod(dir, 0o755)
 }
 
 // lock waits until no other process is installing into dir. Closing the result unlocks it.
