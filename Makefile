@@ -4,7 +4,10 @@ GOLANGCI_VERSION := v2.15.0
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/subgate-dev
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: test lint lint-go setup build
+.PHONY: help test lint lint-go setup build
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.* ## ' $(MAKEFILE_LIST) | sed -E 's/:.* ## /\t/' | expand -t 16
 
 # The tests start real engines, so one package runs at a time.
 test: setup lint ## Install what the tests need, lint, and run them
@@ -23,4 +26,4 @@ build: ## Build bin/subgate
 $(GOLANGCI):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 
--include make/*.mk
+include make/*.mk

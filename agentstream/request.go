@@ -18,6 +18,12 @@ const (
 	MaxTools     = 512
 )
 
+// DefaultModel answers a request that names none.
+const DefaultModel = "claude-opus-5"
+
+// Efforts returns the values of [Request.Effort], from least to most.
+func Efforts() []string { return []string{"low", "medium", "high", "xhigh", "max"} }
+
 // Request is the body of POST /v1/agent-stream. Only Messages is required.
 type Request struct {
 	// Messages is the whole conversation, ending with the user's turn.
@@ -121,6 +127,9 @@ type Block struct {
 func TextBlock(text string) Block {
 	return Block{Type: BlockText, Text: text}
 }
+
+// ImageTypes returns the media types of the images that the model takes.
+func ImageTypes() []string { return []string{"image/png", "image/jpeg", "image/gif", "image/webp"} }
 
 // Source holds an image or a document.
 type Source struct {

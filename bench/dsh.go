@@ -91,7 +91,7 @@ func (b *bench) compareDSHOne(s scenario) (err error) {
 }
 
 func openSession(dsh *dshtest.DSH, s scenario, provider string) *dshtest.Session {
-	session := dsh.NewSessionOn(rand.Text(), provider, "claude-opus-5")
+	session := dsh.NewSessionOn(rand.Text(), provider, agentstream.DefaultModel)
 	for range s.exchanges + 1 {
 		prompt(session, agentstream.UserText(prose(questionBytes)), false)
 	}

@@ -36,7 +36,7 @@ type frame struct {
 	Type    string `json:"type"`
 	IsError bool   `json:"is_error"`
 	ID      string `json:"request_id"`
-	Event   any `json:"event"`
+	Event   any    `json:"event"`
 	Request struct {
 		Message struct {
 			ID     int    `json:"id"`
@@ -50,7 +50,7 @@ func (b *bench) parkFloor(s stage, lean bool, result string) (f *floor, err erro
 	f.cmd.Path, f.cmd.Env, f.cmd.Stderr = b.engine, s.engineEnv(), os.Stderr
 	f.cmd.Args = []string{
 		b.engine, "--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
-		"--await-claim", "--await-initialize", "--model=" + engine.DefaultModel, "--strict-mcp-config", "--no-session-persistence",
+		"--await-claim", "--await-initialize", "--model=" + agentstream.DefaultModel, "--strict-mcp-config", "--no-session-persistence",
 	}
 	initialize := object{"subtype": "initialize"}
 	if lean {

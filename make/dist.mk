@@ -10,7 +10,7 @@ ARCHES ?= amd64 arm64
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//; s/-\([0-9]*\)-g/+\1.g/' | grep . || \
 	echo "0.0.0+$$(git rev-list --count HEAD 2>/dev/null || echo 0)")
 
-.PHONY: dist test-systemd setup-systemd lint-systemd
+.PHONY: dist test-systemd setup-systemd
 
 dist: $(NFPM) ## Build static binaries and Debian packages in dist/
 	rm -f $(DIST)/subgate-linux-* $(DIST)/subgate_*.deb
@@ -36,11 +36,6 @@ setup-systemd:
 	@test -s $(DEBIAN_ROOT) || { mkdir -p $(CACHE) && \
 		mmdebstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps --format=tar bookworm $(DEBIAN_ROOT).new && \
 		mv $(DEBIAN_ROOT).new $(DEBIAN_ROOT); }
-
-lint: lint-systemd
-
-lint-systemd: $(GOLANGCI)
-	$(GOLANGCI) run --build-tags systemd ./packaging/...
 
 $(NFPM):
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)

@@ -1,5 +1,6 @@
 # A real DSH for the tests, with the Node that runs it and a browser for its page,
-# and the checks on JavaScript. internal/dsh/dshtest finds them in $(DSH_DIR).
+# the checks on JavaScript, and the SDK of the benchmark's baseline.
+# internal/dsh/dshtest finds them in $(DSH_DIR).
 
 DSH_DIR := $(CACHE)/dsh-0.1.0-rc.8
 DSH_PATH := PATH="$(DSH_DIR)/bin:$(DSH_DIR)/node_modules/.bin:$$PATH"

@@ -8,7 +8,7 @@ setup-engine:
 	go run ./cmd/subgate engine install
 
 test-slow: setup ## Run the tests that wait for minutes
-	go test -race -count=1 -parallel 8 -timeout 30m -tags slow -run Slow ./...
+	go test -race -count=1 -parallel 8 -timeout 30m -tags slow -run '^TestSlow' ./...
 
 soak: setup-engine ## Send 2,000 mixed requests, 16 at once, under faults
 	go test -count=1 -timeout 60m -run TestSoak -v ./internal/gateway -soak.requests 2000 -soak.at-once 16

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/subgate/subgate/agentstream"
 )
 
 const (
@@ -33,7 +35,7 @@ type StoredImage struct {
 // model can't take such an image, or if the store holds something else.
 func (r ImageRef) Load(read func(ImageRef) (StoredImage, error)) (string, error) {
 	switch {
-	case !slices.Contains([]string{"image/png", "image/jpeg", "image/webp", "image/gif"}, r.MediaType):
+	case !slices.Contains(agentstream.ImageTypes(), r.MediaType):
 		return "", fmt.Errorf("its type is %.40q, and not PNG, JPEG, WebP or GIF", r.MediaType)
 	case min(r.Width, r.Height) < 1 || max(r.Width, r.Height) > maxImageSide:
 		return "", fmt.Errorf("it is %d by %d px, and a side must be from 1 to %d", r.Width, r.Height, maxImageSide)

@@ -40,7 +40,7 @@ async function probe(ctx, { seconds, output }) {
   const outcomes = []
   for (const every of seconds) {
     const result = await ctx.tools.execute({
-      callId: `call_${outcomes.length}`,
+      callId: `call_${every}`,
       name: 'schedule_create',
       arguments: { prompt: 'doctor', every_seconds: every },
       agent,

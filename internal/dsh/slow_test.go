@@ -10,7 +10,7 @@ import (
 )
 
 // Several HTTP clients give up after five minutes of silence.
-func TestACallMayTakeOverFiveMinutes(t *testing.T) {
+func TestSlowCallTakesOverFiveMinutes(t *testing.T) {
 	r := startRig(t, nil)
 	session := r.NewSession("patient")
 	r.startHolding(session, scripted.Say("Worth the wait."))

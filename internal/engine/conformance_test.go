@@ -53,7 +53,7 @@ func park(t *testing.T, kind Kind, script scripted.Script) *rig {
 func claimed(t *testing.T, tools []agentstream.Tool, replies ...scripted.Reply) *rig {
 	t.Helper()
 	r := park(t, Kind{}, scripted.Steps(replies...))
-	r.Claim(Session{Model: DefaultModel, Token: sandbox.Token, ToolServer: "s"}, func() []agentstream.Tool { return tools })
+	r.Claim(Session{Model: agentstream.DefaultModel, Token: sandbox.Token, ToolServer: "s"}, func() []agentstream.Tool { return tools })
 	return r
 }
 
@@ -126,7 +126,7 @@ func TestConformanceClaimSetsUpTheSessionWithNoModelCall(t *testing.T) {
 
 func TestConformanceARefusedClaimCallsNoModel(t *testing.T) {
 	r := park(t, Kind{}, scripted.Echo)
-	r.Claim(Session{Cwd: "/no/such/folder", Model: DefaultModel, Token: sandbox.Token}, nil)
+	r.Claim(Session{Cwd: "/no/such/folder", Model: agentstream.DefaultModel, Token: sandbox.Token}, nil)
 	_, err := r.Prompt(t.Context(), []agentstream.Message{agentstream.UserText("hi")})
 	if err == nil || !strings.Contains(err.Error(), "refused claim_session") {
 		t.Errorf("got %v, want a refused claim", err)
@@ -137,7 +137,7 @@ func TestConformanceARefusedClaimCallsNoModel(t *testing.T) {
 
 func TestConformanceAnAPIKeyIsReadFromADescriptor(t *testing.T) {
 	r := park(t, Kind{APIKey: sandbox.APIKey}, scripted.Echo)
-	r.Claim(Session{Model: DefaultModel}, nil)
+	r.Claim(Session{Model: agentstream.DefaultModel}, nil)
 	r.greet()
 	equal(t, "key", r.model.LastCall().Header.Get("X-Api-Key"), sandbox.APIKey)
 }

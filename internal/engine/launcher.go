@@ -17,11 +17,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/credential"
 )
-
-// DefaultModel answers a request that names none.
-const DefaultModel = "claude-opus-5"
 
 // patience is how long an engine may be silent while it has only local work to do.
 const patience = 15 * time.Second
@@ -74,7 +72,7 @@ type launch struct {
 // Start starts an engine and returns once it is parked, ready for a claim.
 // Cancelling ctx after that has no effect on it.
 func (l *Launcher) Start(ctx context.Context, kind Kind) (*Engine, error) {
-	return l.start(ctx, launch{Kind: kind, dir: "/", args: []string{"--await-claim", "--model=" + DefaultModel}})
+	return l.start(ctx, launch{Kind: kind, dir: "/", args: []string{"--await-claim", "--model=" + agentstream.DefaultModel}})
 }
 
 func (l *Launcher) start(ctx context.Context, how launch) (*Engine, error) {

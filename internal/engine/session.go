@@ -14,9 +14,6 @@ import (
 // serverPatience covers the 30 s that the engine gives an external MCP server to connect.
 const serverPatience = 30 * time.Second
 
-// Efforts are the levels of effort that the engine knows. It would ignore another in silence.
-var Efforts = []string{"low", "medium", "high", "xhigh", "max"}
-
 // Session is what stays the same for the whole of a conversation.
 type Session struct {
 	// Cwd is the folder for the tools, whose CLAUDE.md loads. If it is empty, nothing loads.
@@ -48,7 +45,7 @@ func (e *Engine) Claim(session Session, tools func() []agentstream.Tool) {
 	e.request("claim_session", claim)
 
 	// Between the claim and the first turn, this costs no call to the model.
-	if session.Model != DefaultModel {
+	if session.Model != agentstream.DefaultModel {
 		e.request("set_model", object{"model": session.Model})
 	}
 	e.equip(session, tools)

@@ -48,10 +48,11 @@ func (s *server) plan(req *request, from caller) (*plan, error) {
 		return nil, badRequest("maxTurns must be 1 or more, not %d", *req.MaxTurns)
 	}
 	if !modelName.MatchString(req.Model) {
-		return nil, badRequest("model must be a name such as %s, not %.40q", engine.DefaultModel, req.Model)
+		return nil, badRequest("model must be a name such as %s, not %.40q", agentstream.DefaultModel, req.Model)
 	}
-	if req.Effort != "" && !slices.Contains(engine.Efforts, req.Effort) {
-		return nil, badRequest("effort must be one of %v, not %.40q", engine.Efforts, req.Effort)
+	// The engine would ignore an unknown effort in silence.
+	if req.Effort != "" && !slices.Contains(agentstream.Efforts(), req.Effort) {
+		return nil, badRequest("effort must be one of %v, not %.40q", agentstream.Efforts(), req.Effort)
 	}
 	if req.Guest && s.config.Auth != credential.APIKey {
 		return nil, refuse(http.StatusForbidden, agentstream.RefusedGuest,
@@ -66,7 +67,7 @@ func (s *server) plan(req *request, from caller) (*plan, error) {
 	p.Scope = fmt.Sprintf("%d %t %s", from.user, req.Guest, req.ConversationID)
 	p.SingleUse = req.Guest && req.ConversationID == ""
 	p.Session = engine.Session{
-		Model:  cmp.Or(req.Model, engine.DefaultModel),
+		Model:  cmp.Or(req.Model, agentstream.DefaultModel),
 		Effort: req.Effort,
 		System: strings.Join(slices.DeleteFunc(append([]string{req.System}, conversation.System...), func(s string) bool { return s == "" }), "\n\n"),
 	}

@@ -12,7 +12,6 @@ import (
 )
 
 var (
-	imageTypes   = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 	plainBlocks  = []agentstream.BlockType{agentstream.BlockText, agentstream.BlockImage, agentstream.BlockDocument}
 	blocksByRole = map[agentstream.Role][]agentstream.BlockType{
 		agentstream.RoleSystem:    {agentstream.BlockText},
@@ -69,8 +68,8 @@ func checkBlock(b agentstream.Block) (kept agentstream.Block, err error) {
 		}
 	case agentstream.BlockImage:
 		kept, err = agentstream.Block{Type: b.Type, Source: b.Source}, checkSource(b, "base64", "url")
-		if err == nil && b.Source.Type == "base64" && !slices.Contains(imageTypes, b.Source.MediaType) {
-			err = fmt.Errorf("source.media_type must be one of %v, not %.40q", imageTypes, b.Source.MediaType)
+		if err == nil && b.Source.Type == "base64" && !slices.Contains(agentstream.ImageTypes(), b.Source.MediaType) {
+			err = fmt.Errorf("source.media_type must be one of %v, not %.40q", agentstream.ImageTypes(), b.Source.MediaType)
 		}
 	case agentstream.BlockDocument:
 		kept = agentstream.Block{Type: b.Type, Source: b.Source, Title: b.Title, Context: b.Context, Citations: b.Citations}

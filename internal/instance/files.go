@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
+	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 
 	"github.com/subgate/subgate/internal/folder"
@@ -36,14 +36,8 @@ func (m Machine) takeControl(user string) (release func(), err error) {
 	if err := m.checkControl(); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(m.path(lockFile), os.O_RDONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return func() { file.Close() }, nil
+	lock := flock.New(m.path(lockFile))
+	return func() { lock.Close() }, lock.Lock()
 }
 
 // checkNoOldUnit refuses a template that would hide ours. It may hold rights that only its owner can carry over.

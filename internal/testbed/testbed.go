@@ -11,9 +11,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/subgate/subgate/internal/engine/install"
 	"github.com/subgate/subgate/internal/sandbox"
@@ -88,14 +89,11 @@ var build = sync.OnceValues(func() (string, error) {
 	}
 
 	// The tests of several packages may be building at once.
-	lock, err := os.Open(root)
-	if err != nil {
+	lock := flock.New(filepath.Join(root, "LICENSE")) // Any file will do that the go command doesn't lock itself.
+	if err := lock.Lock(); err != nil {
 		return "", err
 	}
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return "", err
-	}
 	cmd := exec.Command("go", append(flags, "-o", path, "./cmd/subgate")...)
 	cmd.Dir = root
 	if output, err := cmd.CombinedOutput(); err != nil {

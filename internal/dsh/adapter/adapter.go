@@ -69,7 +69,7 @@ func (a *Adapter) models(context.Context, struct{}) (modelList, error) {
 	return modelList{
 		Models:        a.host.Config.Models,
 		ContextWindow: a.host.Config.ContextWindow,
-		Efforts:       []string{"low", "medium", "high", "xhigh", "max"},
+		Efforts:       agentstream.Efforts(),
 	}, nil
 }
 

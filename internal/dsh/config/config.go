@@ -19,11 +19,8 @@ import (
 	"github.com/subgate/subgate/internal/bridge"
 )
 
-// The provider and the model that an install makes DSH's default.
-const (
-	Provider     = "subgate"
-	DefaultModel = "claude-opus-5"
-)
+// Provider is the name by which DSH knows subgate.
+const Provider = "subgate"
 
 // Config is a profile's settings, with the defaults filled in.
 type Config struct {
@@ -93,7 +90,7 @@ func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 	}
 	c.GuestKeyFile = read(&r, "guestKeyFile", c.GuestKeyFile, text)
 	// The short names are the engine's, each for the newest model of its family.
-	c.Models = read(&r, "models", []string{DefaultModel, "opus", "sonnet", "haiku", "fable"}, names)
+	c.Models = read(&r, "models", []string{agentstream.DefaultModel, "opus", "sonnet", "haiku", "fable"}, names)
 	c.ContextWindow = read(&r, "contextWindow", 200_000, integer(1, 100_000_000))
 	c.Hands = read(&r, "hands", bridge.PlatformHands, hands)
 	c.ServerName = read(&r, "serverName", "bridge", serverName)

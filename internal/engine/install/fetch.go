@@ -15,9 +15,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
+	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 
 	"github.com/subgate/subgate/internal/folder"
@@ -35,11 +35,11 @@ func (p pin) install(ctx context.Context, path string, progress io.Writer) error
 	if err := folder.MakeOpen(dir); err != nil {
 		return err
 	}
-	locked, err := lock(ctx, dir)
-	if err != nil {
+	lock := flock.New(filepath.Join(dir, ".lock"))
+	if _, err := lock.TryLockContext(ctx, lockInterval); err != nil {
 		return err
 	}
-	defer locked.Close()
+	defer lock.Close()
 	if isFile(path) {
 		return nil
 	}
@@ -129,22 +129,4 @@ func unpack(tarball io.Reader, work, path string) error {
 		return err
 	}
 	return pending.CloseAtomicallyReplace()
-}
-
-// lock waits until no other process is installing into dir. Closing the result unlocks it.
-func lock(ctx context.Context, dir string) (io.Closer, error) {
-	file, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	for {
-		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return file, nil
-		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) || ctx.Err() != nil {
-			return nil, errors.Join(ctx.Err(), err, file.Close())
-		}
-		time.Sleep(lockInterval)
-	}
 }
