@@ -31,16 +31,11 @@ func (b *bench) compare() error {
 }
 
 func (b *bench) compareOne(s scenario) (err error) {
-	stage, err := b.newStage(s)
+	stage, baseline, err := b.newContest(s)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, stage.Close()) }()
-	baseline, err := b.startBaseline(stage)
-	if err != nil {
-		return err
-	}
-	defer baseline.stop()
+	defer func() { err = errors.Join(err, baseline.stop(), stage.Close()) }()
 
 	trial := b.newTrial(s, stage)
 	defer trial.close()

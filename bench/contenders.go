@@ -102,6 +102,19 @@ type baseline struct {
 	cmd *exec.Cmd
 }
 
+// newContest starts a stage, and the baseline on the same model.
+func (b *bench) newContest(s scenario) (stage, *baseline, error) {
+	stage, err := b.newStage(s)
+	if err != nil {
+		return stage, nil, err
+	}
+	baseline, err := b.startBaseline(stage)
+	if err != nil {
+		err = errors.Join(err, stage.Close())
+	}
+	return stage, baseline, err
+}
+
 func (b *bench) startBaseline(s stage) (*baseline, error) {
 	cmd := exec.CommandContext(b.ctx, filepath.Join(dshtest.Dir(), "bin", "node"), b.baseline, b.engine, s.Owner())
 	cmd.Dir, cmd.Env, cmd.Stderr = s.Home, append(s.engineEnv(), "CLAUDE_CODE_OAUTH_TOKEN="+sandbox.Token), os.Stderr
@@ -114,13 +127,13 @@ func (b *bench) startBaseline(s stage) (*baseline, error) {
 	}
 	server := &baseline{overHTTP{&agentstream.Client{}}, cmd}
 	if _, err := fmt.Fscanln(stdout, &server.URL); err != nil {
-		server.stop()
-		return nil, fmt.Errorf("start the baseline: %w", err)
+		return nil, errors.Join(fmt.Errorf("start the baseline: %w", err), server.stop())
 	}
 	return server, nil
 }
 
-func (b *baseline) stop() {
-	_ = b.cmd.Process.Kill()
+func (b *baseline) stop() error {
+	err := b.cmd.Process.Kill()
 	_ = b.cmd.Wait() // It says only that we killed it.
+	return err
 }

@@ -16,16 +16,11 @@ func (b *bench) count() (err error) {
 	if !b.only.MatchString("Counts") {
 		return nil
 	}
-	stage, err := b.newStage(scenario{})
+	stage, baseline, err := b.newContest(scenario{})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, stage.Close()) }()
-	baseline, err := b.startBaseline(stage)
-	if err != nil {
-		return err
-	}
-	defer baseline.stop()
+	defer func() { err = errors.Join(err, baseline.stop(), stage.Close()) }()
 
 	var ours, theirs counts
 	if ours, err = b.countOne(stage, overHTTP{stage.Client}, stage.PID()); err != nil {

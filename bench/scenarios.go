@@ -63,13 +63,13 @@ const (
 	timed = " Go."
 )
 
-var words = strings.Fields(`the agent reads a file, and "quotes" what it found: naïve déjà-vu, путь, 路径 or <tags> & more.` + " line\\n")
+var words = strings.Split("the agent reads a file, and \"quotes\" what it found: naïve déjà-vu, путь, 路径 or <tags> & more.\n", " ")
 
-// prose returns size bytes, or a few more, of words that are never the same twice.
+// prose returns size bytes, or a few more, of words in an order that is never the same twice.
 func prose(size int) string {
 	var text strings.Builder
 	for text.Len() < size {
-		text.WriteString(strings.Replace(words[rand.N(len(words))], `\n`, "\n", 1) + " ")
+		text.WriteString(words[rand.N(len(words))] + " ")
 	}
 	return strings.TrimSpace(text.String())
 }

@@ -40,7 +40,7 @@ func (e *Engine) awaitReplies(ctx context.Context) error {
 func (e *Engine) accept(r reply) error {
 	e.unanswered--
 	if r.Subtype != "success" {
-		return fmt.Errorf("the engine refused %s: %s", r.Request, r.Error)
+		return fmt.Errorf("the engine refused %s: %s", r.Request, e.secrets.Hide(r.Error))
 	}
 	switch r.Request {
 	case "initialize":

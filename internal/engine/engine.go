@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/redact"
 )
 
 // outputBuffer bounds how far the engine's reader runs ahead of a slow caller.
@@ -32,6 +33,7 @@ type Engine struct {
 	patience        time.Duration
 	version         string
 	settingsApplied bool
+	secrets         redact.Secrets
 
 	stopOnce sync.Once
 	stopping chan struct{}
@@ -137,10 +139,11 @@ func (e *Engine) failure() error {
 		}
 	}
 	e.Stop()
+	ending := e.secrets.Hide(e.process.ending())
 	if e.readErr != nil {
-		return fmt.Errorf("%w; %w", e.readErr, e.process.exitError())
+		return fmt.Errorf("%w; %s", e.readErr, ending)
 	}
-	return e.process.exitError()
+	return errors.New(ending)
 }
 
 // await returns the next output of type T, for which the engine needs no model.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/credential"
+	"github.com/subgate/subgate/internal/redact"
 )
 
 // patience is how long an engine may be silent while it has only local work to do.
@@ -86,6 +87,7 @@ func (l *Launcher) start(ctx context.Context, how launch) (*Engine, error) {
 		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, traces.removeFiles()))
 	}
 	e := newEngine(process)
+	e.secrets = redact.Secrets{how.APIKey, how.token}
 	if err := e.initialize(ctx, how, l.settings(how.Kind, pinned)); err != nil {
 		e.Stop()
 		return nil, fmt.Errorf("the engine can't start: %w", err)

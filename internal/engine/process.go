@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -67,7 +68,7 @@ func (p *process) supervise(started chan<- error) {
 	if err != nil {
 		return
 	}
-	_ = p.cmd.Wait() // exitError reads the outcome from ProcessState.
+	_ = p.cmd.Wait() // ending reads the outcome from ProcessState.
 	_ = p.conn.CloseRead()
 	p.cleanupErr = p.traces.remove(p.cmd.ProcessState)
 	close(p.exited)
@@ -84,13 +85,9 @@ func (p *process) stop() {
 	}
 }
 
-// exitError says how the process ended. It must have done so.
-func (p *process) exitError() error {
-	reason := p.stderr.String()
-	if reason == "" {
-		reason = "reason not established"
-	}
-	return fmt.Errorf("the engine ended (%s): %s", p.cmd.ProcessState, reason)
+// ending says how the process ended. It must have done so.
+func (p *process) ending() string {
+	return fmt.Sprintf("the engine ended (%s): %s", p.cmd.ProcessState, cmp.Or(p.stderr.String(), "reason not established"))
 }
 
 func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {

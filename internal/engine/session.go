@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/redact"
 )
 
 // serverPatience covers the 30 s that the engine gives an external MCP server to connect.
@@ -27,6 +28,8 @@ type Session struct {
 	Servers map[string]jsontext.Value
 	// ToolServer names the MCP server that we serve ourselves; empty for none.
 	ToolServer string
+	// ServerSecrets, like the credential, are hidden if the engine quotes them in an error.
+	ServerSecrets redact.Secrets
 }
 
 // Claim gives a parked engine its conversation. The engine asks for tools only when it
@@ -53,6 +56,7 @@ func (e *Engine) Claim(session Session, tools func() []agentstream.Tool) {
 
 // equip gives an engine the parts of its session that it takes at any time.
 func (e *Engine) equip(session Session, tools func() []agentstream.Tool) {
+	e.secrets = append(append(e.secrets, session.Token), session.ServerSecrets...)
 	if session.Effort != "" {
 		e.request("apply_flag_settings", object{"settings": object{"effortLevel": session.Effort}})
 	}

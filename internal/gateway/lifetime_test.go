@@ -227,6 +227,19 @@ func TestAnEngineThatPrintsRubbish(t *testing.T) {
 	awaitGone(t, g, "sleep 304")
 }
 
+func TestAnEngineThatQuotesItsSecretsAsItDies(t *testing.T) {
+	t.Parallel()
+	g := startWrapped(t, `read -r line
+		for id in initialize set_max_thinking_tokens; do
+			echo '{"type":"control_response","response":{"subtype":"success","request_id":"'$id'","response":{"settings_applied":true}}}'
+		done
+		head -n 3 >&2; exit 1`, `GATEWAY_MCP={"web":`+mcpServer(t)+`}`)
+	must(t, g.AwaitSpares(t.Context(), 2))
+	_, err := g.Client.Ask(t.Context(), lean(user("hi")))
+	wantError(t, err, agentstream.CodeEngineFailed, true, "claim_session", "mcp_set_servers", "[secret]")
+	lacks(t, "the error, the log and the status", fmt.Sprint(err, g.Log(), status(t, g)), sandbox.Token, mcpSecret)
+}
+
 func TestAnEngineThatHangs(t *testing.T) {
 	t.Parallel()
 	t.Run("at start", func(t *testing.T) {

@@ -73,7 +73,7 @@ func (s *server) plan(req *request, from caller) (*plan, error) {
 	}
 	if !req.Guest {
 		p.Kind.BuiltinTools = req.BuiltinTools == nil || *req.BuiltinTools
-		p.Session.Servers = s.config.MCP
+		p.Session.Servers, p.Session.ServerSecrets = s.config.MCP, s.mcpSecrets
 		if p.Session.Cwd, err = s.folder(req.Cwd, p.Kind.BuiltinTools); err != nil {
 			return nil, badRequest("cwd: %v", err)
 		}

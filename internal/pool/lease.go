@@ -84,30 +84,28 @@ func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
 	return lease, nil
 }
 
+// beginAfresh gives the history to an engine that has seen none of it.
 func (p *Pool) beginAfresh(ctx context.Context, lease *Lease) (err error) {
-	request, replay := lease.request, lease.request.History.Replay()
-	past := engine.WorthResuming(replay)
-	if past == 0 {
-		if s := p.claimSpare(request.Kind.BuiltinTools); s != nil {
+	request, messages := lease.request, lease.request.History.Replay()
+	past := engine.WorthResuming(messages)
+	if past == 0 && ctx.Err() == nil {
+		if s := p.claimSpare(request.Kind); s != nil {
 			lease.Warmth = agentstream.EngineSpare
-			if p.try(ctx, lease, s, func() error { return lease.claim(ctx, replay) }) {
+			if p.try(ctx, lease, s, func() error { return lease.claim(ctx, messages) }) {
 				return nil
 			}
 		}
 	}
 
 	lease.Warmth = agentstream.EngineCold
-	launch, begin := launchFunc(p.launcher.Start), lease.claim
 	if past > 0 {
-		begin = lease.replay
-		launch = func(ctx context.Context, kind engine.Kind) (*engine.Engine, error) {
-			return p.launcher.Resume(ctx, kind, request.Session, request.Tools.Usable, replay[:past])
+		if lease.Engine, err = p.resume(ctx, request, messages[:past]); err == nil {
+			err = lease.replay(ctx, messages[past:])
 		}
+	} else if lease.Engine, err = p.start(ctx, request.Kind); err == nil {
+		err = lease.claim(ctx, messages)
 	}
-	if lease.Engine, err = p.start(ctx, request.Kind, launch); err != nil {
-		return err
-	}
-	if err = begin(ctx, replay[past:]); err != nil {
+	if err != nil && lease.Engine != nil {
 		lease.Discard()
 	}
 	return err

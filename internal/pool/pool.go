@@ -9,10 +9,10 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/engine"
 )
 
@@ -80,93 +80,23 @@ func (p *Pool) Close() {
 	p.workers.Wait()
 }
 
-// slot is an idle engine, and the goroutine that watches it.
-type slot struct {
-	builtinTools bool
-	ready        bool          // guarded by the pool's mutex; false while the engine starts
-	conversation *conversation // nil for a spare
-
-	wake    context.CancelFunc
-	settled chan struct{} // closed once the watcher has let go of engine and err
-	engine  *engine.Engine
-	err     error
-}
-
-// watch adds s to list and keeps it there until it is taken, its engine fails or idle ends.
-// It starts the engine if s has none. The caller holds the mutex.
-func (p *Pool) watch(idle context.Context, list *[]*slot, s *slot) {
-	s.settled = make(chan struct{})
-	*list = append(*list, s)
-	kind := engine.Kind{BuiltinTools: s.builtinTools, APIKey: p.apiKey}
-	p.workers.Go(func() {
-		if s.engine == nil {
-			s.engine, s.err = p.start(p.ctx, kind, p.launcher.Start)
-			p.spareStarted(s)
+// Status counts the idle engines, and gives the version that the last one to start reported.
+func (p *Pool) Status() (counts agentstream.EngineCounts, version string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	counts.Live = len(p.live)
+	for _, s := range p.spares {
+		if s.ready {
+			counts.Spares++
 		}
-		if s.err == nil {
-			s.err = s.engine.Idle(idle)
-		}
-		close(s.settled)
-
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if !slices.Contains(*list, s) {
-			return
-		}
-		p.evict(list, s)
-		if s.err != nil && s.engine != nil {
-			p.log.Warn("an idle engine was lost", "reason", s.err)
-		}
-		if s.conversation == nil {
-			p.backOff()
-		}
-	})
-}
-
-// take waits for the engine of a slot that has left its list.
-func (p *Pool) take(ctx context.Context, s *slot) (*engine.Engine, error) {
-	s.wake()
-	select {
-	case <-s.settled:
-		if s.err == nil {
-			return s.engine, nil
-		}
-		p.discard(s)
-		return nil, s.err
-	case <-ctx.Done():
-		p.discard(s)
-		return nil, context.Cause(ctx)
 	}
-}
-
-func (p *Pool) discard(s *slot) {
-	s.wake()
-	p.workers.Go(func() {
-		<-s.settled
-		if s.engine != nil {
-			p.stop(s.engine)
+	if counts.Starting = p.probing(); counts.Starting {
+		counts.Problem = "the engine is still starting"
+	}
+	for _, builtinTools := range p.kinds() {
+		if record := p.records[builtinTools]; record.broken() {
+			counts.Problem = record.err.Error()
 		}
-	})
-}
-
-func (p *Pool) stop(e *engine.Engine) {
-	e.Stop()
-	if err := e.CleanupErr(); err != nil {
-		p.log.Warn("an engine's leftovers could not be removed", "reason", err)
 	}
-}
-
-func (p *Pool) evict(list *[]*slot, s *slot) {
-	remove(list, s)
-	p.discard(s)
-}
-
-func (p *Pool) evictAll(list *[]*slot) {
-	for len(*list) > 0 {
-		p.evict(list, (*list)[0])
-	}
-}
-
-func remove(list *[]*slot, s *slot) {
-	*list = slices.DeleteFunc(*list, func(other *slot) bool { return other == s })
+	return counts, p.version
 }

@@ -3,9 +3,7 @@ package run
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
@@ -14,9 +12,6 @@ import (
 	"github.com/subgate/subgate/internal/history"
 	"github.com/subgate/subgate/internal/hosttools"
 )
-
-// retryBudget bounds the wait for one model call to stop failing.
-const retryBudget = 45 * time.Second
 
 // Job is a turn that has begun, and how to tell it.
 type Job struct {
@@ -34,15 +29,6 @@ type Job struct {
 	Emit func(agentstream.Event)
 	// OnLimits takes the vendor's reports on the plan.
 	OnLimits func(engine.PlanLimits)
-}
-
-// Outcome is what is known of a run, however it ended.
-type Outcome struct {
-	Usage agentstream.Usage
-	// ToolsRan means that running the request again could repeat their effects.
-	ToolsRan bool
-	// CredentialRefused means that the vendor answered 401.
-	CredentialRefused bool
 }
 
 type run struct {
@@ -153,43 +139,6 @@ func (r *run) usage(usage agentstream.Usage) {
 	r.Emit(usage)
 }
 
-// checkTurnLimit fails if no more model calls are allowed. Most turns are stopped before such
-// a call, after their tools; this catches those that the engine goes on with for other reasons.
-func (r *run) checkTurnLimit() error {
-	if r.modelCalls < r.MaxTurns {
-		return nil
-	}
-	return &agentstream.Error{
-		Code:    agentstream.CodeMaxTurns,
-		Message: fmt.Sprintf("stopped unfinished after %d model calls; the limit is %d", r.modelCalls, r.MaxTurns),
-	}
-}
-
-func (r *run) batchEnded(batch engine.BatchEnded) {
-	for _, call := range batch.Calls {
-		r.announce(call, false) // One that the engine refused never reached us.
-	}
-	if batch.Subagent != "" {
-		r.subagentCalls[batch.Subagent]++
-		if r.subagentCalls[batch.Subagent] >= r.SubagentTurns {
-			r.warn("a sub-agent was stopped at the limit of %d model calls", r.SubagentTurns)
-			batch.Stop("the limit on model calls is reached")
-			return
-		}
-		batch.Continue()
-		return
-	}
-	r.limited = r.modelCalls >= r.MaxTurns
-	switch {
-	case r.limited:
-		batch.Stop("the limit on model calls is reached")
-	case r.interjection.needsStop():
-		batch.Stop("the user sent a message")
-	default:
-		batch.Continue()
-	}
-}
-
 // result reports whether the run is over. It isn't if the user has cut in.
 func (r *run) result(ctx context.Context, result engine.Result) (over bool, err error) {
 	r.outcome.Usage.Add(result.Usage())
@@ -216,48 +165,6 @@ func (r *run) result(ctx context.Context, result engine.Result) (over bool, err 
 	return err != nil, err
 }
 
-func (r *run) retry(retry engine.Retry) error {
-	if retry.Attempt <= 1 {
-		r.failingSince = time.Now()
-	}
-	if time.Since(r.failingSince)+retry.Delay() <= retryBudget {
-		r.warn("the model call failed (%s); retry %d of %d in %.1f s", retry.Cause(), retry.Attempt, retry.MaxRetries, retry.Delay().Seconds())
-		return nil
-	}
-	return &agentstream.Error{
-		Code:              retry.Code(),
-		Message:           fmt.Sprintf("the model call failed (%s), and the next try is %.0f s away", retry.Cause(), retry.Delay().Seconds()),
-		RetryAfterSeconds: seconds(retry.Delay()),
-	}
-}
-
-func (r *run) planLimits(limits engine.PlanLimits) {
-	r.OnLimits(limits)
-	resets := time.Unix(limits.ResetsAt, 0)
-	switch limits.Status {
-	case "rejected":
-		r.limitResets = resets
-	case "allowed_warning":
-		r.warn("the plan's %s limit is close; it resets at %s", limits.Name, resets.UTC().Format(time.RFC3339))
-	}
-}
-
 func (r *run) warn(format string, args ...any) {
 	r.Emit(agentstream.Warning{Message: fmt.Sprintf(format, args...)})
-}
-
-func seconds(wait time.Duration) int64 { return max(0, int64(math.Ceil(wait.Seconds()))) }
-
-// Failure words the error that ended a run as its last event.
-func (o Outcome) Failure(err error) *agentstream.Error {
-	failure := agentstream.Error{Code: agentstream.CodeEngineFailed, Message: err.Error()}
-	if typed, ok := errors.AsType[*agentstream.Error](err); ok {
-		failure = *typed
-	}
-	switch failure.Code {
-	case agentstream.CodeRateLimit, agentstream.CodeOverloaded, agentstream.CodeUpstream,
-		agentstream.CodeEngineFailed, agentstream.CodeShuttingDown:
-		failure.Retryable = !o.ToolsRan
-	}
-	return &failure
 }
