@@ -35,7 +35,7 @@ type rig struct {
 	home  string
 }
 
-func park(t *testing.T, kind Kind, script scripted.Script) *rig {
+func newRig(t *testing.T, script scripted.Script) (*rig, *Launcher) {
 	t.Helper()
 	model, err := scripted.Start(script)
 	must(t, err)
@@ -44,10 +44,17 @@ func park(t *testing.T, kind Kind, script scripted.Script) *rig {
 	launcher, err := NewLauncher(testbed.Engine(t), []string{"HOME=" + home, "PATH=/usr/bin:/bin", "ANTHROPIC_BASE_URL=" + model.URL}, credential.Token)
 	must(t, err)
 	t.Cleanup(func() { must(t, launcher.Close()) })
-	e, err := launcher.Start(t.Context(), kind)
+	return &rig{t: t, model: model, home: home}, launcher
+}
+
+func park(t *testing.T, kind Kind, script scripted.Script) *rig {
+	t.Helper()
+	r, launcher := newRig(t, script)
+	var err error
+	r.Engine, err = launcher.Start(t.Context(), kind)
 	must(t, err)
-	t.Cleanup(e.Stop)
-	return &rig{Engine: e, t: t, model: model, home: home}
+	t.Cleanup(r.Stop)
+	return r
 }
 
 func claimed(t *testing.T, tools []agentstream.Tool, replies ...scripted.Reply) *rig {
@@ -152,6 +159,20 @@ func TestConformanceHistoryOnStdinKeepsItsOrder(t *testing.T) {
 	equal(t, "model calls", len(r.model.Calls()), 1)
 	equal(t, "history", r.model.LastCall().History(), history)
 	equal(t, "the file was attached", strings.Contains(string(r.model.LastCall().Body), "root:x:0"), false)
+}
+
+func TestConformanceATranscriptInMemoryIsResumed(t *testing.T) {
+	r, launcher := newRig(t, scripted.Echo)
+	past := []agentstream.Message{agentstream.UserText("/clear"), agentstream.AssistantText("b")}
+	var err error
+	r.Engine, err = launcher.Resume(t.Context(), Kind{}, Session{Model: "claude-sonnet-5", System: "SYSTEM", Token: sandbox.Token}, nil, past)
+	must(t, err)
+	defer r.Stop()
+	r.greet()
+	call := r.model.LastCall()
+	equal(t, "history", call.History(), append(past, agentstream.UserText("hi")))
+	equal(t, "the only call, with the token from a descriptor",
+		[]any{len(r.model.Calls()), call.Model, call.System[len(call.System)-1].Text, call.Credential()}, []any{1, "claude-sonnet-5", "SYSTEM", sandbox.Token})
 }
 
 func TestConformanceToolCalls(t *testing.T) {

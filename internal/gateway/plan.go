@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +25,7 @@ import (
 var errRoot = errors.New("the engine won't run its built-in tools as root: run the gateway as the agent's own user " +
 	`(subgate agent add USER), or send "builtinTools":false`)
 
-var modelName = regexp.MustCompile(`^[!-~]{0,200}$`)
+const maxModelName = 200
 
 // plan is a request that has been checked and given its defaults.
 type plan struct {
@@ -47,7 +47,7 @@ func (s *server) plan(req *request, from caller) (*plan, error) {
 	if req.MaxTurns != nil && *req.MaxTurns < 1 {
 		return nil, badRequest("maxTurns must be 1 or more, not %d", *req.MaxTurns)
 	}
-	if !modelName.MatchString(req.Model) {
+	if len(req.Model) > maxModelName || strings.ContainsFunc(req.Model, unicode.IsControl) {
 		return nil, badRequest("model must be a name such as %s, not %.40q", agentstream.DefaultModel, req.Model)
 	}
 	// The engine would ignore an unknown effort in silence.
