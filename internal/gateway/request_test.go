@@ -162,7 +162,9 @@ func TestLimitsAreRefusedUnread(t *testing.T) {
 		wantRefusal(t, code, body, 413, agentstream.RefusedTooLarge, c.name)
 	}
 
-	code, body := call(t, g, http.MethodPost, "/v1/agent-stream", io.MultiReader(strings.NewReader(`{"x":"`), letters{}))
+	// Hiding the reader's type hides the length, so the body is sent in chunks.
+	unsized := struct{ io.Reader }{strings.NewReader(`{"x":[` + strings.Repeat(`"`+strings.Repeat("x", 1<<10)+`",`, 64<<10))}
+	code, body := call(t, g, http.MethodPost, "/v1/agent-stream", unsized)
 	wantRefusal(t, code, body, 413, agentstream.RefusedTooLarge, "64 MiB")
 
 	finish := holdRun(t, g)
@@ -172,11 +174,6 @@ func TestLimitsAreRefusedUnread(t *testing.T) {
 	must(t, err)
 	equal(t, "the next answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
 }
-
-// letters is an endless body of unknown length.
-type letters struct{}
-
-func (letters) Read(p []byte) (int, error) { return copy(p, strings.Repeat("x", len(p))), nil }
 
 func TestAFolderThatOnlyThePlatformCanOpen(t *testing.T) {
 	t.Parallel()
