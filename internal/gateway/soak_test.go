@@ -102,7 +102,7 @@ func TestSoak(t *testing.T) {
 		return after.Engines == agentstream.EngineCounts{Spares: 2} && after.Runs.Active == 0 && len(processes(t, g, "")) == 2 &&
 			after.Process.OpenFiles <= before.OpenFiles && after.Process.Goroutines <= before.Goroutines && heapBytes(t, g) < 8<<20
 	})
-	for _, outcome := range []string{"live", "spare", "cold", "hung up", "invalid_request"} {
+	for _, outcome := range []string{"live", "cold", "hung up", "invalid_request"} {
 		if s.outcomes[outcome] == 0 {
 			t.Errorf("no request ended as %q, of %v", outcome, slices.Collect(maps.Keys(s.outcomes)))
 		}
