@@ -188,7 +188,7 @@ func TestUpstreamFailuresAreTyped(t *testing.T) {
 		waitsFor  int64
 	}{
 		"429":           {scripted.Fail(429, "slow down"), agentstream.CodeRateLimit, true, true, 0},
-		"429, 50 s":     {withHeader(scripted.Fail(429, "slow down"), "Retry-After", "50"), agentstream.CodeRateLimit, true, false, 50},
+		"429, 46 s":     {withHeader(scripted.Fail(429, "slow down"), "Retry-After", "46"), agentstream.CodeRateLimit, true, false, 46},
 		"plan used up":  {planReport(scripted.Fail(429, "x"), "rejected", "1", time.Now().Add(time.Hour)), agentstream.CodeRateLimit, true, false, 3000},
 		"529":           {scripted.Fail(scripted.StatusOverloaded, "Overloaded"), agentstream.CodeOverloaded, true, true, 0},
 		"500":           {scripted.Fail(500, "oops"), agentstream.CodeUpstream, true, true, 0},

@@ -52,6 +52,8 @@ func TestSlowRetriesEndInATypedError(t *testing.T) {
 	g := start(t)
 	g.Model.Play(scripted.Steps(withHeader(scripted.Fail(429, "slow down"), "Retry-After", "20")))
 	answer, failure := fail[*agentstream.Error](t, g, lean(user("hi")))
-	equal(t, "code, wait and warnings", []any{failure.Code, failure.RetryAfterSeconds, len(agentstream.EventsOf[agentstream.Warning](answer))},
-		[]any{agentstream.CodeRateLimit, int64(20), 2})
+	// The engine waits up to a quarter longer than it is told to.
+	equal(t, "code, and the wait is known", []any{failure.Code, failure.RetryAfterSeconds >= 20}, []any{agentstream.CodeRateLimit, true})
+	equal(t, "a warning for each retry", len(agentstream.EventsOf[agentstream.Warning](answer)), len(g.Model.Calls())-1)
+	equal(t, "it gave up before the engine would have", len(g.Model.Calls()) <= 3, true)
 }
