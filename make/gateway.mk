@@ -14,5 +14,5 @@ soak: setup-engine ## Send 2,000 mixed requests, 16 at once, under faults
 	go test -count=1 -timeout 60m -run TestSoak -v ./internal/gateway -soak.requests 2000 -soak.at-once 16
 
 fuzz: ## Fuzz the request decoder and the engine's frame reader
-	go test -run '^$$' -fuzz FuzzDecodeRequest -fuzztime $(FUZZTIME) ./internal/gateway
-	go test -run '^$$' -fuzz FuzzDecoder -fuzztime $(FUZZTIME) ./internal/engine
+	go test -run '^$$' -fuzz FuzzDecodeRequest -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/gateway
+	go test -run '^$$' -fuzz FuzzDecoder -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/engine

@@ -40,7 +40,10 @@ var routeVariables = []string{
 // proxyVariables are route variables that programs read in either letter case.
 var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 
-const tempDirVariable = "CLAUDE_CODE_TMPDIR"
+const (
+	tempDirVariable = "CLAUDE_CODE_TMPDIR"
+	cacheVariable   = "XDG_CACHE_HOME"
+)
 
 // environment is what engines get of the service's environment.
 type environment struct {
@@ -89,6 +92,10 @@ func (env environment) forEngine(kind Kind, tempDir string) (environ []string, p
 	pinned = env.ours(kind, tempDir)
 	all := maps.Clone(env.inherited)
 	maps.Copy(all, pinned)
+	// The engine logs each MCP call, with its error, in the cache folder that it starts with.
+	// Its settings, which it applies later, give the tools the user's own again.
+	all[cacheVariable] = tempDir
+	pinned[cacheVariable] = cmp.Or(env.inherited[cacheVariable], filepath.Join(env.inherited["HOME"], ".cache"))
 	for name, value := range all {
 		environ = append(environ, name+"="+value)
 	}

@@ -84,7 +84,7 @@ func (l *Launcher) start(ctx context.Context, how launch) (*Engine, error) {
 		process, err = startProcess(cmd, traces)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, traces.removeFiles()))
+		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, os.RemoveAll(traces.tempDir)))
 	}
 	e := newEngine(process)
 	e.secrets = redact.Secrets{how.APIKey, how.token}

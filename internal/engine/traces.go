@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
@@ -55,23 +56,17 @@ func (t *traces) remove(exit *os.ProcessState) error {
 	if endedItsTools := exit.ExitCode() == 128+int(syscall.SIGTERM); !endedItsTools && t.turnStart != 0 {
 		err = t.killTools()
 	}
-	patterns := []string{
-		fmt.Sprintf("sessions/%d.*", exit.Pid()),
-		fmt.Sprintf(".claude.json.tmp.%d.*", exit.Pid()),
-		fmt.Sprintf("../.claude.json.tmp.%d.*", exit.Pid()),
+	unfinishedWrite := fmt.Sprintf(".claude.json.tmp.%d.*", exit.Pid())
+	patterns := []string{fmt.Sprintf("sessions/%d.*", exit.Pid()), unfinishedWrite}
+	if uuid.Validate(t.sessionID) == nil {
+		patterns = append(patterns, "*/"+t.sessionID, "projects/*/"+t.sessionID)
 	}
-	if t.sessionID != "" {
-		patterns = append(patterns, "session-env/"+filepath.Base(t.sessionID))
-	}
-	return errors.Join(err, t.removeFiles(patterns...))
+	return errors.Join(err, os.RemoveAll(t.tempDir), removeMatches(t.configDir, patterns...), removeMatches(filepath.Dir(t.configDir), unfinishedWrite))
 }
 
-// removeFiles removes the temporary folder, and what patterns match in the engine's own folder.
-func (t *traces) removeFiles(patterns ...string) error {
-	err := os.RemoveAll(t.tempDir)
+func removeMatches(dir string, patterns ...string) (err error) {
 	for _, pattern := range patterns {
-		dir := filepath.Join(t.configDir, filepath.Dir(pattern))
-		names, _ := fs.Glob(os.DirFS(dir), filepath.Base(pattern))
+		names, _ := fs.Glob(os.DirFS(dir), pattern)
 		for _, name := range names {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
 		}

@@ -295,20 +295,33 @@ func TestASlowReaderSlowsTheEngine(t *testing.T) {
 
 func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 	t.Parallel()
-	g := start(t, "GATEWAY_MAX_LIVE=0", "GATEWAY_SPARES=0")
+	g := testbed.Prepare(t, sandbox.Options{Env: []string{"GATEWAY_MAX_LIVE=0", `GATEWAY_MCP={"web":` + mcpServer(t) + `}`}})
+	host := newHost(t, func(_ context.Context, call agentstream.Invocation) agentstream.Reply {
+		image := agentstream.MCPBlock{Type: "image", MimeType: "image/png", Data: picture(t).Source.Data}
+		return agentstream.Reply{OK: call.Tool == "large", Error: "no", MCPContent: []agentstream.MCPBlock{image, {Type: "text", Text: strings.Repeat("x", 600_000)}}}
+	})
+	question := from("user", text("hi"), picture(t))
 	round := func() []string {
-		for range 3 {
-			shell(t, g, "yes | head -c 200000")
-			ask(t, g, lean(user("hi")))
-			useTools(t, g, long(full(user("hi"))), scripted.Shell("true"))
-		}
-		must(t, g.Stop())
 		must(t, g.Start(t.Context()))
+		for _, r := range []*request{full(question), lean(question), long(full(question)), long(lean(question))} {
+			r.Bridge = host.Bridge("", echoTool, agentstream.Tool{Name: "large"})
+			useTools(t, g, r, scripted.Shell("yes | head -c 200000; rm -f note"), scripted.Use("Write", object{"file_path": g.Path("note"), "content": "a"}),
+				delegate().Blocks[0], scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__dsh__large", object{}), scripted.Use("mcp__web__ping", object{}))
+		}
+		equal(t, "the tools' own cache folder", shell(t, g, "echo $XDG_CACHE_HOME"), g.Path(".cache"))
+		ctx, hangUp := context.WithCancel(t.Context())
+		wait := startLongTool(ctx, t, g)
+		hangUp()
+		_ = wait()
+		must(t, g.AwaitSpares(t.Context(), 2))
 		must(t, g.Stop())
-		defer func() { must(t, g.Start(t.Context())) }()
-		// The engine itself keeps only its newest few backups.
-		return slices.DeleteFunc(files(t, g), func(path string) bool { return strings.Contains(path, ".claude.json.backup") })
+		return lastingFiles(t, g)
 	}
 	first := round()
 	equal(t, "files", round(), first)
+}
+
+// lastingFiles leaves out the lock and the few backups of a file that every engine shares.
+func lastingFiles(t *testing.T, g *sandbox.Gateway) []string {
+	return slices.DeleteFunc(files(t, g), func(path string) bool { return strings.Contains(path, ".claude.json.") })
 }

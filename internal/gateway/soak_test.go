@@ -102,6 +102,10 @@ func TestSoak(t *testing.T) {
 		return after.Engines == agentstream.EngineCounts{Spares: 2} && after.Runs.Active == 0 && len(processes(t, g, "")) == 2 &&
 			after.Process.OpenFiles <= before.OpenFiles && after.Process.Goroutines <= before.Goroutines && heapBytes(t, g) < 8<<20
 	})
+	// An engine that is killed leaves a snapshot of its shell under a name that only it knew.
+	if left := slices.DeleteFunc(lastingFiles(t, g), func(path string) bool { return strings.Contains(path, "snapshot-") }); len(left) > 40 {
+		t.Errorf("%d files and folders are left: %v", len(left), left)
+	}
 	for _, outcome := range []string{"live", "cold", "hung up", "invalid_request"} {
 		if s.outcomes[outcome] == 0 {
 			t.Errorf("no request ended as %q, of %v", outcome, slices.Collect(maps.Keys(s.outcomes)))
