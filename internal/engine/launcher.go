@@ -159,7 +159,7 @@ func (e *Engine) initialize(ctx context.Context, how launch, settings object) er
 	if !how.BuiltinTools {
 		// An empty prompt makes what is appended the whole of it.
 		initialize["systemPrompt"] = []string{""}
-		// Allow rules are fixed at launch, before the tool servers' names are known.
+		// A hook allows the servers' tools, since an allow rule can't spell every server's name.
 		hooks["PreToolUse"] = hook(hookAllowTool)
 	}
 	e.request("initialize", initialize)
