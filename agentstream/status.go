@@ -62,8 +62,24 @@ type Versions struct {
 type Setting struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
-	// Origin is "configured" or "default".
+	// Origin is [OriginConfigured] or [OriginDefault].
 	Origin string `json:"origin"`
+}
+
+// The origins of a setting's value.
+const (
+	OriginConfigured = "configured"
+	OriginDefault    = "default"
+)
+
+// FindSetting returns the setting of that name, or the zero value if there is none.
+func FindSetting(settings []Setting, name string) Setting {
+	for _, setting := range settings {
+		if setting.Name == name {
+			return setting
+		}
+	}
+	return Setting{}
 }
 
 // CredentialStatus describes the credential without showing it.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/instance"
+	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/scripted"
 	"github.com/subgate/subgate/internal/testbed"
 )
@@ -72,7 +73,7 @@ func (m machine) putEngine(t *testing.T) {
 }
 
 func (m machine) ask(t *testing.T, user string, port int) error {
-	client := &agentstream.Client{URL: instance.URL(port), Owner: user}
+	client := &agentstream.Client{URL: loopback.URL(port), Owner: user}
 	defer client.Close()
 	_, err := client.Ask(t.Context(), &agentstream.Request{Messages: []agentstream.Message{agentstream.UserText("go")}})
 	return err
@@ -149,7 +150,7 @@ func (m machine) addTwo(t *testing.T) {
 	shFails(t, `umask 077; subgate agent add ada --create-user --allow dsh`, "MISSING", "sudo subgate token set")
 	sh(t, `echo "$1" | subgate token set`, firstToken)
 	equal(t, "ada's credential", m.paysWith(t, "ada", adaPort), firstToken)
-	contains(t, sh(t, `subgate agent add bob --create-user`), "healthy at "+instance.URL(bobPort))
+	contains(t, sh(t, `subgate agent add bob --create-user`), "healthy at "+loopback.URL(bobPort))
 }
 
 func (m machine) isolation(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/ask"
+	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/settings"
 	"github.com/subgate/subgate/internal/textfile"
 )
@@ -28,7 +29,7 @@ func askCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			session.Client.URL = fmt.Sprintf("http://127.0.0.1:%d", config.Port)
+			session.Client.URL = loopback.URL(config.Port)
 			if config.KeyFile != "" {
 				if session.Client.Key, err = textfile.ReadSecret(config.KeyFile); err != nil {
 					return fmt.Errorf("GATEWAY_KEY_FILE: %w", err)

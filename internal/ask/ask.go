@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/blocking"
 	"github.com/subgate/subgate/internal/textfile"
 )
 
@@ -46,7 +47,7 @@ func (s *Session) Run(ctx context.Context, text string) error {
 		return s.ask(ctx, text)
 	}
 	notice := time.AfterFunc(pipeNotice, func() { fmt.Fprintln(s.Err, "subgate: waiting for standard input to end") })
-	piped, err := interruptibly(ctx, func() ([]byte, error) {
+	piped, err := blocking.Read(ctx, func() ([]byte, error) {
 		return io.ReadAll(io.LimitReader(textfile.NewReader(s.In), agentstream.MaxBodyBytes+1))
 	})
 	notice.Stop()
@@ -68,7 +69,7 @@ func (s *Session) converse(ctx context.Context) error {
 	lines := bufio.NewReader(s.In)
 	for {
 		fmt.Fprint(s.Err, "> ")
-		line, err := interruptibly(ctx, func() (string, error) { return lines.ReadString('\n') })
+		line, err := blocking.Read(ctx, func() (string, error) { return lines.ReadString('\n') })
 		switch {
 		case errors.Is(err, io.EOF), errors.Is(err, context.Canceled):
 			fmt.Fprintln(s.Err)
@@ -107,22 +108,4 @@ func (s *Session) ask(ctx context.Context, question string) error {
 	}
 	s.Request.Messages = append(request.Messages, agentstream.AssistantText(answer.Text())) //nolint:gocritic // The question comes too.
 	return out.finish()
-}
-
-// interruptibly returns when read does, or when ctx is done. A read of standard
-// input can't be cancelled, so then its goroutine ends with the process.
-func interruptibly[T any](ctx context.Context, read func() (T, error)) (T, error) {
-	var value, none T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
 }

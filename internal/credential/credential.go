@@ -25,6 +25,12 @@ const (
 	APIKey Kind = "api-key" // an API key, in a file
 )
 
+// The engine keeps its own sign-in in LoginFile, in its folder, which is EngineDir in the user's home by default.
+const (
+	EngineDir = ".claude"
+	LoginFile = ".credentials.json"
+)
+
 // Credential is what one request pays with.
 type Credential struct {
 	Kind Kind

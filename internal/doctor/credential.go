@@ -129,5 +129,5 @@ func loginFile(uid int) string {
 	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil && uid != os.Geteuid() {
 		home = account.HomeDir
 	}
-	return filepath.Join(home, ".claude", ".credentials.json")
+	return filepath.Join(home, credential.EngineDir, credential.LoginFile)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/subgate/subgate/internal/access"
 	"github.com/subgate/subgate/internal/engine/install"
 	"github.com/subgate/subgate/internal/instance"
+	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/settings"
 	"github.com/subgate/subgate/internal/status"
@@ -34,7 +35,7 @@ func checkGateway(ctx context.Context, found *status.Gateway, options Options) *
 	case g.Instance != nil:
 		g.config, s.subject = g.Instance.Settings, instance.UnitName(g.Agent)
 		s.add("settings", g.checkSettings())
-	case g.URL == instance.URL(own.Port):
+	case g.URL == loopback.URL(own.Port):
 		g.config = own
 	}
 	s.add("process", g.checkProcess())

@@ -115,14 +115,7 @@ func TestAGatewayAsRoot(t *testing.T) {
 
 // The gateway is real, and holds a token of root's as under the unit. Only systemd's description of it is made up.
 func TestAnInstance(t *testing.T) {
-	testbed.NeedRoot(t)
-	g := testbed.Prepare(t, sandbox.Options{})
-	testbed.Must(t, os.Chown(g.TokenFile, 0, 0))
-	var err error
-	g.Stdin, err = os.Open(g.TokenFile)
-	testbed.Must(t, err)
-	defer g.Stdin.Close()
-	testbed.Must(t, g.Start(t.Context()))
+	g := testbed.StartWithRootsToken(t)
 	port := "GATEWAY_PORT=" + portOf(g) + "\n"
 
 	type machine struct {

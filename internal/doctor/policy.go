@@ -7,14 +7,9 @@ import (
 
 	"github.com/subgate/subgate/internal/access"
 	"github.com/subgate/subgate/internal/bridge"
+	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/policy"
-)
-
-// DSH's sandbox modes that let tools write.
-const (
-	sandboxOff       = "danger-full-access"
-	sandboxWorkspace = "workspace-write"
 )
 
 func (p dshProfile) checkPolicy(loaded policy.Loaded, err error) finding {
@@ -59,13 +54,13 @@ func (p dshProfile) checkSandbox() finding {
 	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
 		dir = resolved
 	}
-	const remedy = "choose " + sandboxWorkspace + " (DSH_PERMISSION_MODE, or DSH's settings), or hands: engine with a gateway user of its own"
+	const remedy = "choose " + profile.SandboxWorkspace + " (DSH_PERMISSION_MODE, or DSH's settings), or hands: engine with a gateway user of its own"
 	switch pid := p.unsandboxedDSH(); {
-	case p.SandboxMode == sandboxOff:
+	case p.SandboxMode == profile.SandboxOff:
 		return fail("the policy is writable by the agent: DSH's sandbox is off, so its shell has all the rights of %s", userName(p.uid)).withFix(remedy)
 	case pid != 0:
-		return fail("the policy is writable by the agent: the running DSH (pid %d) has DSH_PERMISSION_MODE=%s", pid, sandboxOff).withFix(remedy)
-	case p.SandboxMode != sandboxWorkspace:
+		return fail("the policy is writable by the agent: the running DSH (pid %d) has DSH_PERMISSION_MODE=%s", pid, profile.SandboxOff).withFix(remedy)
+	case p.SandboxMode != profile.SandboxWorkspace:
 		return pass("DSH's sandbox is %s", p.SandboxMode)
 	case isWithin(dir, "/tmp") || isWithin(dir, os.TempDir()):
 		return warn("DSH's sandbox leaves the temporary folder open, and %s is in it", dir).withFix("keep DSH_HOME and limitsDir elsewhere")

@@ -17,9 +17,7 @@ import (
 	"github.com/subgate/subgate/internal/access"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/profile"
-	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/policy"
-	"github.com/subgate/subgate/internal/settings"
 	"github.com/subgate/subgate/internal/textfile"
 	"github.com/subgate/subgate/internal/version"
 )
@@ -108,7 +106,7 @@ func (p dshProfile) checkKeys() finding {
 
 // gatewayUser returns who must own the gateway. The config's default is our own user, where DSH's is meant.
 func (p dshProfile) gatewayUser() string {
-	if slices.ContainsFunc(p.Config.Settings, func(s agentstream.Setting) bool { return s.Name == "gatewayUser" && s.Origin == settings.Default }) {
+	if agentstream.FindSetting(p.Config.Settings, "gatewayUser").Origin == agentstream.OriginDefault {
 		return strconv.Itoa(p.uid)
 	}
 	return p.Config.GatewayUser
@@ -152,10 +150,6 @@ func (p dshProfile) readKey() (string, error) {
 
 // admits reports whether a gateway takes a user's calls without a key.
 func admits(state agentstream.Status, uid int) bool {
-	for _, setting := range state.Settings {
-		if setting.Name == "GATEWAY_ALLOW_USERS" && slices.Contains(strings.Split(setting.Value, ","), peer.User(uid).String()) {
-			return true
-		}
-	}
-	return state.Process.UID == uid
+	allowed := strings.Split(agentstream.FindSetting(state.Settings, "GATEWAY_ALLOW_USERS").Value, ",")
+	return slices.Contains(allowed, userName(uid)) || state.Process.UID == uid
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/subgate/subgate/internal/dsh/profile"
 )
 
 // unsandboxedDSH returns the pid of a DSH that was started in the profile's home with its sandbox off, or 0.
@@ -33,7 +35,7 @@ func (p dshProfile) unsandboxedDSH() int {
 		if rest, ok := strings.CutPrefix(home, "~"); ok {
 			home = variables["HOME"] + rest
 		}
-		if filepath.Clean(home) == p.home && variables["DSH_PERMISSION_MODE"] == sandboxOff {
+		if filepath.Clean(home) == p.home && variables["DSH_PERMISSION_MODE"] == profile.SandboxOff {
 			return dsh.PID
 		}
 	}

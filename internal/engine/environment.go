@@ -84,7 +84,7 @@ func isWithheld(name string) bool {
 }
 
 func (env environment) configDir() string {
-	return cmp.Or(env.inherited["CLAUDE_CONFIG_DIR"], filepath.Join(env.inherited["HOME"], ".claude"))
+	return cmp.Or(env.inherited["CLAUDE_CONFIG_DIR"], filepath.Join(env.inherited["HOME"], credential.EngineDir))
 }
 
 // forEngine returns an engine's environment, and the values that the user's settings must not change.

@@ -56,7 +56,7 @@ func (l *Launcher) Close() error { return l.scratch.remove() }
 func (l *Launcher) Withheld() []string { return l.env.withheld }
 
 // LoginFile is where the engine keeps its own sign-in.
-func (l *Launcher) LoginFile() string { return filepath.Join(l.env.configDir(), ".credentials.json") }
+func (l *Launcher) LoginFile() string { return filepath.Join(l.env.configDir(), credential.LoginFile) }
 
 // launch is what differs between an engine that is parked and one that resumes.
 type launch struct {

@@ -95,14 +95,7 @@ func TestARejectedCredential(t *testing.T) {
 
 func TestATokenFileThatOnlyRootCanOpen(t *testing.T) {
 	t.Parallel()
-	testbed.NeedRoot(t)
-	g := testbed.Prepare(t, sandbox.Options{})
-	must(t, os.Chown(g.TokenFile, 0, 0))
-	var err error
-	g.Stdin, err = os.Open(g.TokenFile)
-	must(t, err)
-	defer g.Stdin.Close()
-	must(t, g.Start(t.Context()))
+	g := testbed.StartWithRootsToken(t)
 
 	lacks(t, "the shell's output", shell(t, g, fmt.Sprintf("cat %s /proc/%d/fd/0 - 2>&1", g.TokenFile, g.PID())), sandbox.Token)
 	equal(t, "credential", g.Model.LastCall().Credential(), sandbox.Token)

@@ -196,6 +196,6 @@ func report(i *Instance, status agentstream.Status, out io.Writer) error {
 
 // isSignedIn reports whether the account has the engine's own sign-in.
 func isSignedIn(account *user.User) bool {
-	info, err := os.Stat(filepath.Join(account.HomeDir, ".claude", ".credentials.json"))
+	info, err := os.Stat(filepath.Join(account.HomeDir, credential.EngineDir, credential.LoginFile))
 	return err == nil && info.Size() > 0
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/subgate/subgate/internal/credential"
 	"github.com/subgate/subgate/internal/envfile"
+	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/settings"
 )
 
@@ -48,11 +49,8 @@ func (i *Instance) URL() string {
 	if i.Unit.URL != "" || i.Settings == nil || i.Settings.Port == 0 {
 		return i.Unit.URL
 	}
-	return URL(i.Settings.Port)
+	return loopback.URL(i.Settings.Port)
 }
-
-// URL returns the address of a gateway on port.
-func URL(port int) string { return fmt.Sprintf("http://127.0.0.1:%d", port) }
 
 // ChangedSince returns a file of the instance's that was written after its process started, or "".
 func (i *Instance) ChangedSince(started time.Time) string {

@@ -26,6 +26,9 @@ func Listen(port int) (net.Listener, error) {
 	return config.Listen(context.Background(), "tcp4", fmt.Sprintf("127.0.0.1:%d", port))
 }
 
+// URL returns the address of what listens on port.
+func URL(port int) string { return fmt.Sprintf("http://127.0.0.1:%d", port) }
+
 // IsHost reports whether host, with or without a port, names this machine's loopback.
 func IsHost(host string) bool {
 	name := (&url.URL{Host: host}).Hostname()

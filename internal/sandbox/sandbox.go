@@ -16,6 +16,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/credential"
+	"github.com/subgate/subgate/internal/logbuffer"
 	"github.com/subgate/subgate/internal/scripted"
 )
 
@@ -60,7 +61,7 @@ type Gateway struct {
 	dir, binary string
 	port        string
 	process     *process
-	log         logBuffer
+	log         logbuffer.Buffer
 }
 
 // New prepares a sandbox and starts its model. It must be closed, even if it is never started.

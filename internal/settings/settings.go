@@ -34,12 +34,6 @@ const (
 	defaultStopGrace = 5 * time.Second
 )
 
-// The origins of a value.
-const (
-	Configured = "configured"
-	Default    = "default"
-)
-
 // Settings is the gateway's configuration. docs/settings.md describes each field.
 type Settings struct {
 	Port       int
@@ -120,13 +114,13 @@ func newLoader(environ []string) *loader {
 
 func read[T any](l *loader, name string, fallback T, parse func(string) (T, error)) T {
 	name = Prefix + name
-	value, origin := fallback, Default
+	value, origin := fallback, agentstream.OriginDefault
 	if text := l.given[name]; text != "" {
 		var err error
 		if value, err = parse(text); err != nil {
 			l.errs = append(l.errs, fmt.Errorf("%s: %w", name, err))
 		}
-		origin = Configured
+		origin = agentstream.OriginConfigured
 	}
 	delete(l.given, name)
 	shown := fmt.Sprint(value)

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/sandbox"
 	"github.com/subgate/subgate/internal/testbed"
 )
 
@@ -76,16 +75,9 @@ func TestBadInputKeepsTheOldToken(t *testing.T) {
 }
 
 func TestRotationReachesAGatewayThatHoldsTheFile(t *testing.T) {
-	testbed.NeedRoot(t)
-	g := testbed.Prepare(t, sandbox.Options{})
-	testbed.Must(t, os.Chown(g.TokenFile, 0, 0))
-	var err error
-	g.Stdin, err = os.Open(g.TokenFile)
-	testbed.Must(t, err)
-	defer g.Stdin.Close()
-	testbed.Must(t, g.Start(t.Context()))
+	g := testbed.StartWithRootsToken(t)
 
-	_, err = setToken(t, g.TokenFile, token)
+	_, err := setToken(t, g.TokenFile, token)
 	testbed.Must(t, err)
 	_, err = g.Client.Ask(t.Context(), &agentstream.Request{Messages: []agentstream.Message{agentstream.UserText("hello")}})
 	testbed.Must(t, err)

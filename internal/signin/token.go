@@ -2,6 +2,7 @@
 package signin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/subgate/subgate/internal/blocking"
 	"github.com/subgate/subgate/internal/credential"
 	"github.com/subgate/subgate/internal/folder"
 	"github.com/subgate/subgate/internal/textfile"
@@ -79,19 +81,6 @@ func readUnseen(ctx context.Context, in *os.File, out io.Writer) ([]byte, error)
 		read = func() ([]byte, error) { return term.ReadPassword(fd) }
 	}
 
-	type result struct {
-		input []byte
-		err   error
-	}
-	done := make(chan result, 1)
-	go func() {
-		input, err := read()
-		done <- result{input, err}
-	}()
-	select {
-	case r := <-done:
-		return r.input, r.err
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
+	input, err := blocking.Read(ctx, read)
+	return input, cmp.Or(context.Cause(ctx), err)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/instance"
+	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/sandbox"
 	"github.com/subgate/subgate/internal/settings"
@@ -25,7 +26,7 @@ func TestTable(t *testing.T) {
 	healthy := &agentstream.Health{OK: true, Token: agentstream.CredentialPresent, SDK: true}
 	var table strings.Builder
 	testbed.Must(t, status.WriteTable(&table, []*status.Gateway{
-		{Agent: "ada", URL: instance.URL(8788), Health: healthy, Status: &agentstream.Status{
+		{Agent: "ada", URL: loopback.URL(8788), Health: healthy, Status: &agentstream.Status{
 			Runs: agentstream.RunCounts{Active: 1, Done: 214, Failed: 2}, Tokens: agentstream.Usage{InputTokens: 1}, CacheShare: 0.934,
 			Windows: []agentstream.PlanWindow{
 				{Name: "five_hour", Utilization: 0.42, ResetsAt: now.Add(2 * time.Hour).UTC()},
@@ -33,11 +34,11 @@ func TestTable(t *testing.T) {
 			},
 			LastErrors: []agentstream.PastError{{At: now.Add(-3 * time.Minute), Code: agentstream.CodeUpstream, Message: "one\n\x1b[2Jtwo"}},
 		}},
-		{Agent: "bob", URL: instance.URL(8789), Health: &agentstream.Health{Token: agentstream.CredentialRejected, SDK: true}, Status: &agentstream.Status{
+		{Agent: "bob", URL: loopback.URL(8789), Health: &agentstream.Health{Token: agentstream.CredentialRejected, SDK: true}, Status: &agentstream.Status{
 			Credential: agentstream.CredentialStatus{Problem: "refused"},
 			Windows:    []agentstream.PlanWindow{{Name: "five_hour", Utilization: 0.9, ResetsAt: now.Add(-time.Second)}},
 		}},
-		{Agent: "cy", URL: instance.URL(8790), Health: healthy, Problem: "not yours"},
+		{Agent: "cy", URL: loopback.URL(8790), Health: healthy, Problem: "not yours"},
 		{Agent: "di", Problem: "failed"},
 	}, now))
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/instance"
+	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/settings"
 	"github.com/subgate/subgate/internal/textfile"
 )
@@ -90,7 +91,7 @@ func (q Query) find(ctx context.Context) (gateways []*Gateway, err error) {
 	}
 	picks := len(q.Users) > 0 || q.Port != 0
 	for _, i := range instances {
-		if !picks || slices.Contains(q.Users, i.User) || i.URL() == instance.URL(q.Port) {
+		if !picks || slices.Contains(q.Users, i.User) || i.URL() == loopback.URL(q.Port) {
 			gateways = append(gateways, &Gateway{Agent: i.User, URL: i.URL(), Instance: i})
 		}
 	}
@@ -98,10 +99,10 @@ func (q Query) find(ctx context.Context) (gateways []*Gateway, err error) {
 	var urls []string
 	switch {
 	case q.Port != 0:
-		urls = []string{instance.URL(q.Port)}
+		urls = []string{loopback.URL(q.Port)}
 	case picks:
-	case isConfigured(q.Own, "GATEWAY_PORT") || len(instances)+len(q.Also) == 0:
-		urls = append([]string{instance.URL(q.Own.Port)}, q.Also...)
+	case agentstream.FindSetting(q.Own.Report, "GATEWAY_PORT").Origin == agentstream.OriginConfigured || len(instances)+len(q.Also) == 0:
+		urls = append([]string{loopback.URL(q.Own.Port)}, q.Also...)
 	default:
 		urls = q.Also
 	}
@@ -112,17 +113,13 @@ func (q Query) find(ctx context.Context) (gateways []*Gateway, err error) {
 	}
 	// As for `ask`, the key is that of the gateway at our own GATEWAY_PORT.
 	for _, g := range gateways {
-		if q.Own.KeyFile != "" && g.URL == instance.URL(cmp.Or(q.Port, q.Own.Port)) {
+		if q.Own.KeyFile != "" && g.URL == loopback.URL(cmp.Or(q.Port, q.Own.Port)) {
 			if g.key, err = textfile.ReadSecret(q.Own.KeyFile); err != nil {
 				return nil, fmt.Errorf("GATEWAY_KEY_FILE: %w", err)
 			}
 		}
 	}
 	return gateways, nil
-}
-
-func isConfigured(config *settings.Settings, name string) bool {
-	return slices.ContainsFunc(config.Report, func(s agentstream.Setting) bool { return s.Name == name && s.Origin == settings.Configured })
 }
 
 func portOf(address string) string {
@@ -144,14 +141,10 @@ func (g *Gateway) Client() *agentstream.Client {
 
 // Setting returns a value in force in the live process, or "" if we may not ask it.
 func (g *Gateway) Setting(name string) string {
-	if g.Status != nil {
-		for _, setting := range g.Status.Settings {
-			if setting.Name == name {
-				return setting.Value
-			}
-		}
+	if g.Status == nil {
+		return ""
 	}
-	return ""
+	return agentstream.FindSetting(g.Status.Settings, name).Value
 }
 
 var errNoAddress = errors.New("its port is not known")

@@ -32,6 +32,21 @@ func Start(t testing.TB, options sandbox.Options) *sandbox.Gateway {
 	return gateway
 }
 
+// StartWithRootsToken is [Start] as under the shipped unit: the token file is root's alone,
+// and the gateway has it as its standard input.
+func StartWithRootsToken(t testing.TB) *sandbox.Gateway {
+	t.Helper()
+	NeedRoot(t)
+	gateway := Prepare(t, sandbox.Options{})
+	Must(t, os.Chown(gateway.TokenFile, 0, 0))
+	var err error
+	gateway.Stdin, err = os.Open(gateway.TokenFile)
+	Must(t, err)
+	t.Cleanup(func() { gateway.Stdin.Close() })
+	Must(t, gateway.Start(t.Context()))
+	return gateway
+}
+
 // Prepare is [Start] for a test that has files to write first, and calls Start itself.
 func Prepare(t testing.TB, options sandbox.Options) *sandbox.Gateway {
 	t.Helper()

@@ -30,12 +30,12 @@ type reader struct {
 
 // read returns the value of key, or fallback if it has none or a bad one.
 func read[T any](r *reader, key string, fallback T, parse func(jsontext.Value) (T, error)) T {
-	value, origin := fallback, "default"
+	value, origin := fallback, agentstream.OriginDefault
 	if r.has(key) {
 		if parsed, err := parse(r.unread[key]); err != nil {
 			r.problems = append(r.problems, fmt.Errorf("profile key %s is %.100s: %w", key, r.unread[key], err))
 		} else {
-			value, origin = parsed, "configured"
+			value, origin = parsed, agentstream.OriginConfigured
 		}
 	}
 	delete(r.unread, key)

@@ -19,6 +19,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/logbuffer"
 	"github.com/subgate/subgate/internal/testbed"
 )
 
@@ -70,7 +71,7 @@ type DSH struct {
 	Options Options
 
 	t       TB
-	output  output
+	output  logbuffer.Buffer
 	process *process
 }
 

@@ -1,7 +1,6 @@
 package dshtest
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -26,18 +25,6 @@ type process struct {
 	command *exec.Cmd
 	driver  *rpc.Conn
 	ended   sync.WaitGroup
-}
-
-// output collects what DSH and the bridge process print.
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(data []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(data)
 }
 
 // Boot starts DSH in its home, and waits until every plugin is mounted.
@@ -94,11 +81,7 @@ func (d *DSH) signal(signal syscall.Signal) {
 }
 
 // Output returns all that DSH and the bridge process have printed, over every boot.
-func (d *DSH) Output() string {
-	d.output.mu.Lock()
-	defer d.output.mu.Unlock()
-	return d.output.text.String()
-}
+func (d *DSH) Output() string { return d.output.String() }
 
 // WaitOutput waits until the output matches a regular expression, and returns the last match with its groups.
 func (d *DSH) WaitOutput(pattern string) []string {

@@ -15,6 +15,12 @@ import (
 	"github.com/subgate/subgate/internal/textfile"
 )
 
+// DSH's sandbox modes that let tools write.
+const (
+	SandboxOff       = "danger-full-access"
+	SandboxWorkspace = "workspace-write"
+)
+
 // State is what a profile's files say about subgate. A --patch on DSH's command line can change it.
 type State struct {
 	// Dir is the profile's folder.
@@ -32,7 +38,7 @@ type State struct {
 	Expressions []string
 	// DefaultProvider is the provider of new sessions, or empty for DSH's own.
 	DefaultProvider string
-	// SandboxMode is DSH's permission preset for new sessions, such as "workspace-write".
+	// SandboxMode is DSH's permission preset for new sessions, such as [SandboxWorkspace].
 	SandboxMode string
 	// OldBridge is true if a dsh-tool-bridge row is enabled.
 	OldBridge bool
@@ -131,7 +137,7 @@ func (p *profile) defaultProvider(all rows) (provider, source string) {
 
 func (p *profile) sandboxMode(all rows) string {
 	if all.byID(rowShellSandbox).disabled {
-		return "danger-full-access"
+		return SandboxOff
 	}
 	saved, _ := p.savedChoices()
 	return cmp.Or(
@@ -139,6 +145,6 @@ func (p *profile) sandboxMode(all rows) string {
 		get[string](all.byID(rowPermission).config, "defaultPreset"),
 		get[string](all.byID(rowSandboxPolicy).config, "mode"),
 		os.Getenv("DSH_PERMISSION_MODE"),
-		"workspace-write",
+		SandboxWorkspace,
 	)
 }

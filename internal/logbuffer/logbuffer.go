@@ -1,0 +1,27 @@
+// Package logbuffer collects what a child process prints, for reading while it runs.
+package logbuffer
+
+import (
+	"bytes"
+	"sync"
+)
+
+// Buffer is safe for concurrent use. Its zero value is empty and ready.
+type Buffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+// Write appends p.
+func (b *Buffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+// String returns all that has been written.
+func (b *Buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
