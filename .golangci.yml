@@ -22,30 +22,30 @@ linters:
     - usestdlibvars
     - usetesting
   settings:
-    # The gateway's packages and the bridge's share only the wire.
     depguard:
       rules:
         gateway:
           list-mode: lax
-          files: ["**/internal/{gateway,pool,run,engine,history,hosttools,settings,credential}/**"]
+          files: ["**/internal/gateway/**", "!$test"]
           deny:
-            - pkg: github.com/subgate/subgate/internal/bridge
-            - pkg: github.com/subgate/subgate/internal/dsh
-            - pkg: github.com/subgate/subgate/internal/guard
-            - pkg: github.com/subgate/subgate/internal/policy
-            - pkg: github.com/subgate/subgate/internal/ostrov
-        bridge:
+            - {pkg: github.com/subgate/subgate/internal/dsh, desc: the two processes share only the wire}
+            - {pkg: github.com/subgate/subgate/internal/ops, desc: a service must not depend on the commands that operate it}
+            - {pkg: github.com/subgate/subgate/internal/rig, desc: a real gateway never meets the scripted model}
+        dsh:
           list-mode: lax
-          files: ["**/internal/{dsh,bridge,guard,policy,ostrov}/**", "!$test"]
+          files: ["**/internal/dsh/**", "!**/dshtest/**", "!$test"]
           deny:
-            - pkg: github.com/subgate/subgate/internal/gateway
-            - pkg: github.com/subgate/subgate/internal/pool
-            - pkg: github.com/subgate/subgate/internal/run
-            - pkg: github.com/subgate/subgate/internal/engine
-            - pkg: github.com/subgate/subgate/internal/history
-            - pkg: github.com/subgate/subgate/internal/hosttools
-            - pkg: github.com/subgate/subgate/internal/settings
-            - pkg: github.com/subgate/subgate/internal/credential
+            - {pkg: github.com/subgate/subgate/internal/gateway, desc: the two processes share only the wire}
+            - {pkg: github.com/subgate/subgate/internal/ops, desc: a service must not depend on the commands that operate it}
+            - {pkg: github.com/subgate/subgate/internal/rig, desc: a real bridge never meets the scripted model}
+        shared:
+          list-mode: lax
+          files: ["**/agentstream/**", "**/internal/**", "!**/internal/{gateway,dsh,ops,rig}/**", "!$test"]
+          deny:
+            - {pkg: github.com/subgate/subgate/internal/gateway, desc: shared code would link one process into the other}
+            - {pkg: github.com/subgate/subgate/internal/dsh, desc: shared code would link one process into the other}
+            - {pkg: github.com/subgate/subgate/internal/ops, desc: shared code lies below the commands}
+            - {pkg: github.com/subgate/subgate/internal/rig, desc: shared code lies below the rig}
     nolintlint:
       require-explanation: true
       require-specific: true

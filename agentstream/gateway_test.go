@@ -4,13 +4,13 @@ import (
 	"context"
 	"log"
 
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // startGateway starts a real gateway on a scripted model, for the examples.
-func startGateway() *sandbox.Gateway {
-	gateway, err := testbed.New(sandbox.Options{})
+func startGateway() *trial.Gateway {
+	gateway, err := testbed.New(trial.Options{})
 	if err == nil {
 		err = gateway.Start(context.Background())
 	}

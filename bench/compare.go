@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/sandbox"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // trimTime is ample for an idle gateway to give its memory back.
@@ -37,8 +37,8 @@ func (b *bench) compareOne(s scenario) (err error) {
 	}
 	defer func() { err = errors.Join(err, baseline.stop(), stage.Close()) }()
 
-	trial := b.newTrial(s, stage)
-	defer trial.close()
+	attempt := b.newAttempt(s, stage)
+	defer attempt.close()
 	ours, theirs, bare := &series{contender: overHTTP{stage.Client}}, &series{contender: baseline}, &series{}
 	all := []*series{ours, theirs, bare}
 	if s.viaAsk {
@@ -50,7 +50,7 @@ func (b *bench) compareOne(s scenario) (err error) {
 	// The contenders take turns, so that a slow spell of the machine falls on all of them.
 	for range b.samples {
 		for _, series := range all {
-			if err := trial.sample(series); err != nil {
+			if err := attempt.sample(series); err != nil {
 				return err
 			}
 		}
@@ -66,12 +66,12 @@ func (b *bench) compareOne(s scenario) (err error) {
 	return err
 }
 
-// trial plays one scenario.
-type trial struct {
+// attempt plays one scenario.
+type attempt struct {
 	*bench
 	scenario
 	stage  stage
-	host   *sandbox.Host
+	host   *trial.Host
 	tools  []agentstream.Tool
 	result string
 	floor  *floor
@@ -84,22 +84,22 @@ type series struct {
 	times        []float64
 }
 
-func (b *bench) newTrial(s scenario, stage stage) *trial {
-	t := &trial{bench: b, scenario: s, stage: stage, tools: s.catalog(), result: prose(s.resultBytes)}
-	t.host = sandbox.NewHost(func(context.Context, agentstream.Invocation) agentstream.Reply {
+func (b *bench) newAttempt(s scenario, stage stage) *attempt {
+	t := &attempt{bench: b, scenario: s, stage: stage, tools: s.catalog(), result: prose(s.resultBytes)}
+	t.host = trial.NewHost(func(context.Context, agentstream.Invocation) agentstream.Reply {
 		return agentstream.Reply{OK: true, MCPContent: []agentstream.MCPBlock{{Type: agentstream.BlockText, Text: t.result}}}
 	})
 	return t
 }
 
-func (t *trial) close() {
+func (t *attempt) close() {
 	t.host.Close()
 	if t.floor != nil {
 		t.floor.stop()
 	}
 }
 
-func (t *trial) sample(s *series) (err error) {
+func (t *attempt) sample(s *series) (err error) {
 	t.stage.Model.Play(t.script())
 	if s.conversation == nil || !t.oneConversation {
 		if err := t.open(s); err != nil {
@@ -132,7 +132,7 @@ func (t *trial) sample(s *series) (err error) {
 }
 
 // open starts a conversation, up to the timed question.
-func (t *trial) open(s *series) (err error) {
+func (t *attempt) open(s *series) (err error) {
 	if s.contender == nil || s.contender == contender(t.floor) {
 		if t.floor != nil {
 			t.floor.stop()
@@ -153,7 +153,7 @@ func (t *trial) open(s *series) (err error) {
 }
 
 // time sends a request, adds the answer to it, and returns the milliseconds that count.
-func (t *trial) time(s *series, request *agentstream.Request) (float64, error) {
+func (t *attempt) time(s *series, request *agentstream.Request) (float64, error) {
 	if len(t.tools) > 0 {
 		request.Bridge = t.host.Bridge("dsh", t.tools...)
 	}

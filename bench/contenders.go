@@ -14,9 +14,9 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
-	"github.com/subgate/subgate/internal/engine"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/settings"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // settleTime lets the engines that are starting or ending leave the cores.
@@ -29,10 +29,10 @@ type contender interface {
 }
 
 // stage is a gateway with its default settings, and the model that all the contenders share.
-type stage struct{ *sandbox.Gateway }
+type stage struct{ *trial.Gateway }
 
 func (b *bench) newStage(s scenario) (stage, error) {
-	gateway, err := sandbox.New(sandbox.Options{Binary: b.binary, Engine: b.engine, Script: s.script()})
+	gateway, err := trial.New(trial.Options{Binary: b.binary, Engine: b.engine, Script: s.script()})
 	if err != nil {
 		return stage{}, err
 	}
@@ -117,7 +117,7 @@ func (b *bench) newContest(s scenario) (stage, *baseline, error) {
 
 func (b *bench) startBaseline(s stage) (*baseline, error) {
 	cmd := exec.CommandContext(b.ctx, filepath.Join(dshtest.Dir(), "bin", "node"), b.baseline, b.engine, s.Owner())
-	cmd.Dir, cmd.Env, cmd.Stderr = s.Home, append(s.engineEnv(), "CLAUDE_CODE_OAUTH_TOKEN="+sandbox.Token), os.Stderr
+	cmd.Dir, cmd.Env, cmd.Stderr = s.Home, append(s.engineEnv(), "CLAUDE_CODE_OAUTH_TOKEN="+trial.Token), os.Stderr
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
 		return nil, err

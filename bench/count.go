@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
 // count prints the measures that aren't times to first text.
@@ -71,9 +71,9 @@ func (b *bench) countOne(stage stage, c contender, pid int) (n counts, err error
 	}
 
 	for _, s := range slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.viaAsk }) {
-		trial := b.newTrial(s, stage)
-		err := trial.sample(&series{contender: c})
-		if trial.close(); err != nil {
+		attempt := b.newAttempt(s, stage)
+		err := attempt.sample(&series{contender: c})
+		if attempt.close(); err != nil {
 			return n, fmt.Errorf("%s: %w", s.name, err)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
-	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
 //go:embed dsh-plugin.mjs
@@ -108,16 +108,16 @@ func prompt(session *dshtest.Session, question agentstream.Message, toLast bool)
 func (b *bench) timeEngineAlone(s scenario, stage stage) (float64, error) {
 	sent := stage.Model.LastCall()
 	s.lean, s.warmUp, s.systemBytes = true, 1, len(scripted.Text(sent.System))
-	trial := b.newTrial(s, stage)
-	defer trial.close()
-	trial.result, trial.tools = scripted.Text(sent.Results()), nil
+	attempt := b.newAttempt(s, stage)
+	defer attempt.close()
+	attempt.result, attempt.tools = scripted.Text(sent.Results()), nil
 	for _, tool := range sent.Tools {
 		tool.Name = strings.TrimPrefix(tool.Name, "mcp__dsh__")
-		trial.tools = append(trial.tools, agentstream.Tool(tool))
+		attempt.tools = append(attempt.tools, agentstream.Tool(tool))
 	}
 	bare := &series{}
 	for range b.samples {
-		if err := trial.sample(bare); err != nil {
+		if err := attempt.sample(bare); err != nil {
 			return 0, err
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/engine"
-	"github.com/subgate/subgate/internal/sandbox"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 type object = map[string]any
@@ -100,7 +100,7 @@ func (f *floor) send(_ context.Context, request *agentstream.Request, onText fun
 
 func (f *floor) claim(request *agentstream.Request, history []agentstream.Message) error {
 	f.claimed = true
-	claim := object{"subtype": "claim_session", "cwd": f.home, "env": object{"CLAUDE_CODE_OAUTH_TOKEN": sandbox.Token}}
+	claim := object{"subtype": "claim_session", "cwd": f.home, "env": object{"CLAUDE_CODE_OAUTH_TOKEN": trial.Token}}
 	if request.System != "" {
 		claim["append_system_prompt"] = request.System
 	}

@@ -13,7 +13,7 @@ import (
 	"os/signal"
 	"regexp"
 
-	"github.com/subgate/subgate/internal/engine/install"
+	"github.com/subgate/subgate/internal/gateway/engine/install"
 )
 
 // bench holds what every measurement needs.

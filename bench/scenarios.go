@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
 // scenario is one row of the comparison. The zero value is the first text of a plain new conversation.

@@ -15,4 +15,4 @@ soak: setup-engine ## Send 2,000 mixed requests, 16 at once, under faults
 
 fuzz: ## Fuzz the request decoder and the engine's frame reader
 	go test -run '^$$' -fuzz FuzzDecodeRequest -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/gateway
-	go test -run '^$$' -fuzz FuzzDecoder -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/engine
+	go test -run '^$$' -fuzz FuzzDecoder -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/gateway/engine

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 const (

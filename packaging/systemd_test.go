@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/instance"
 	"github.com/subgate/subgate/internal/loopback"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/ask"
+	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
-	"github.com/subgate/subgate/internal/settings"
+	"github.com/subgate/subgate/internal/ops/ask"
 	"github.com/subgate/subgate/internal/textfile"
 )
 

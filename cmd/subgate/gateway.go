@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/subgate/subgate/internal/demo"
-	"github.com/subgate/subgate/internal/engine/install"
 	"github.com/subgate/subgate/internal/gateway"
+	"github.com/subgate/subgate/internal/gateway/engine/install"
 	"github.com/subgate/subgate/internal/logging"
+	"github.com/subgate/subgate/internal/ops/demo"
 )
 
 func gatewayCommands() []*cobra.Command {

@@ -10,11 +10,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
-	"github.com/subgate/subgate/internal/doctor"
 	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/jsonx"
-	"github.com/subgate/subgate/internal/settings"
-	"github.com/subgate/subgate/internal/status"
+	"github.com/subgate/subgate/internal/ops/doctor"
+	"github.com/subgate/subgate/internal/ops/status"
 )
 
 func statusCommand() *cobra.Command {

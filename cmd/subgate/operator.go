@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/subgate/subgate/internal/instance"
-	"github.com/subgate/subgate/internal/settings"
-	"github.com/subgate/subgate/internal/signin"
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/ops/signin"
 )
 
 func operatorCommands() []*cobra.Command {

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/subgate/subgate/internal/ostrov"
+	"github.com/subgate/subgate/internal/dsh/ostrov"
 )
 
 func ostrovCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/subgate/subgate/internal/dsh"
-	"github.com/subgate/subgate/internal/policy"
+	"github.com/subgate/subgate/internal/dsh/policy"
 )
 
 func policyCommand() *cobra.Command {

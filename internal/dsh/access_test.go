@@ -17,11 +17,11 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/credential"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // tap stands in front of a gateway, as the test's own user, and keeps the requests.
@@ -31,7 +31,7 @@ type tap struct {
 	requests []agentstream.Request
 }
 
-func newTap(t *testing.T, gateway *sandbox.Gateway) *tap {
+func newTap(t *testing.T, gateway *trial.Gateway) *tap {
 	target, err := url.Parse(gateway.URL)
 	testbed.Must(t, err)
 	proxy, tap := httputil.NewSingleHostReverseProxy(target), &tap{}
@@ -74,7 +74,7 @@ func invoke(t *testing.T, bridge *agentstream.Bridge) string {
 }
 
 // stall makes the model wait, and returns a function that waits until it has been called so often.
-func stall(t *testing.T, gateway *sandbox.Gateway) (awaitCalls func(int)) {
+func stall(t *testing.T, gateway *trial.Gateway) (awaitCalls func(int)) {
 	gateway.Model.Play(scripted.Steps(scripted.Reply{Blocks: scripted.Say("Wait.").Blocks, Fault: scripted.Stall}))
 	return func(n int) {
 		t.Helper()
@@ -83,7 +83,7 @@ func stall(t *testing.T, gateway *sandbox.Gateway) (awaitCalls func(int)) {
 }
 
 func TestTickets(t *testing.T) {
-	gateway := testbed.Start(t, sandbox.Options{})
+	gateway := testbed.Start(t, trial.Options{})
 	tap := newTap(t, gateway)
 	r := newRig(t, gateway, object{"gateway": tap.URL, "gatewayUser": nil})
 	r.Boot()
@@ -141,7 +141,7 @@ func TestNothingIsSentToAnotherUsersPort(t *testing.T) {
 }
 
 func TestGuests(t *testing.T) {
-	plan, keyed := testbed.Start(t, sandbox.Options{}), testbed.Start(t, sandbox.Options{Auth: credential.APIKey})
+	plan, keyed := testbed.Start(t, trial.Options{}), testbed.Start(t, trial.Options{Auth: credential.APIKey})
 	tap := newTap(t, keyed)
 	r := newRig(t, plan, object{"guests": object{"chat-": []string{"subagent", "echo"}}})
 

@@ -14,9 +14,9 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/peer"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 var screenshot = flag.String("screenshot", "", "the absolute `path` at which TestWebPage keeps its picture")
@@ -30,7 +30,7 @@ func TestWebPage(t *testing.T) {
 		scripted.Say("The list has three things: bread, tea and lemons."),
 		scripted.Reply{Blocks: scripted.Say("Once upon a time").Blocks, Fault: scripted.Stall},
 	)
-	gateway := testbed.Start(t, sandbox.Options{Script: func(call *scripted.Call) scripted.Reply {
+	gateway := testbed.Start(t, trial.Options{Script: func(call *scripted.Call) scripted.Reply {
 		if len(call.Tools) == 0 {
 			return scripted.Say("Shopping list")
 		}
@@ -52,7 +52,7 @@ func TestWebPage(t *testing.T) {
 
 // TestHeadless does what the manual says, on a profile that DSH made and a person edited.
 func TestHeadless(t *testing.T) {
-	gateway := testbed.Start(t, sandbox.Options{Script: scripted.Steps(scripted.Say("Hello from the model."))})
+	gateway := testbed.Start(t, trial.Options{Script: scripted.Steps(scripted.Say("Hello from the model."))})
 	d := installFor(t, gateway, dshtest.Options{Profile: "headless"})
 	dump := func() string {
 		printed, err := d.Command("--profile", "headless", "--dump-config").CombinedOutput()
@@ -85,21 +85,21 @@ func TestRootInstallsAsTheHomesOwner(t *testing.T) {
 	home, err := os.MkdirTemp("/tmp", "subgate-dsh-") //nolint:usetesting // t.TempDir is closed to other users.
 	testbed.Must(t, err)
 	defer os.RemoveAll(home)
-	testbed.Must(t, os.Chown(home, sandbox.Nobody, sandbox.Nobody))
+	testbed.Must(t, os.Chown(home, trial.Nobody, trial.Nobody))
 
 	install := exec.Command(testbed.Binary(t), "dsh", "install", "--profile", "web")
 	install.Env = []string{"DSH_HOME=" + home}
 	printed, err := install.CombinedOutput()
 	testbed.Must(t, err)
-	expectInOrder(t, string(printed), "DSH's OS user, "+peer.User(sandbox.Nobody).String())
+	expectInOrder(t, string(printed), "DSH's OS user, "+peer.User(trial.Nobody).String())
 	testbed.Must(t, filepath.Walk(home, func(path string, info fs.FileInfo, err error) error {
-		if err == nil && info.Sys().(*syscall.Stat_t).Uid != sandbox.Nobody {
+		if err == nil && info.Sys().(*syscall.Stat_t).Uid != trial.Nobody {
 			t.Errorf("%s is not the home's owner's", path)
 		}
 		return err
 	}))
 }
 
-func installFor(t *testing.T, gateway *sandbox.Gateway, options dshtest.Options) *dshtest.DSH {
+func installFor(t *testing.T, gateway *trial.Gateway, options dshtest.Options) *dshtest.DSH {
 	return dshtest.Install(t, options, "--gateway", gateway.URL, "--gateway-user", gateway.Owner())
 }

@@ -8,10 +8,10 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/guard"
 	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/rpc"
-	"github.com/subgate/subgate/internal/guard"
-	"github.com/subgate/subgate/internal/policy"
 )
 
 // limitsQuestion is what plugin/limits.js asks about: a session and, for some methods, its call or its input.

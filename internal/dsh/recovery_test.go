@@ -10,8 +10,8 @@ import (
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/loopback"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 func TestRecovery(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 type object = map[string]any
@@ -52,7 +52,7 @@ export function apply(ctx) {
 type rig struct {
 	*dshtest.DSH
 	t       testing.TB
-	gateway *sandbox.Gateway
+	gateway *trial.Gateway
 }
 
 // noTitles spares each new session the engine that its title would start.
@@ -60,13 +60,13 @@ var noTitles = []object{{"id": "session-title-llm", "disabled": true}}
 
 func startRig(t testing.TB, config object) *rig {
 	t.Helper()
-	r := newRig(t, testbed.Start(t, sandbox.Options{}), config)
+	r := newRig(t, testbed.Start(t, trial.Options{}), config)
 	r.Boot()
 	return r
 }
 
 // newRig leaves the boot to its caller.
-func newRig(t testing.TB, gateway *sandbox.Gateway, config object) *rig {
+func newRig(t testing.TB, gateway *trial.Gateway, config object) *rig {
 	t.Helper()
 	options := dshtest.Options{
 		Config:  object{"gateway": gateway.URL, "gatewayUser": gateway.Owner()},

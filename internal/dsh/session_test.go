@@ -14,9 +14,9 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 func engines(calls []*scripted.Call) int {
@@ -209,7 +209,7 @@ func TestSession(t *testing.T) {
 }
 
 func TestATitleLeavesTheSessionsEngineAlone(t *testing.T) {
-	r := newRig(t, testbed.Start(t, sandbox.Options{Script: func(call *scripted.Call) scripted.Reply {
+	r := newRig(t, testbed.Start(t, trial.Options{Script: func(call *scripted.Call) scripted.Reply {
 		if len(call.Tools) == 0 {
 			return scripted.Say("A fine title")
 		}
@@ -231,7 +231,7 @@ func TestATitleLeavesTheSessionsEngineAlone(t *testing.T) {
 }
 
 func TestEngineHands(t *testing.T) {
-	r := newRig(t, testbed.Start(t, sandbox.Options{}), object{"hands": "engine", "serverName": "dsh"})
+	r := newRig(t, testbed.Start(t, trial.Options{}), object{"hands": "engine", "serverName": "dsh"})
 	r.Work = r.gateway.Path("project") // The gateway's user must be able to enter it.
 	testbed.Must(t, r.gateway.Mkdir(r.Work))
 	r.Boot()

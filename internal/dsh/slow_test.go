@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
 // Several HTTP clients give up after five minutes of silence.

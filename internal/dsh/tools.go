@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/dsh/ostrov"
 	"github.com/subgate/subgate/internal/dsh/rpc"
-	"github.com/subgate/subgate/internal/ostrov"
 )
 
 // toolDefinition is a DSH tool whose body runs here. plugin/tools.js registers it.

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // expectCalls checks that DSH's own log has these calls, and that none failed.
@@ -44,7 +44,7 @@ func always(reply scripted.Reply) func(string) scripted.Reply {
 func find(pattern, text string) string { return regexp.MustCompile(pattern).FindString(text) }
 
 func TestDSHRunsItsOwnTools(t *testing.T) {
-	r := newRig(t, testbed.Start(t, sandbox.Options{}), nil)
+	r := newRig(t, testbed.Start(t, trial.Options{}), nil)
 	r.WriteFile("limits/agent.yml", "limits:\n  minIntervalSeconds: 2\n")
 	r.Boot()
 	model := r.gateway.Model

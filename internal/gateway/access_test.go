@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 // askAs runs `subgate ask` as another OS user.
-func askAs(g *sandbox.Gateway, uid uint32, env ...string) (string, error) {
+func askAs(g *trial.Gateway, uid uint32, env ...string) (string, error) {
 	cmd := g.Command("ask", "--no-tools", "hi")
 	cmd.Dir, cmd.Env = "/", append(cmd.Env[:1], env...)
 	cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uid, Gid: uid}
@@ -32,7 +32,7 @@ func askAs(g *sandbox.Gateway, uid uint32, env ...string) (string, error) {
 func TestWhoMayCall(t *testing.T) {
 	t.Parallel()
 	testbed.NeedRoot(t)
-	g := testbed.Prepare(t, sandbox.Options{Env: []string{fmt.Sprintf("GATEWAY_ALLOW_USERS=daemon, %d", friend)}})
+	g := testbed.Prepare(t, trial.Options{Env: []string{fmt.Sprintf("GATEWAY_ALLOW_USERS=daemon, %d", friend)}})
 	must(t, g.WriteFile("key", "\ufeff made-up-caller-key\r\n"))
 	g.Env = append(g.Env, "GATEWAY_KEY_FILE="+g.Path("key"))
 	must(t, g.Start(t.Context()))
@@ -42,7 +42,7 @@ func TestWhoMayCall(t *testing.T) {
 		return "GATEWAY_KEY_FILE=" + path
 	}
 
-	for _, uid := range []uint32{0, sandbox.Nobody, 1, friend} {
+	for _, uid := range []uint32{0, trial.Nobody, 1, friend} {
 		if output, err := askAs(g, uid); err != nil || output != "re: hi\n" {
 			t.Errorf("uid %d got %q, %v", uid, output, err)
 		}

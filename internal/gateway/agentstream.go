@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/run"
+	"github.com/subgate/subgate/internal/gateway/run"
 )
 
 func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {

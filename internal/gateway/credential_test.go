@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/credential"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 	intruder = "sk-ant-made-up-intruder"
 )
 
-var credentials = map[credential.Kind]string{credential.Token: sandbox.Token, credential.APIKey: sandbox.APIKey, credential.Login: sandbox.LoginToken}
+var credentials = map[credential.Kind]string{credential.Token: trial.Token, credential.APIKey: trial.APIKey, credential.Login: trial.LoginToken}
 
 func onEachCredential(t *testing.T, test func(t *testing.T, auth credential.Kind, secret string)) {
 	t.Parallel()
@@ -31,7 +31,7 @@ func onEachCredential(t *testing.T, test func(t *testing.T, auth credential.Kind
 	}
 }
 
-func setCredential(t *testing.T, g *sandbox.Gateway, auth credential.Kind, secret string) {
+func setCredential(t *testing.T, g *trial.Gateway, auth credential.Kind, secret string) {
 	if auth == credential.Login {
 		must(t, g.SignIn(secret))
 	} else {
@@ -41,7 +41,7 @@ func setCredential(t *testing.T, g *sandbox.Gateway, auth credential.Kind, secre
 
 func TestARotationTakesEffectAtOnce(t *testing.T) {
 	onEachCredential(t, func(t *testing.T, auth credential.Kind, _ string) {
-		g := testbed.Start(t, sandbox.Options{Auth: auth})
+		g := testbed.Start(t, trial.Options{Auth: auth})
 		for mode, newRequest := range modes {
 			r := newRequest(user("hi"))
 			r = followUp(r, ask(t, g, r), "more")
@@ -58,7 +58,7 @@ func TestARotationTakesEffectAtOnce(t *testing.T) {
 
 func TestAMissingCredential(t *testing.T) {
 	onEachCredential(t, func(t *testing.T, auth credential.Kind, _ string) {
-		g := testbed.Prepare(t, sandbox.Options{Auth: auth})
+		g := testbed.Prepare(t, trial.Options{Auth: auth})
 		must(t, errors.Join(os.RemoveAll(g.TokenFile), os.RemoveAll(g.Path(".claude"))))
 		must(t, g.Start(t.Context()))
 		wantHealth(t, g, 503, `{"ok":false,"token":"MISSING","sdk":true}`)
@@ -77,10 +77,10 @@ func TestARejectedCredential(t *testing.T) {
 	t.Parallel()
 	g := start(t, "CLAUDE_CODE_MAX_RETRIES=0")
 	reject := func() {
-		g.Model.Play(scripted.Steps(scripted.Fail(401, "invalid token "+sandbox.Token)))
+		g.Model.Play(scripted.Steps(scripted.Fail(401, "invalid token "+trial.Token)))
 		answer, failure := fail[*agentstream.Error](t, g, lean(user("hi")))
 		equal(t, "code, retryable and text", []any{failure.Code, failure.Retryable, answer.Text()}, []any{agentstream.CodeAuth, false, ""})
-		lacks(t, "the error and the log", failure.Message+g.Log(), sandbox.Token)
+		lacks(t, "the error and the log", failure.Message+g.Log(), trial.Token)
 		wantHealth(t, g, 503, `{"ok":false,"token":"REJECTED","sdk":true}`)
 	}
 	reject()
@@ -97,8 +97,8 @@ func TestATokenFileThatOnlyRootCanOpen(t *testing.T) {
 	t.Parallel()
 	g := testbed.StartWithRootsToken(t)
 
-	lacks(t, "the shell's output", shell(t, g, fmt.Sprintf("cat %s /proc/%d/fd/0 - 2>&1", g.TokenFile, g.PID())), sandbox.Token)
-	equal(t, "credential", g.Model.LastCall().Credential(), sandbox.Token)
+	lacks(t, "the shell's output", shell(t, g, fmt.Sprintf("cat %s /proc/%d/fd/0 - 2>&1", g.TokenFile, g.PID())), trial.Token)
+	equal(t, "credential", g.Model.LastCall().Credential(), trial.Token)
 	must(t, credential.WriteSecret(g.TokenFile, rotated))
 	ask(t, g, lean(user("hi")))
 	equal(t, "credential", g.Model.LastCall().Credential(), rotated)
@@ -110,7 +110,7 @@ func TestATokenFileThatOnlyRootCanOpen(t *testing.T) {
 
 func TestTheServicesEnvironmentCannotChangeWhoPays(t *testing.T) {
 	onEachCredential(t, func(t *testing.T, auth credential.Kind, secret string) {
-		g := testbed.Start(t, sandbox.Options{Auth: auth, Env: []string{
+		g := testbed.Start(t, trial.Options{Auth: auth, Env: []string{
 			"ANTHROPIC_API_KEY=" + intruder, "ANTHROPIC_AUTH_TOKEN=" + intruder, "CLAUDE_CODE_OAUTH_TOKEN=" + intruder,
 			"CLAUDE_CODE_USE_BEDROCK=1", "CLAUDE_CODE_ENTRYPOINT=cli", "CLAUDE_AGENT_SDK_VERSION=9", "ANTHROPIC_CUSTOM_HEADERS=User-Agent: other",
 			"KEPT=for the tools",
@@ -128,13 +128,13 @@ func TestTheServicesEnvironmentCannotChangeWhoPays(t *testing.T) {
 func TestSecretsAreNowhereToBeRead(t *testing.T) {
 	onEachCredential(t, func(t *testing.T, auth credential.Kind, secret string) {
 		const key = "made-up-caller-key"
-		g := testbed.Prepare(t, sandbox.Options{Auth: auth})
+		g := testbed.Prepare(t, trial.Options{Auth: auth})
 		must(t, g.WriteFile("key", key))
 		g.Env = append(g.Env, "GATEWAY_KEY_FILE="+g.Path("key"),
 			fmt.Sprintf(`GATEWAY_MCP={"web":%s,"down":{"type":"http","url":"%s/?key=%s"}}`, mcpServer(t), g.Model.URL, mcpSecret))
 		must(t, g.Start(t.Context()))
 		for _, r := range []*request{full(user("go")), long(full(user("go")))} {
-			r.Bridge = newHost(t, sandbox.EchoArgs).Bridge("", echoTool)
+			r.Bridge = newHost(t, trial.EchoArgs).Bridge("", echoTool)
 
 			// The model reads what it can of its own sandbox's processes: its shell, its engine and the gateway.
 			probe := fmt.Sprintf(`for p in $$ $PPID %d; do cat /proc/$p/environ /proc/$p/cmdline; done 2>&1 | tr '\0' '\n'
@@ -163,7 +163,7 @@ func TestSecretsAreNowhereToBeRead(t *testing.T) {
 }
 
 // files lists all that is in the sandbox's home and temporary folder.
-func files(t *testing.T, g *sandbox.Gateway) []string {
+func files(t *testing.T, g *trial.Gateway) []string {
 	var paths []string
 	for _, root := range []string{g.Home, g.TempDir} {
 		must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {

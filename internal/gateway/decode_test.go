@@ -10,8 +10,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/history"
-	"github.com/subgate/subgate/internal/hosttools"
+	"github.com/subgate/subgate/internal/gateway/history"
+	"github.com/subgate/subgate/internal/gateway/hosttools"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 func TestTheWire(t *testing.T) {
@@ -87,7 +87,7 @@ func TestACutStream(t *testing.T) {
 func TestUsageIsFinalAndCountedOnce(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	r := bridged(newHost(t, sandbox.EchoArgs), echoTool)
+	r := bridged(newHost(t, trial.EchoArgs), echoTool)
 	answer, _ := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__dsh__echo", object{}))
 	equal(t, "usage events", agentstream.EventsOf[agentstream.Usage](answer), []agentstream.Usage{scripted.DefaultUsage, scripted.DefaultUsage})
 	equal(t, "total", answer.Done().Usage, agentstream.Usage{InputTokens: 20, OutputTokens: 84})
@@ -104,7 +104,7 @@ func TestASubagentIsCountedButNotHeard(t *testing.T) {
 	use := scripted.Use("mcp__dsh__echo", object{})
 	g.Model.Play(scripted.Steps(delegate(), scripted.Answer(text("SUB ONE"), use), scripted.Say("SUB TWO"), scripted.Say("main")))
 	r := full(user("go"))
-	r.Stream, r.MaxTurns, r.Bridge = true, 2, newHost(t, sandbox.EchoArgs).Bridge("", echoTool)
+	r.Stream, r.MaxTurns, r.Bridge = true, 2, newHost(t, trial.EchoArgs).Bridge("", echoTool)
 	answer := ask(t, g, r)
 	equal(t, "text", answer.Text(), "main")
 	equal(t, "total output", answer.Done().Usage.OutputTokens, 4*scripted.DefaultUsage.OutputTokens)

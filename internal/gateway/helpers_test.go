@@ -18,9 +18,9 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 type (
@@ -40,9 +40,9 @@ var (
 	echoTool = agentstream.Tool{Name: "echo", Description: "Echoes.", InputSchema: []byte(`{"type":"object"}`)}
 )
 
-func start(t *testing.T, env ...string) *sandbox.Gateway {
+func start(t *testing.T, env ...string) *trial.Gateway {
 	t.Helper()
-	return testbed.Start(t, sandbox.Options{Env: env})
+	return testbed.Start(t, trial.Options{Env: env})
 }
 
 // full and lean are requests with and without built-in tools.
@@ -54,13 +54,13 @@ func lean(messages ...message) *request {
 
 var modes = map[string]func(...message) *request{"full": full, "lean": lean}
 
-func newHost(t *testing.T, answer sandbox.HostFunc) *sandbox.Host {
-	host := sandbox.NewHost(answer)
+func newHost(t *testing.T, answer trial.HostFunc) *trial.Host {
+	host := trial.NewHost(answer)
 	t.Cleanup(host.Close)
 	return host
 }
 
-func ask(t *testing.T, g *sandbox.Gateway, r *request) *agentstream.Answer {
+func ask(t *testing.T, g *trial.Gateway, r *request) *agentstream.Answer {
 	t.Helper()
 	answer, err := g.Client.Ask(t.Context(), r)
 	must(t, err)
@@ -75,7 +75,7 @@ func followUp(r *request, answer *agentstream.Answer, question string) *request 
 }
 
 // fail returns the error of type E in which a request must end.
-func fail[E error](t *testing.T, g *sandbox.Gateway, r *request) (*agentstream.Answer, E) {
+func fail[E error](t *testing.T, g *trial.Gateway, r *request) (*agentstream.Answer, E) {
 	t.Helper()
 	answer, err := g.Client.Ask(t.Context(), r)
 	typed, ok := errors.AsType[E](err)
@@ -86,7 +86,7 @@ func fail[E error](t *testing.T, g *sandbox.Gateway, r *request) (*agentstream.A
 }
 
 // useTools has the model make calls in one message, and returns the answer and their results.
-func useTools(t *testing.T, g *sandbox.Gateway, r *request, calls ...block) (*agentstream.Answer, content) {
+func useTools(t *testing.T, g *trial.Gateway, r *request, calls ...block) (*agentstream.Answer, content) {
 	t.Helper()
 	g.Model.Play(scripted.Steps(scripted.Answer(calls...), scripted.Say("finished")))
 	answer := ask(t, g, r)
@@ -94,7 +94,7 @@ func useTools(t *testing.T, g *sandbox.Gateway, r *request, calls ...block) (*ag
 }
 
 // shell returns what a command prints in the agent's shell.
-func shell(t *testing.T, g *sandbox.Gateway, command string) string {
+func shell(t *testing.T, g *trial.Gateway, command string) string {
 	t.Helper()
 	_, results := useTools(t, g, full(user("go")), scripted.Shell(command))
 	return scripted.Text(results)
@@ -131,7 +131,7 @@ func spell(b block) string {
 }
 
 // wantSeen checks that the model's last call held exactly these messages.
-func wantSeen(t *testing.T, g *sandbox.Gateway, messages ...message) {
+func wantSeen(t *testing.T, g *trial.Gateway, messages ...message) {
 	t.Helper()
 	equal(t, "what the model saw", transcript(g.Model.LastCall().History()), transcript(messages))
 }
@@ -169,7 +169,7 @@ func warnings(answer *agentstream.Answer) string {
 	return strings.Join(all, "\n")
 }
 
-func status(t *testing.T, g *sandbox.Gateway) agentstream.Status {
+func status(t *testing.T, g *trial.Gateway) agentstream.Status {
 	t.Helper()
 	status, err := g.Client.Status(t.Context())
 	must(t, err)
@@ -177,7 +177,7 @@ func status(t *testing.T, g *sandbox.Gateway) agentstream.Status {
 }
 
 // call sends a raw request. headers alternates names and values.
-func call(t *testing.T, g *sandbox.Gateway, method, path string, body io.Reader, headers ...string) (int, string) {
+func call(t *testing.T, g *trial.Gateway, method, path string, body io.Reader, headers ...string) (int, string) {
 	t.Helper()
 	r, err := http.NewRequestWithContext(t.Context(), method, g.URL+path, body)
 	must(t, err)
@@ -196,12 +196,12 @@ func call(t *testing.T, g *sandbox.Gateway, method, path string, body io.Reader,
 	return response.StatusCode, string(answer)
 }
 
-func post(t *testing.T, g *sandbox.Gateway, body string, headers ...string) (int, string) {
+func post(t *testing.T, g *trial.Gateway, body string, headers ...string) (int, string) {
 	t.Helper()
 	return call(t, g, http.MethodPost, "/v1/agent-stream", strings.NewReader(body), headers...)
 }
 
-func wantHealth(t *testing.T, g *sandbox.Gateway, wantStatus int, want string) {
+func wantHealth(t *testing.T, g *trial.Gateway, wantStatus int, want string) {
 	t.Helper()
 	var code int
 	var body string
@@ -223,7 +223,7 @@ func pictureOfSide(t *testing.T, side int) block {
 
 // processes returns the live processes that inherited the sandbox's home and whose command
 // line holds word. The gateway itself is not among them.
-func processes(t *testing.T, g *sandbox.Gateway, word string) []int {
+func processes(t *testing.T, g *trial.Gateway, word string) []int {
 	t.Helper()
 	all, err := procfs.AllProcs()
 	must(t, err)
@@ -238,7 +238,7 @@ func processes(t *testing.T, g *sandbox.Gateway, word string) []int {
 	return pids
 }
 
-func engines(t *testing.T, g *sandbox.Gateway) []int {
+func engines(t *testing.T, g *trial.Gateway) []int {
 	t.Helper()
 	return processes(t, g, "--await-initialize")
 }
@@ -249,7 +249,7 @@ func exists(path string) bool {
 }
 
 // heapBytes is the gateway's Go heap. Its RSS says little under the race detector.
-func heapBytes(t *testing.T, g *sandbox.Gateway) (heap float64) {
+func heapBytes(t *testing.T, g *trial.Gateway) (heap float64) {
 	t.Helper()
 	_, metrics := call(t, g, http.MethodGet, "/metrics", nil)
 	_, line, _ := strings.Cut(metrics, "\ngo_memstats_heap_inuse_bytes ")

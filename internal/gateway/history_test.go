@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 func toolResult(id string, parts ...block) block {

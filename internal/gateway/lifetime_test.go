@@ -13,13 +13,13 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // inBackground starts a run, and returns a function that waits for its error.
-func inBackground(ctx context.Context, g *sandbox.Gateway, r *request) (wait func() error) {
+func inBackground(ctx context.Context, g *trial.Gateway, r *request) (wait func() error) {
 	ended := make(chan error, 1)
 	client := &agentstream.Client{URL: g.URL}
 	go func() {
@@ -30,7 +30,7 @@ func inBackground(ctx context.Context, g *sandbox.Gateway, r *request) (wait fun
 }
 
 // startLongTool starts a run whose shell command outlasts any test, and waits until that is running.
-func startLongTool(ctx context.Context, t *testing.T, g *sandbox.Gateway) (wait func() error) {
+func startLongTool(ctx context.Context, t *testing.T, g *trial.Gateway) (wait func() error) {
 	t.Helper()
 	g.Model.Play(scripted.Steps(scripted.Answer(scripted.Shell("trap '' TERM; (sleep 301 &); sleep 302"))))
 	wait = inBackground(ctx, g, full(user("go")))
@@ -38,7 +38,7 @@ func startLongTool(ctx context.Context, t *testing.T, g *sandbox.Gateway) (wait 
 	return wait
 }
 
-func awaitGone(t *testing.T, g *sandbox.Gateway, word string) {
+func awaitGone(t *testing.T, g *trial.Gateway, word string) {
 	t.Helper()
 	testbed.Eventually(t, fmt.Sprintf("no process with %q is left", word), func() bool { return len(processes(t, g, word)) == 0 })
 }
@@ -187,9 +187,9 @@ func TestAServerStartedOnPurposeLivesOnAndHoldsNothing(t *testing.T) {
 }
 
 // startWrapped starts a gateway whose engine is a shell script in front of the real one.
-func startWrapped(t *testing.T, script string, env ...string) *sandbox.Gateway {
+func startWrapped(t *testing.T, script string, env ...string) *trial.Gateway {
 	t.Helper()
-	g := testbed.Prepare(t, sandbox.Options{Env: env})
+	g := testbed.Prepare(t, trial.Options{Env: env})
 	must(t, g.WriteFile("engine.sh", fmt.Sprintf("#!/bin/sh\ncd\necho >>starts\n%s\ncd /\nexec %s \"$@\"\n", script, testbed.Engine(t))))
 	g.Env = append(g.Env, "GATEWAY_ENGINE="+g.Path("engine.sh"))
 	must(t, g.Start(t.Context()))
@@ -237,7 +237,7 @@ func TestAnEngineThatQuotesItsSecretsAsItDies(t *testing.T) {
 	must(t, g.AwaitSpares(t.Context(), 2))
 	_, err := g.Client.Ask(t.Context(), lean(user("hi")))
 	wantError(t, err, agentstream.CodeEngineFailed, true, "claim_session", "mcp_set_servers", "[secret]")
-	lacks(t, "the error, the log and the status", fmt.Sprint(err, g.Log(), status(t, g)), sandbox.Token, mcpSecret)
+	lacks(t, "the error, the log and the status", fmt.Sprint(err, g.Log(), status(t, g)), trial.Token, mcpSecret)
 }
 
 func TestAnEngineThatHangs(t *testing.T) {
@@ -295,7 +295,7 @@ func TestASlowReaderSlowsTheEngine(t *testing.T) {
 
 func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 	t.Parallel()
-	g := testbed.Prepare(t, sandbox.Options{Env: []string{"GATEWAY_MAX_LIVE=0", `GATEWAY_MCP={"web":` + mcpServer(t) + `}`}})
+	g := testbed.Prepare(t, trial.Options{Env: []string{"GATEWAY_MAX_LIVE=0", `GATEWAY_MCP={"web":` + mcpServer(t) + `}`}})
 	host := newHost(t, func(_ context.Context, call agentstream.Invocation) agentstream.Reply {
 		image := agentstream.MCPBlock{Type: "image", MimeType: "image/png", Data: picture(t).Source.Data}
 		return agentstream.Reply{OK: call.Tool == "large", Error: "no", MCPContent: []agentstream.MCPBlock{image, {Type: "text", Text: strings.Repeat("x", 600_000)}}}
@@ -322,6 +322,6 @@ func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 }
 
 // lastingFiles leaves out the lock and the few backups of a file that every engine shares.
-func lastingFiles(t *testing.T, g *sandbox.Gateway) []string {
+func lastingFiles(t *testing.T, g *trial.Gateway) []string {
 	return slices.DeleteFunc(files(t, g), func(path string) bool { return strings.Contains(path, ".claude.json.") })
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 const mcpSecret = "made-up-mcp-secret"
@@ -63,12 +63,12 @@ done
 
 func TestExternalServers(t *testing.T) {
 	t.Parallel()
-	g := testbed.Prepare(t, sandbox.Options{})
+	g := testbed.Prepare(t, trial.Options{})
 	must(t, g.WriteFile("server.sh", stdioServer))
 	g.Env = append(g.Env, fmt.Sprintf(`GATEWAY_MCP={"web":%s,"local":{"command":%q,"env":{"GREETING":"hello"}},"broken":{"command":"/no/such/program"}}`,
 		mcpServer(t), g.Path("server.sh")))
 	must(t, g.Start(t.Context()))
-	host := newHost(t, sandbox.EchoArgs)
+	host := newHost(t, trial.EchoArgs)
 
 	for mode, newRequest := range modes {
 		r := newRequest(user("go"))

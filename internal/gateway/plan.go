@@ -14,12 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/credential"
-	"github.com/subgate/subgate/internal/engine"
-	"github.com/subgate/subgate/internal/history"
-	"github.com/subgate/subgate/internal/hosttools"
-	"github.com/subgate/subgate/internal/pool"
-	"github.com/subgate/subgate/internal/redact"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/history"
+	"github.com/subgate/subgate/internal/gateway/hosttools"
+	"github.com/subgate/subgate/internal/gateway/pool"
+	"github.com/subgate/subgate/internal/gateway/redact"
 )
 
 var errRoot = errors.New("the engine won't run its built-in tools as root: run the gateway as the agent's own user " +

@@ -13,9 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // chat is one host's conversation.
@@ -37,7 +37,7 @@ func TestTheModelSeesExactlyTheCallersHistory(t *testing.T) {
 			must(t, flag.Set(name, value))
 		}
 	}
-	g := testbed.Start(t, sandbox.Options{Env: []string{"GATEWAY_MAX_LIVE=4"}})
+	g := testbed.Start(t, trial.Options{Env: []string{"GATEWAY_MAX_LIVE=4"}})
 	host := newHost(t, func(_ context.Context, call agentstream.Invocation) agentstream.Reply {
 		reply := agentstream.Reply{OK: true, Value: []byte("1")}
 		if strings.Contains(string(call.Args), "steer") {

@@ -12,13 +12,13 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // holdRun starts a run whose model waits. finish lets it answer, and returns how it ended.
-func holdRun(t *testing.T, g *sandbox.Gateway) (finish func() (string, error)) {
+func holdRun(t *testing.T, g *trial.Gateway) (finish func() (string, error)) {
 	t.Helper()
 	called, release, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
 	g.Model.Play(func(call *scripted.Call) scripted.Reply {
@@ -131,7 +131,7 @@ func TestABadRequestNamesItsFieldAndHarmsNoOtherRun(t *testing.T) {
 }
 
 // postHead sends the start of a request, and returns the answer that comes without the rest.
-func postHead(t *testing.T, g *sandbox.Gateway, length int, start string) (int, string) {
+func postHead(t *testing.T, g *trial.Gateway, length int, start string) (int, string) {
 	t.Helper()
 	conn, err := net.Dial("tcp", strings.TrimPrefix(g.URL, "http://"))
 	must(t, err)
@@ -186,11 +186,11 @@ func TestAFolderThatOnlyThePlatformCanOpen(t *testing.T) {
 func TestRootGetsNoBuiltinTools(t *testing.T) {
 	t.Parallel()
 	testbed.NeedRoot(t)
-	g := testbed.Start(t, sandbox.Options{KeepRoot: true})
+	g := testbed.Start(t, trial.Options{KeepRoot: true})
 	wantHealth(t, g, 200, healthy)
 	_, refusal := fail[*agentstream.Refusal](t, g, full(user("hi")))
 	contains(t, "the refusal", refusal.Message, "root", "subgate agent add", `"builtinTools":false`)
-	_, results := useTools(t, g, bridged(newHost(t, sandbox.EchoArgs), echoTool), scripted.Use("mcp__dsh__echo", object{}))
+	_, results := useTools(t, g, bridged(newHost(t, trial.EchoArgs), echoTool), scripted.Use("mcp__dsh__echo", object{}))
 	equal(t, "a bridged tool's result", scripted.Text(results), "{}")
 }
 
@@ -206,7 +206,7 @@ func TestStartUp(t *testing.T) {
 		"GATEWAY_KEY_FILE=/no/such":                                       "GATEWAY_KEY_FILE",
 		"GATEWAY_PORT=" + g.URL[strings.LastIndex(g.URL, ":")+1:]:         "GATEWAY_PORT",
 	} {
-		err := testbed.Prepare(t, sandbox.Options{Env: []string{setting}}).Start(t.Context())
+		err := testbed.Prepare(t, trial.Options{Env: []string{setting}}).Start(t.Context())
 		if err == nil {
 			t.Fatalf("the gateway started with %s", setting)
 		}

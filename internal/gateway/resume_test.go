@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/credential"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 func exchanges(n int) (messages []message) {
@@ -46,12 +46,12 @@ func enginesOwn(call *scripted.Call) []string {
 
 func TestALongHistoryChangesNothingElse(t *testing.T) {
 	onEachCredential(t, func(t *testing.T, auth credential.Kind, _ string) {
-		g := testbed.Prepare(t, sandbox.Options{Auth: auth})
+		g := testbed.Prepare(t, trial.Options{Auth: auth})
 		must(t, g.WriteFile("project/CLAUDE.md", "FOLDER-NOTES"))
 		must(t, g.WriteFile(".claude/CLAUDE.md", "USER-NOTES"))
 		g.Env = append(g.Env, `GATEWAY_MCP={"web":`+mcpServer(t)+`}`)
 		must(t, g.Start(t.Context()))
-		host := newHost(t, sandbox.EchoArgs)
+		host := newHost(t, trial.EchoArgs)
 		for mode, newRequest := range modes {
 			for _, system := range []string{"", "Be brief."} {
 				r := newRequest(user("a"), assistant("b"), user("go"))

@@ -17,10 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/engine"
-	"github.com/subgate/subgate/internal/engine/install"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/engine/install"
+	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
-	"github.com/subgate/subgate/internal/settings"
 	"github.com/subgate/subgate/internal/textfile"
 	"github.com/subgate/subgate/internal/version"
 )

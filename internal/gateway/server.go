@@ -10,13 +10,13 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/credential"
-	"github.com/subgate/subgate/internal/engine"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/pool"
+	"github.com/subgate/subgate/internal/gateway/redact"
+	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/loopback"
-	"github.com/subgate/subgate/internal/pool"
-	"github.com/subgate/subgate/internal/redact"
-	"github.com/subgate/subgate/internal/settings"
 )
 
 type server struct {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/scripted"
+	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
 func TestSlowToolsKeepTheStreamAlive(t *testing.T) {

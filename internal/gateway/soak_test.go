@@ -21,10 +21,10 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/credential"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 var (
@@ -72,8 +72,8 @@ func soakScript(t *testing.T) scripted.Script {
 
 type soak struct {
 	t    *testing.T
-	g    *sandbox.Gateway
-	host *sandbox.Host
+	g    *trial.Gateway
+	host *trial.Host
 	sent atomic.Int64
 
 	mu       sync.Mutex
@@ -81,8 +81,8 @@ type soak struct {
 }
 
 func TestSoak(t *testing.T) {
-	g := testbed.Start(t, sandbox.Options{Script: soakScript(t), Env: []string{"GATEWAY_MAX_LIVE=16", "GATEWAY_LIVE_IDLE=3s"}})
-	s := &soak{t: t, g: g, host: sandbox.NewHost(sandbox.EchoArgs), outcomes: map[string]int{}}
+	g := testbed.Start(t, trial.Options{Script: soakScript(t), Env: []string{"GATEWAY_MAX_LIVE=16", "GATEWAY_LIVE_IDLE=3s"}})
+	s := &soak{t: t, g: g, host: trial.NewHost(trial.EchoArgs), outcomes: map[string]int{}}
 	must(t, g.AwaitSpares(t.Context(), 2))
 	before := status(t, g).Process
 
@@ -138,7 +138,7 @@ func (s *soak) work(worker int, random *rand.Rand) {
 			}
 		case chance < 14:
 			s.mu.Lock()
-			err := credential.WriteSecret(s.g.TokenFile, fmt.Sprint(sandbox.Token, worker, "x", strings.Repeat("y", turn%7)))
+			err := credential.WriteSecret(s.g.TokenFile, fmt.Sprint(trial.Token, worker, "x", strings.Repeat("y", turn%7)))
 			s.mu.Unlock()
 			if err != nil {
 				s.t.Error(err)

@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/engine/install"
+	"github.com/subgate/subgate/internal/gateway/engine/install"
 	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/version"
 )

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/engine"
+	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
 const keptErrors = 10

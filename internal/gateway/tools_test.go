@@ -16,13 +16,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/credential"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-func bridged(host *sandbox.Host, tools ...agentstream.Tool) *request {
+func bridged(host *trial.Host, tools ...agentstream.Tool) *request {
 	r := lean(user("go"))
 	r.Bridge = host.Bridge("", tools...)
 	return r
@@ -36,10 +36,10 @@ func parsed(t *testing.T, raw []byte) (value any) {
 
 func TestBridgedToolsOnEachCredential(t *testing.T) {
 	onEachCredential(t, func(t *testing.T, auth credential.Kind, secret string) {
-		g := testbed.Start(t, sandbox.Options{Auth: auth})
+		g := testbed.Start(t, trial.Options{Auth: auth})
 		for mode, newRequest := range modes {
 			for name, seenAs := range map[string]string{"": "dsh", "bridge": "bridge", "my.tools-2": "my_tools-2"} {
-				host := newHost(t, sandbox.EchoArgs)
+				host := newHost(t, trial.EchoArgs)
 				r := newRequest(user("go"))
 				r.Bridge = host.Bridge(name, echoTool)
 				use := scripted.Use("mcp__"+seenAs+"__echo", object{"query": "q"})
@@ -47,7 +47,7 @@ func TestBridgedToolsOnEachCredential(t *testing.T) {
 
 				what := mode + " " + seenAs
 				equal(t, what+" result", scripted.Text(results), `{"query":"q"}`)
-				equal(t, what+" calls", host.Calls(), []sandbox.HostCall{{
+				equal(t, what+" calls", host.Calls(), []trial.HostCall{{
 					Invocation: agentstream.Invocation{Tool: "echo", Args: use.Input, CallID: use.ID, ImageProtocol: 1},
 					Ticket:     r.Bridge.Ticket,
 				}})
@@ -82,10 +82,10 @@ func TestBuiltinToolsRunInTheFolder(t *testing.T) {
 func TestALiveEngineUsesEachRequestsOwnTicket(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	r := bridged(newHost(t, sandbox.EchoArgs), echoTool)
+	r := bridged(newHost(t, trial.EchoArgs), echoTool)
 	answer, _ := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}))
 
-	second := newHost(t, sandbox.EchoArgs)
+	second := newHost(t, trial.EchoArgs)
 	r = followUp(r, answer, "again")
 	r.Bridge = second.Bridge("", echoTool)
 	answer, _ = useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}))
@@ -117,7 +117,7 @@ func TestSchemasAndArgumentsPassUnchanged(t *testing.T) {
 		tools = append(tools, agentstream.Tool{Name: name, Description: strings.Repeat("d", 10_000*i) + ".", InputSchema: []byte(c.schema)})
 		uses = append(uses, scripted.Use("mcp__dsh__"+name, jsontext.Value(c.good)), scripted.Use("mcp__dsh__"+name, jsontext.Value(c.bad)))
 	}
-	host := newHost(t, sandbox.EchoArgs)
+	host := newHost(t, trial.EchoArgs)
 	answer, results := useTools(t, g, bridged(host, tools...), uses...)
 
 	equal(t, "warnings", warnings(answer), "")
@@ -165,7 +165,7 @@ func TestToolsThatTheEngineWouldDrop(t *testing.T) {
 		}
 		return scripted.Answer(uses...)
 	})
-	host := newHost(t, sandbox.EchoArgs)
+	host := newHost(t, trial.EchoArgs)
 	r := bridged(host, slices.Concat(mended, leftOut)...)
 	answer := ask(t, g, r)
 
@@ -192,7 +192,7 @@ func TestSeveralCallsInOneDrippedMessage(t *testing.T) {
 		reply.Blocks = append(reply.Blocks, scripted.Use("mcp__dsh__echo", object{"word": word}))
 	}
 	g.Model.Play(scripted.Steps(reply, scripted.Say("finished")))
-	host := newHost(t, sandbox.EchoArgs)
+	host := newHost(t, trial.EchoArgs)
 	ask(t, g, bridged(host, echoTool))
 
 	equal(t, "calls", len(host.Calls()), 3)
@@ -306,7 +306,7 @@ func TestTheMostToolsAllowed(t *testing.T) {
 	for i := range agentstream.MaxTools {
 		tools = append(tools, agentstream.Tool{Name: fmt.Sprint("t", i)})
 	}
-	_, results := useTools(t, g, bridged(newHost(t, sandbox.EchoArgs), tools...), scripted.Use("mcp__dsh__t511", object{"a": 1}))
+	_, results := useTools(t, g, bridged(newHost(t, trial.EchoArgs), tools...), scripted.Use("mcp__dsh__t511", object{"a": 1}))
 	equal(t, "result", scripted.Text(results), `{"a":1}`)
 	equal(t, "tools offered", len(g.Model.LastCall().Tools), agentstream.MaxTools)
 }

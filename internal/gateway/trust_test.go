@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/credential"
-	"github.com/subgate/subgate/internal/sandbox"
-	"github.com/subgate/subgate/internal/scripted"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // decoy returns the URL of a server that nothing may call.
@@ -51,7 +51,7 @@ func TestNothingInTheFolderConfiguresTheEngine(t *testing.T) {
 		_, results := useTools(t, g, r, scripted.Shell("echo allowed"))
 		upstream := g.Model.LastCall()
 		equal(t, mode+" shell ran", scripted.Text(results) == "allowed", r.BuiltinTools == nil)
-		equal(t, mode+" model and credential", []string{upstream.Model, upstream.Credential()}, []string{"claude-opus-5", sandbox.Token})
+		equal(t, mode+" model and credential", []string{upstream.Model, upstream.Credential()}, []string{"claude-opus-5", trial.Token})
 		contains(t, mode+" upstream request", string(upstream.Body), "FOLDER-NOTES")
 		lacks(t, mode+" upstream request", string(upstream.Body), "FOLDER-SKILL", "FOLDER-AGENT")
 		equal(t, mode+" ran the folder's command", exists(g.Path("ran")), false)
@@ -64,7 +64,7 @@ func TestTheUsersSettingsLoadButCannotTouchTheCredential(t *testing.T) {
 			"ANTHROPIC_API_KEY":%[2]q,"ANTHROPIC_AUTH_TOKEN":%[2]q,"CLAUDE_CODE_OAUTH_TOKEN":%[2]q,"CLAUDE_CODE_USE_VERTEX":"1",
 			"CLAUDE_AGENT_SDK_CLIENT_APP":"other","CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST":"0","OWN":"USER-VARIABLE"}`, decoy(t), intruder)
 		for _, when := range []string{"before the start", "under a live engine"} {
-			g := testbed.Prepare(t, sandbox.Options{Auth: auth})
+			g := testbed.Prepare(t, trial.Options{Auth: auth})
 			must(t, g.WriteFile(".claude/CLAUDE.md", "USER-NOTES"))
 			must(t, g.WriteFile(".claude/skills/s/SKILL.md", "---\nname: s\ndescription: USER-SKILL\n---\n"))
 			writeSettings := func() {
@@ -111,7 +111,7 @@ func TestOnlyTheServiceChoosesTheProxy(t *testing.T) {
 			w.WriteHeader(http.StatusForbidden)
 		}))
 		defer proxy.Close()
-		g := testbed.Prepare(t, sandbox.Options{Auth: auth, Env: []string{
+		g := testbed.Prepare(t, trial.Options{Auth: auth, Env: []string{
 			"ANTHROPIC_BASE_URL=https://model.invalid", "HTTPS_PROXY=" + proxy.URL, "CLAUDE_CODE_MAX_RETRIES=0",
 		}})
 		must(t, g.WriteFile(".claude/settings.json", fmt.Sprintf(`{"env":{"HTTPS_PROXY":%[1]q,"https_proxy":%[1]q,"ALL_PROXY":%[1]q}}`, decoy(t))))
@@ -123,7 +123,7 @@ func TestOnlyTheServiceChoosesTheProxy(t *testing.T) {
 
 func TestTheEngineHasNoWayToWorkOutsideARequest(t *testing.T) {
 	t.Parallel()
-	g := testbed.Prepare(t, sandbox.Options{Env: []string{"ENABLE_TOOL_SEARCH=false"}})
+	g := testbed.Prepare(t, trial.Options{Env: []string{"ENABLE_TOOL_SEARCH=false"}})
 	must(t, g.WriteFile(".claude/settings.json", `{"env":{"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS":"0","CLAUDE_CODE_DISABLE_CRON":"0"}}`))
 	must(t, g.Start(t.Context()))
 	ask(t, g, full(user("hi")))
@@ -140,14 +140,14 @@ func TestTheEngineHasNoWayToWorkOutsideARequest(t *testing.T) {
 
 func TestGuests(t *testing.T) {
 	onEachCredential(t, func(t *testing.T, auth credential.Kind, _ string) {
-		g := testbed.Prepare(t, sandbox.Options{Auth: auth, Env: []string{`GATEWAY_MCP={"web":` + mcpServer(t) + `}`}})
+		g := testbed.Prepare(t, trial.Options{Auth: auth, Env: []string{`GATEWAY_MCP={"web":` + mcpServer(t) + `}`}})
 		for _, name := range []string{"CLAUDE.md", ".claude/CLAUDE.md", "project/CLAUDE.md"} {
 			must(t, g.WriteFile(name, "OWNERS-NOTES"))
 		}
 		must(t, g.Start(t.Context()))
 		r := &request{
 			Messages: []message{user("hi")}, Guest: true, BuiltinTools: new(true), Cwd: g.Path("project"),
-			Bridge: newHost(t, sandbox.EchoArgs).Bridge("", echoTool),
+			Bridge: newHost(t, trial.EchoArgs).Bridge("", echoTool),
 		}
 		if auth != credential.APIKey {
 			_, refusal := fail[*agentstream.Refusal](t, g, r)

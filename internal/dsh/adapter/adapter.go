@@ -13,9 +13,9 @@ import (
 	"sync"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 	"github.com/subgate/subgate/internal/loopback"
 )
 
@@ -23,7 +23,7 @@ import (
 type Adapter struct {
 	host          *host.Host
 	rewrite       host.Rewriter
-	tickets       *bridge.Server
+	tickets       *tickets.Server
 	owner, guests *gateway
 	conversations *conversations
 
@@ -42,7 +42,7 @@ func Start(h *host.Host, rewrite host.Rewriter) (*Adapter, error) {
 	a := &Adapter{
 		host:          h,
 		rewrite:       rewrite,
-		tickets:       bridge.Serve(listener, h.Config.TicketTTL, h.Log),
+		tickets:       tickets.Serve(listener, h.Config.TicketTTL, h.Log),
 		owner:         &gateway{url: h.Config.Gateway, user: h.Config.GatewayUser, keyFile: h.Config.KeyFile},
 		guests:        &gateway{url: h.Config.GuestGateway, user: h.Config.GuestGatewayUser, keyFile: h.Config.GuestKeyFile},
 		conversations: newConversations(),
@@ -122,9 +122,9 @@ func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, er
 func (a *Adapter) post(params modelRequest, c *conversation) *run {
 	request := a.newRequest(params, c.history)
 	request.System, request.ConversationID = c.system, params.Session.ID
-	request.BuiltinTools = new(a.host.Config.Hands == bridge.EngineHands && !request.Guest)
+	request.BuiltinTools = new(a.host.Config.Hands == tickets.EngineHands && !request.Guest)
 
-	catalog := bridge.NewCatalog(c.tools, a.host.Config.Hands, a.host.Guest(params.Session))
+	catalog := tickets.NewCatalog(c.tools, a.host.Config.Hands, a.host.Guest(params.Session))
 	if len(catalog) == 0 {
 		return a.startRun(params.Session, request, nil)
 	}

@@ -23,7 +23,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/rpc"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

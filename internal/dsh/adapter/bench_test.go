@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 // These time the bridge process between an instant plugin and an instant gateway, whose own
@@ -70,12 +70,12 @@ func BenchmarkAnswer(b *testing.B) {
 func BenchmarkImage(b *testing.B) {
 	for _, size := range []int{500_000, 5_000_000} {
 		b.Run(fmt.Sprint("bytes=", size), func(b *testing.B) {
-			stored := bridge.StoredImage{
-				Ref:  bridge.ImageRef{ID: "sha256:a", MediaType: "image/png", Bytes: size, Width: 1, Height: 1},
+			stored := tickets.StoredImage{
+				Ref:  tickets.ImageRef{ID: "sha256:a", MediaType: "image/png", Bytes: size, Width: 1, Height: 1},
 				Data: base64.StdEncoding.EncodeToString(make([]byte, size)),
 			}
 			p := start(b, nil, instant)
-			rpc.Handle(p.conn, "provider/readImage", func(context.Context, any) (bridge.StoredImage, error) { return stored, nil })
+			rpc.Handle(p.conn, "provider/readImage", func(context.Context, any) (tickets.StoredImage, error) { return stored, nil })
 			for b.Loop() {
 				p.first(echoTool, message("user", object{"type": "image", "attachment": stored.Ref}))
 			}

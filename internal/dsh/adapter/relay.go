@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 // announceGrace is how long a call waits, in a silent stream, for its own tool event.
@@ -18,7 +18,7 @@ const announceGrace = 2 * time.Second
 func (a *Adapter) relay(ctx context.Context, r *run, revision int) error {
 	var (
 		out  answer
-		call *bridge.Call
+		call *tickets.Call
 	)
 	for !out.finished {
 		calls, overdue := r.calls(), (<-chan time.Time)(nil)
@@ -93,7 +93,7 @@ func describeTool(call agentstream.ToolCall) string {
 }
 
 // handBack ends the step with a call for DSH's own loop to run.
-func (a *Adapter) handBack(ctx context.Context, r *run, call *bridge.Call, revision int, out *answer) {
+func (a *Adapter) handBack(ctx context.Context, r *run, call *tickets.Call, revision int, out *answer) {
 	delete(r.announced, call.CallID)
 	if call.CallID == "" {
 		call.CallID = "call_" + rand.Text()

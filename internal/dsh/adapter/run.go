@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 // eventBacklog lets the gateway's events gather while DSH is busy, to go to it as one batch.
@@ -19,7 +19,7 @@ type run struct {
 	log     *slog.Logger
 	cancel  context.CancelFunc
 	// ticket is nil for a run with none of DSH's tools.
-	ticket *bridge.Ticket
+	ticket *tickets.Ticket
 
 	// events is closed when the answer ends, and err then says why unless it was whole.
 	events chan agentstream.Event
@@ -30,12 +30,12 @@ type run struct {
 	// announced holds the calls whose events have come, until they are handed back.
 	announced map[string]bool
 	// handedBack is the call that DSH is running, and unwatch stops its cancellation.
-	handedBack *bridge.Call
+	handedBack *tickets.Call
 	unwatch    func() bool
 	ran        toolsRun
 }
 
-func (a *Adapter) startRun(session host.Session, request *agentstream.Request, ticket *bridge.Ticket) *run {
+func (a *Adapter) startRun(session host.Session, request *agentstream.Request, ticket *tickets.Ticket) *run {
 	ctx, cancel := context.WithCancel(a.lifetime)
 	r := &run{
 		session:   session,
@@ -65,7 +65,7 @@ func (r *run) stop() {
 	}
 }
 
-func (r *run) calls() <-chan *bridge.Call {
+func (r *run) calls() <-chan *tickets.Call {
 	if r.ticket == nil {
 		return nil
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
@@ -83,8 +83,8 @@ func (t translator) block(ctx context.Context, b block) (agentstream.Block, erro
 	case blockText:
 		return agentstream.TextBlock(*b.Text), nil
 	case blockImage:
-		data, err := b.Attachment.Load(func(ref bridge.ImageRef) (bridge.StoredImage, error) {
-			return rpc.Call[bridge.StoredImage](ctx, t.conn, "provider/readImage", ref)
+		data, err := b.Attachment.Load(func(ref tickets.ImageRef) (tickets.StoredImage, error) {
+			return rpc.Call[tickets.StoredImage](ctx, t.conn, "provider/readImage", ref)
 		})
 		source := &agentstream.Source{Type: "base64", MediaType: b.Attachment.MediaType, Data: data}
 		return agentstream.Block{Type: agentstream.BlockImage, Source: source}, err

@@ -4,8 +4,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 // modelRequest is DSH's request, less what an earlier one, Base, has already carried.
@@ -71,8 +71,8 @@ type message struct {
 type block struct {
 	Type string `json:"type"`
 	// Text is a pointer because DSH needs it even when it is empty, and only on some types.
-	Text       *string         `json:"text,omitzero"`
-	Attachment bridge.ImageRef `json:"attachment,omitzero"`
+	Text       *string          `json:"text,omitzero"`
+	Attachment tickets.ImageRef `json:"attachment,omitzero"`
 
 	ID        string `json:"id,omitzero"`
 	Name      string `json:"name,omitzero"`

@@ -16,7 +16,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 // Provider is the name by which DSH knows subgate.
@@ -29,12 +29,12 @@ type Config struct {
 
 	Models        []string
 	ContextWindow int
-	Hands         bridge.Hands
+	Hands         tickets.Hands
 
 	ServerName string
 	Port       int
 	TicketTTL  time.Duration
-	Guests     bridge.Guests
+	Guests     tickets.Guests
 
 	// LimitsDir, like every path here, is relative to DSH's working folder,
 	// which is the bridge process's too.
@@ -92,11 +92,11 @@ func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 	// The short names are the engine's, each for the newest model of its family.
 	c.Models = read(&r, "models", []string{agentstream.DefaultModel, "opus", "sonnet", "haiku", "fable"}, names)
 	c.ContextWindow = read(&r, "contextWindow", 200_000, integer(1, 100_000_000))
-	c.Hands = read(&r, "hands", bridge.PlatformHands, hands)
+	c.Hands = read(&r, "hands", tickets.PlatformHands, hands)
 	c.ServerName = read(&r, "serverName", "bridge", serverName)
 	c.Port = read(&r, "port", 0, integer(0, 65535))
 	c.TicketTTL = time.Duration(read(&r, "ticketTtlMinutes", 360, minutes) * float64(time.Minute))
-	c.Guests = read(&r, "guests", bridge.DefaultGuests(), guests)
+	c.Guests = read(&r, "guests", tickets.DefaultGuests(), guests)
 	c.LimitsDir = r.textOrVariable("limitsDir", "AGENT_LIMITS_DIR", filepath.Join(env.Home, "limits"))
 	c.LimitsAgent = read(&r, "limitsAgent", "agent", fileName)
 	c.AlertCommand = r.textOrVariable("alertCommand", "DSH_ALERT_CMD", "")

@@ -14,8 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 func parse(t *testing.T, row string, env map[string]string) (*config.Config, error) {
@@ -36,12 +36,12 @@ func TestValuesAsPeopleWriteThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	guests := bridge.DefaultGuests()
+	guests := tickets.DefaultGuests()
 	guests["chat-"], guests["telegram-site-"] = []string{"lookup"}, []string{}
 	want := &config.Config{
 		Gateway: "http://localhost:9000/", GatewayUser: "1234", KeyFile: "/k",
 		GuestGateway: "http://localhost:9000/", GuestGatewayUser: "1234", GuestKeyFile: "/k",
-		Models: []string{"a", "b"}, ContextWindow: 200_000, Hands: bridge.EngineHands,
+		Models: []string{"a", "b"}, ContextWindow: 200_000, Hands: tickets.EngineHands,
 		ServerName: "bridge", Port: 8790, TicketTTL: 30 * time.Second, Guests: guests,
 		LimitsDir: "$DSH_HOME/limits", LimitsAgent: "2", OstrovAPI: jsontext.Value(`{"enabled": true}`),
 		Unknown: []string{"Hands", "domains"}, Settings: got.Settings,

@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/peer"
@@ -100,12 +100,12 @@ func osUser(raw jsontext.Value) (string, error) {
 	return value, err
 }
 
-func hands(raw jsontext.Value) (bridge.Hands, error) {
+func hands(raw jsontext.Value) (tickets.Hands, error) {
 	value, _ := text(raw)
-	if kind := bridge.Hands(strings.ToLower(value)); kind == bridge.PlatformHands || kind == bridge.EngineHands {
+	if kind := tickets.Hands(strings.ToLower(value)); kind == tickets.PlatformHands || kind == tickets.EngineHands {
 		return kind, nil
 	}
-	return "", fmt.Errorf("it must be %s or %s", bridge.PlatformHands, bridge.EngineHands)
+	return "", fmt.Errorf("it must be %s or %s", tickets.PlatformHands, tickets.EngineHands)
 }
 
 func serverName(raw jsontext.Value) (string, error) {
@@ -155,8 +155,8 @@ func names(raw jsontext.Value) ([]string, error) {
 }
 
 // guests adds to the default prefixes, so that naming a new one makes no guest an owner.
-func guests(raw jsontext.Value) (bridge.Guests, error) {
-	all := bridge.DefaultGuests()
+func guests(raw jsontext.Value) (tickets.Guests, error) {
+	all := tickets.DefaultGuests()
 	err := json.Unmarshal(raw, &all, jsonx.Options)
 	if _, hasEmpty := all[""]; err != nil || hasEmpty {
 		return nil, errors.New("it must map each session id prefix to a list of tools, as in {chat-: [lookup]}")

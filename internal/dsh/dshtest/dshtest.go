@@ -20,7 +20,7 @@ import (
 
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/logbuffer"
-	"github.com/subgate/subgate/internal/testbed"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 // Patience bounds every wait. It is long, for a loaded machine.

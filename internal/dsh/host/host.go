@@ -7,9 +7,9 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 // Host is the DSH process that started this one.
@@ -21,7 +21,7 @@ type Host struct {
 }
 
 // Guest returns nil unless the session is a guest's or descends from one.
-func (h *Host) Guest(session Session) *bridge.Guest {
+func (h *Host) Guest(session Session) *tickets.Guest {
 	return h.Config.Guests.Find(append([]string{session.ID}, session.Ancestors...))
 }
 

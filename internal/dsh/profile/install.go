@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/policy"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 	"github.com/subgate/subgate/internal/peer"
-	"github.com/subgate/subgate/internal/policy"
 )
 
 // pnpmSettings is what DSH gives a new profile for `dsh plugin` to work in it.
@@ -113,9 +113,9 @@ func (p *profile) editPatch(before rows, options Options, isFirst bool) error {
 
 // configure applies changes to the subgate row's config in the profile's patch, and sees that it names its hands.
 func (p *profile) configure(current, changes *mapping, old *row) error {
-	hands := bridge.PlatformHands
+	hands := tickets.PlatformHands
 	if old != nil {
-		hands = bridge.EngineHands
+		hands = tickets.EngineHands
 		for _, inherited := range old.config.all() {
 			if current.find(inherited.key) == nil && changes.find(inherited.key) == nil {
 				changes.set(inherited.key, inherited.value)
@@ -190,7 +190,7 @@ func describeHands(settings *config.Config, expressions []string) string {
 	if slices.Contains(expressions, "hands") {
 		return "hands is an expression: with platform the agent's commands run as DSH's OS user, and with engine as the gateway's."
 	}
-	if settings.Hands == bridge.PlatformHands {
+	if settings.Hands == tickets.PlatformHands {
 		return fmt.Sprintf("hands: platform. The agent's commands run as DSH's OS user, %s, under DSH's sandbox and approvals.", peer.User(os.Getuid()))
 	}
 	user, _ := peer.ParseUser(settings.GatewayUser)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/subgate/subgate/internal/bridge"
 	"github.com/subgate/subgate/internal/dsh/profile"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 const (
@@ -188,7 +188,7 @@ func TestInstallAndRemoveLoseNothing(t *testing.T) {
 			h.install(profile.Options{})
 			h.expect("a second install", installed)
 			h.install(profile.Options{Hands: "engine", GatewayUser: "1234"})
-			if got := h.inspect().Config; got.Hands != bridge.EngineHands || got.GatewayUser != "1234" || got.Gateway != "http://127.0.0.1:9001" {
+			if got := h.inspect().Config; got.Hands != tickets.EngineHands || got.GatewayUser != "1234" || got.Gateway != "http://127.0.0.1:9001" {
 				t.Errorf("new flags gave %+v", got)
 			}
 			h.remove()

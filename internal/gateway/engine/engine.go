@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/internal/gateway/redact"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// outputBuffer bounds how far the engine's reader runs ahead of a slow caller.
+const outputBuffer = 16
+
+var errUnasked = errors.New("the engine started a turn by itself")
+
+// Engine is one running engine. Stop may be called from any goroutine, the rest from one at a time.
+type Engine struct {
+	process *process
+	outbox  *outbox
+	tools   toolServer
+
+	outputs chan Output
+	readErr error // why outputs was closed, unless it was the end of the file
+	// backlog holds the notes that came while we waited for something else.
+	backlog []Output
+
+	unanswered      int
+	patience        time.Duration
+	version         string
+	settingsApplied bool
+	secrets         redact.Secrets
+
+	stopOnce sync.Once
+	stopping chan struct{}
+	workers  sync.WaitGroup
+}
+
+type object = map[string]any
+
+func newEngine(process *process) *Engine {
+	e := &Engine{
+		process:  process,
+		outbox:   newOutbox(),
+		outputs:  make(chan Output, outputBuffer),
+		patience: patience,
+		stopping: make(chan struct{}),
+	}
+	e.workers.Go(func() { e.outbox.drain(process.conn, e.stopping) })
+	e.workers.Go(func() {
+		defer close(e.outputs)
+		decoder := decoder{tools: &e.tools, send: e.send}
+		e.readErr = decoder.readAll(process.conn, func(output Output) {
+			select {
+			case e.outputs <- output:
+			case <-e.stopping:
+			}
+		})
+	})
+	return e
+}
+
+// Version returns the version that the engine reported.
+func (e *Engine) Version() string { return e.version }
+
+// Stop ends the engine and the tools that it is running, and removes what it left on disk.
+func (e *Engine) Stop() {
+	e.stopOnce.Do(func() {
+		close(e.stopping)
+		e.process.stop()
+		e.process.conn.Close()
+		e.workers.Wait()
+	})
+}
+
+// CleanupErr says what [Engine.Stop], which must have returned, could not remove.
+func (e *Engine) CleanupErr() error { return e.process.cleanupErr }
+
+// Next returns what the engine says next. A turn ends with a [Result].
+// After an error the engine is good only for Stop.
+func (e *Engine) Next(ctx context.Context) (Output, error) {
+	if len(e.backlog) > 0 {
+		output := e.backlog[0]
+		e.backlog = e.backlog[1:]
+		return output, nil
+	}
+	return e.receive(ctx)
+}
+
+// Idle watches an engine that has no work. It returns nil once ctx is done,
+// and an error if the engine ends first or does anything unasked.
+func (e *Engine) Idle(ctx context.Context) error {
+	for {
+		output, err := e.receive(ctx)
+		switch {
+		case err != nil && errors.Is(err, context.Cause(ctx)):
+			return nil
+		case err != nil:
+			return err
+		case !isNote(output):
+			return errUnasked
+		}
+	}
+}
+
+func (e *Engine) receive(ctx context.Context) (Output, error) {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case output, open := <-e.outputs:
+			if !open {
+				return nil, e.failure()
+			}
+			switch output := output.(type) {
+			case reply:
+				if err := e.accept(output); err != nil {
+					return nil, err
+				}
+			case Result:
+				e.process.traces.setTurn(false)
+			}
+			return output, nil
+		}
+	}
+}
+
+// failure stops an engine whose output has ended, and says why that was.
+func (e *Engine) failure() error {
+	if e.readErr == nil {
+		// Let it end in its own way, so that the exit status is its own.
+		select {
+		case <-e.process.exited:
+		case <-time.After(stopGrace):
+		}
+	}
+	e.Stop()
+	ending := e.secrets.Hide(e.process.ending())
+	if e.readErr != nil {
+		return fmt.Errorf("%w; %s", e.readErr, ending)
+	}
+	return errors.New(ending)
+}
+
+// await returns the next output of type T, for which the engine needs no model.
+func await[T Output](ctx context.Context, e *Engine) (wanted T, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, e.patience, silence(e.patience))
+	defer cancel()
+	for {
+		output, err := e.receive(ctx)
+		if err != nil {
+			return wanted, err
+		}
+		if wanted, ok := output.(T); ok {
+			return wanted, nil
+		}
+		switch output := output.(type) {
+		case Notice, PlanLimits:
+			e.backlog = append(e.backlog, output)
+		case reply, TurnStarted:
+		case Result:
+			return wanted, fmt.Errorf("the engine refused the prompt: %s", output.reason())
+		default:
+			return wanted, errUnasked
+		}
+	}
+}
+
+type silence time.Duration
+
+func (s silence) Error() string {
+	return fmt.Sprintf("the engine gave no answer in %s: reason not established", time.Duration(s))
+}
+
+func (e *Engine) send(frame object) {
+	line, err := json.Marshal(frame, jsonx.Options)
+	if err != nil {
+		// Frames hold only plain values, and JSON that has been parsed before.
+		panic(fmt.Sprintf("engine: encode a frame: %v", err))
+	}
+	e.outbox.put(append(line, '\n'))
+}

@@ -1,0 +1,145 @@
+package engine
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/version"
+)
+
+// identityVariables would change who pays, or how the client names itself.
+// Neither the service's environment nor the user's settings may set them.
+var identityVariables = []string{
+	"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_PROFILE",
+	"ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_IDENTITY_TOKEN_FILE", "ANTHROPIC_FEDERATION_RULE_ID",
+	"CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_REFRESH_TOKEN", "CLAUDE_CODE_CUSTOM_OAUTH_URL",
+	"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE",
+	"CLAUDE_CODE_USE_ANTHROPIC_AWS", "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", "CLAUDE_CODE_USE_GATEWAY",
+	"CLAUDE_AGENT_SDK_VERSION",
+}
+
+// withheldPatterns match the rest of that family, and what is meant for the gateway alone.
+var withheldPatterns = []string{
+	"ANTHROPIC_*_KEY", "ANTHROPIC_*_TOKEN", "CLAUDE_*_TOKEN", "CLAUDE_*_FILE_DESCRIPTOR", "CLAUDE_CODE_OAUTH_*",
+	"CLAUDE_CODE_ENTRYPOINT*", "CLAUDE_CODE_ATTRIBUTION_HEADER", "CLAUDE_AGENT_SDK_*", "CLAUDE_CODE_HOST_*",
+	"CLAUDE_CODE_REMOTE*", "CLAUDE_CODE_SESSION_*", "CLAUDECODE", "NOTIFY_SOCKET",
+}
+
+// routeVariables decide where the credential goes. Only the service's environment may set them.
+var routeVariables = []string{
+	"ANTHROPIC_BASE_URL", "ANTHROPIC_UNIX_SOCKET", "CLAUDE_CODE_API_BASE_URL", "CLAUDE_CODE_HTTP_PROXY", "CLAUDE_CODE_HTTPS_PROXY",
+	"NODE_EXTRA_CA_CERTS", "NODE_TLS_REJECT_UNAUTHORIZED", "CLAUDE_CODE_CERT_STORE", "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY",
+}
+
+// proxyVariables are route variables that programs read in either letter case.
+var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
+
+const (
+	tempDirVariable = "CLAUDE_CODE_TMPDIR"
+	cacheVariable   = "XDG_CACHE_HOME"
+)
+
+// environment is what engines get of the service's environment.
+type environment struct {
+	inherited map[string]string
+	withheld  []string
+	auth      credential.Kind
+}
+
+func newEnvironment(environ []string, auth credential.Kind) environment {
+	// The engine's own ten retries would keep a caller waiting for minutes.
+	env := environment{inherited: map[string]string{"CLAUDE_CODE_MAX_RETRIES": "4"}, auth: auth}
+	for _, entry := range environ {
+		name, value, _ := strings.Cut(entry, "=")
+		if isWithheld(name) {
+			env.withheld = append(env.withheld, name)
+		} else {
+			env.inherited[name] = value
+		}
+	}
+	slices.Sort(env.withheld)
+	return env
+}
+
+// Environ returns environ without the variables that an engine must not inherit.
+func Environ(environ []string) []string {
+	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return isWithheld(name)
+	})
+}
+
+func isWithheld(name string) bool {
+	_, isSetting := settings.Name(name)
+	return isSetting || slices.Contains(identityVariables, name) || slices.ContainsFunc(withheldPatterns, func(pattern string) bool {
+		matched, _ := path.Match(pattern, name)
+		return matched
+	})
+}
+
+func (env environment) configDir() string {
+	return cmp.Or(env.inherited["CLAUDE_CONFIG_DIR"], filepath.Join(env.inherited["HOME"], credential.EngineDir))
+}
+
+// forEngine returns an engine's environment, and the values that the user's settings must not change.
+func (env environment) forEngine(kind Kind, tempDir string) (environ []string, pinned map[string]string) {
+	pinned = env.ours(kind, tempDir)
+	all := maps.Clone(env.inherited)
+	maps.Copy(all, pinned)
+	// The engine logs each MCP call, with its error, in the cache folder that it starts with.
+	// Its settings, which it applies later, give the tools the user's own again.
+	all[cacheVariable] = tempDir
+	pinned[cacheVariable] = cmp.Or(env.inherited[cacheVariable], filepath.Join(env.inherited["HOME"], ".cache"))
+	for name, value := range all {
+		environ = append(environ, name+"="+value)
+	}
+
+	for _, name := range slices.Concat(identityVariables, routeVariables) {
+		pinned[name] = env.inherited[name]
+	}
+	for _, upper := range proxyVariables {
+		lower := strings.ToLower(upper)
+		pinned[upper] = cmp.Or(env.inherited[upper], env.inherited[lower])
+		pinned[lower] = cmp.Or(env.inherited[lower], env.inherited[upper])
+	}
+	return environ, pinned
+}
+
+// ours returns the variables by which we configure the engine.
+func (env environment) ours(kind Kind, tempDir string) map[string]string {
+	ours := map[string]string{
+		tempDirVariable:               tempDir,
+		"CLAUDE_AGENT_SDK_CLIENT_APP": "subgate/" + version.String(),
+
+		// Nothing runs outside a request, and the model that was asked for is the one that answers.
+		"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS":     "1",
+		"CLAUDE_CODE_DISABLE_CRON":                 "1",
+		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+		"CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK":     "1",
+
+		// The folder's CLAUDE.md loads, though its settings don't.
+		"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+		"CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH":       "67108864",
+
+		// The vendor's own guard against settings that reroute a credential.
+		// It also switches off the engine's sign-in.
+		"CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
+	}
+	if env.auth == credential.Login {
+		ours["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] = ""
+	}
+	if !kind.BuiltinTools {
+		ours["ENABLE_TOOL_SEARCH"] = "false"
+		ours["DISABLE_COMPACT"] = "1"
+		ours["DISABLE_AUTO_COMPACT"] = "1"
+		ours["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"
+		ours["CLAUDE_CODE_DISABLE_BUNDLED_SKILLS"] = "1"
+	}
+	return ours
+}

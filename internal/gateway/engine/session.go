@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/redact"
+)
+
+// serverPatience covers the 30 s that the engine gives an external MCP server to connect.
+const serverPatience = 30 * time.Second
+
+// Session is what stays the same for the whole of a conversation.
+type Session struct {
+	// Cwd is the folder for the tools, whose CLAUDE.md loads. If it is empty, nothing loads.
+	Cwd    string
+	System string
+	Model  string
+	Effort string
+	// Token is the plan token, unless the engine has a credential of its own.
+	Token string
+	// Servers configures the external MCP servers, by name.
+	Servers map[string]jsontext.Value
+	// ToolServer names the MCP server that we serve ourselves; empty for none.
+	ToolServer string
+	// ServerSecrets, like the credential, are hidden if the engine quotes them in an error.
+	ServerSecrets redact.Secrets
+}
+
+// Claim gives a parked engine its conversation. The engine asks for tools only when it
+// needs them, so the work of listing them overlaps its own. Prompt reports any refusal.
+func (e *Engine) Claim(session Session, tools func() []agentstream.Tool) {
+	claim := object{"cwd": cmp.Or(session.Cwd, "/")}
+	if session.Cwd != "" {
+		claim["additional_directories"] = []string{session.Cwd}
+	}
+	if session.System != "" {
+		claim["append_system_prompt"] = session.System
+	}
+	if session.Token != "" {
+		claim["env"] = object{"CLAUDE_CODE_OAUTH_TOKEN": session.Token}
+	}
+	e.request("claim_session", claim)
+
+	// Between the claim and the first turn, this costs no call to the model.
+	if session.Model != agentstream.DefaultModel {
+		e.request("set_model", object{"model": session.Model})
+	}
+	e.equip(session, tools)
+}
+
+// equip gives an engine the parts of its session that it takes at any time.
+func (e *Engine) equip(session Session, tools func() []agentstream.Tool) {
+	e.secrets = append(append(e.secrets, session.Token), session.ServerSecrets...)
+	if session.Effort != "" {
+		e.request("apply_flag_settings", object{"settings": object{"effortLevel": session.Effort}})
+	}
+
+	servers := object{}
+	for name, config := range session.Servers {
+		servers[name] = config
+		e.patience = patience + serverPatience
+	}
+	if session.ToolServer != "" {
+		e.tools.offer(tools)
+		servers[session.ToolServer] = object{"type": "sdk", "name": session.ToolServer, "timeout": math.MaxInt32}
+	}
+	if len(servers) > 0 {
+		e.request("mcp_set_servers", object{"servers": servers})
+	}
+}
+
+// Prompt adds messages to the conversation and starts a turn on the last, which must be
+// the user's. It calls no model for the others. It returns once the turn has begun, and
+// if it fails, no tool has run.
+func (e *Engine) Prompt(ctx context.Context, messages []agentstream.Message) (TurnStarted, error) {
+	// A turn would start without the external servers that are still connecting.
+	if e.patience > patience {
+		if err := e.awaitReplies(ctx); err != nil {
+			return TurnStarted{}, err
+		}
+	}
+	for i, message := range messages {
+		frame := object{"type": message.Role, "message": message, "parent_tool_use_id": nil}
+		if message.Role == agentstream.RoleAssistant {
+			e.send(frame)
+			continue
+		}
+		// Without this, the engine would attach the file for "@/path" and obey "/clear".
+		frame["client_composed"] = true
+		if i == len(messages)-1 {
+			e.process.traces.setTurn(true)
+			e.send(frame)
+			break
+		}
+		// The engine queues a user's frame but takes an assistant's at once,
+		// so without this wait the history would be scrambled.
+		frame["shouldQuery"] = false
+		e.send(frame)
+		result, err := await[Result](ctx, e)
+		if err != nil {
+			return TurnStarted{}, err
+		}
+		if failure := result.Failure(); failure != nil {
+			return TurnStarted{}, failure
+		}
+	}
+	return await[TurnStarted](ctx, e)
+}

@@ -1,0 +1,172 @@
+// Package settings reads the gateway's settings from the environment.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/peer"
+)
+
+// Prefix starts the name of every setting.
+const Prefix = "GATEWAY_"
+
+// The defaults suit five agents on a small machine.
+const (
+	DefaultPort      = 8788
+	DefaultSpares    = 2
+	ConfigDir        = "/etc/subscription-gateway"
+	DefaultTokenFile = ConfigDir + "/token"
+
+	defaultMaxTurns  = 60
+	defaultMaxLive   = 8
+	defaultLiveIdle  = time.Hour // as long as the vendor keeps a plan's prompt cache
+	defaultMaxRuns   = 64
+	defaultStopGrace = 5 * time.Second
+)
+
+// Settings is the gateway's configuration. docs/settings.md describes each field.
+type Settings struct {
+	Port       int
+	Auth       credential.Kind
+	TokenFile  string
+	WorkDir    string
+	MaxTurns   int
+	MCP        MCPServers
+	Engine     string // empty for the pinned copy
+	AllowUsers []peer.User
+	KeyFile    string
+	Spares     int
+	MaxLive    int
+	LiveIdle   time.Duration
+	MaxRuns    int
+	StopGrace  time.Duration
+
+	// Report gives each value, fit to be shown, with its origin.
+	Report []agentstream.Setting
+	// Unknown lists the variables that look like settings and aren't.
+	Unknown []string
+}
+
+// Load reads the settings from environ, a list of NAME=value. Its error names every bad one.
+func Load(environ []string) (*Settings, error) {
+	l := newLoader(environ)
+	auth := credential.Login
+	if _, err := os.Stat(ConfigDir); err == nil || l.given[Prefix+"TOKEN_FILE"] != "" {
+		auth = credential.Token
+	}
+	s := &Settings{
+		Port:       read(l, "PORT", DefaultPort, between(0, 65535)),
+		Auth:       read(l, "AUTH", auth, parseAuth),
+		TokenFile:  read(l, "TOKEN_FILE", DefaultTokenFile, filepath.Abs),
+		WorkDir:    read(l, "WORK_DIR", l.home, filepath.Abs),
+		MaxTurns:   read(l, "MAX_TURNS", defaultMaxTurns, between(1, 1_000_000)),
+		MCP:        read(l, "MCP", nil, parseMCP),
+		Engine:     read(l, "ENGINE", "", filepath.Abs),
+		AllowUsers: read(l, "ALLOW_USERS", nil, parseUsers),
+		KeyFile:    read(l, "KEY_FILE", "", filepath.Abs),
+		Spares:     read(l, "SPARES", DefaultSpares, between(0, 64)),
+		MaxLive:    read(l, "MAX_LIVE", defaultMaxLive, between(0, 1024)),
+		LiveIdle:   read(l, "LIVE_IDLE", defaultLiveIdle, parseDuration),
+		MaxRuns:    read(l, "MAX_RUNS", defaultMaxRuns, between(1, 1024)),
+		StopGrace:  read(l, "STOP_GRACE", defaultStopGrace, parseDuration),
+	}
+	s.Report, s.Unknown = l.report, slices.Sorted(maps.Keys(l.given))
+	return s, errors.Join(l.errs...)
+}
+
+// Name returns the setting that an environment variable names, if it names one.
+// A BOM from the top of a file, spaces and letter case make no difference.
+func Name(variable string) (name string, ok bool) {
+	name = strings.ToUpper(strings.Trim(variable, "\ufeff \t"))
+	return name, strings.HasPrefix(name, Prefix)
+}
+
+type loader struct {
+	given  map[string]string // the settings yet to be read
+	home   string
+	report []agentstream.Setting
+	errs   []error
+}
+
+func newLoader(environ []string) *loader {
+	l := &loader{given: map[string]string{}, home: "/"}
+	for _, entry := range environ {
+		variable, value, _ := strings.Cut(entry, "=")
+		value = strings.Trim(value, "\ufeff \t\r\n")
+		if name, ok := Name(variable); ok {
+			l.given[name] = value
+		} else if variable == "HOME" && value != "" {
+			l.home = value
+		}
+	}
+	return l
+}
+
+func read[T any](l *loader, name string, fallback T, parse func(string) (T, error)) T {
+	name = Prefix + name
+	value, origin := fallback, agentstream.OriginDefault
+	if text := l.given[name]; text != "" {
+		var err error
+		if value, err = parse(text); err != nil {
+			l.errs = append(l.errs, fmt.Errorf("%s: %w", name, err))
+		}
+		origin = agentstream.OriginConfigured
+	}
+	delete(l.given, name)
+	shown := fmt.Sprint(value)
+	if users, ok := any(value).([]peer.User); ok {
+		shown = strings.ReplaceAll(strings.Trim(fmt.Sprint(users), "[]"), " ", ",")
+	}
+	l.report = append(l.report, agentstream.Setting{Name: name, Value: shown, Origin: origin})
+	return value
+}
+
+func between(least, most int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < least || n > most {
+			return 0, fmt.Errorf("must be a whole number from %d to %d, not %q", least, most, text)
+		}
+		return n, nil
+	}
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	duration, err := time.ParseDuration(strings.ToLower(text))
+	if err != nil || duration < 0 {
+		return 0, fmt.Errorf("must be a time with its unit, such as 90s or 15m, not %q", text)
+	}
+	return duration, nil
+}
+
+func parseAuth(text string) (credential.Kind, error) {
+	switch kind := credential.Kind(strings.ToLower(text)); kind {
+	case credential.Token, credential.Login, credential.APIKey:
+		return kind, nil
+	default:
+		// The value isn't quoted, in case it is the token itself.
+		return "", errors.New("must be token, login or api-key")
+	}
+}
+
+func parseUsers(text string) ([]peer.User, error) {
+	var users []peer.User
+	for name := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
+		user, err := peer.ParseUser(name)
+		if err != nil {
+			return nil, err
+		}
+		users = append(users, user)
+	}
+	return users, nil
+}

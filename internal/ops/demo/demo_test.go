@@ -1,0 +1,20 @@
+package demo_test
+
+import (
+	"os/exec"
+	"regexp"
+	"testing"
+
+	"github.com/subgate/subgate/internal/rig/testbed"
+)
+
+func TestDemoNeedsNoAccountAndUsesNone(t *testing.T) {
+	cmd := exec.Command(testbed.Binary(t), "demo")
+	cmd.Env = []string{"GATEWAY_ENGINE=" + testbed.Engine(t), "ANTHROPIC_BASE_URL=http://model.invalid", "GATEWAY_TOKEN_FILE=/no/such"}
+	output, err := cmd.CombinedOutput()
+	want := regexp.MustCompile(`(?s)\[Bash uname -sm\]\nIt says: Linux .*spare engine.*\[mcp__host__clock\]\nIt says: \d\d:\d\d:\d\d\n.*` +
+		`live engine.*You asked "Which system is this\?"\n  \(live engine: first text in \d+ ms`)
+	if err != nil || !want.Match(output) {
+		t.Errorf("got %v:\n%s", err, output)
+	}
+}

@@ -1,0 +1,179 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/engine/install"
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/ops/fileperm"
+	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/ops/status"
+	"github.com/subgate/subgate/internal/peer"
+	"github.com/subgate/subgate/internal/version"
+)
+
+const liveTimeout = 2 * time.Minute
+
+// gateway is one gateway under examination.
+type gateway struct {
+	*status.Gateway
+	// config is what the gateway was or would be started with, as far as we can tell, or nil.
+	config *settings.Settings
+}
+
+func checkGateway(ctx context.Context, found *status.Gateway, options Options) *section {
+	g, s := gateway{Gateway: found}, &section{subject: "Gateway at " + found.URL}
+	switch own := options.Query.Own; {
+	case g.Instance != nil:
+		g.config, s.subject = g.Instance.Settings, instance.UnitName(g.Agent)
+		s.add("settings", g.checkSettings())
+	case g.URL == loopback.URL(own.Port):
+		g.config = own
+	}
+	s.add("process", g.checkProcess())
+	s.add("credential", g.checkCredential())
+	s.add("secrecy", g.checkSecrecy())
+	s.add("user", g.checkUser())
+	s.add("groups", g.checkGroups())
+	s.add("engine", g.checkEngine())
+	if options.Live {
+		s.add("live answer", g.checkLive(ctx))
+	}
+	return s
+}
+
+// unseen is the finding of a check that needs the status of a gateway that gave none.
+func (g gateway) unseen() finding {
+	if g.Forbidden {
+		return skip("you may not call this gateway; use sudo")
+	}
+	return skip("the gateway gave no status")
+}
+
+// restart returns the way to restart the gateway.
+func (g gateway) restart() string {
+	if g.Instance == nil {
+		return "restart `subgate serve`"
+	}
+	return "sudo systemctl restart " + instance.UnitName(g.Agent)
+}
+
+// addAgain returns the command that brings an instance up to date.
+func (g gateway) addAgain() string { return "sudo subgate agent add " + g.Agent }
+
+// agent returns the identity of the agent's tools: that of the live process, or else what its user would get.
+func (g gateway) agent() fileperm.Subject {
+	if g.Status != nil {
+		return fileperm.Subject{UID: g.Status.Process.UID, GIDs: g.Status.Process.GIDs}
+	}
+	if user, err := peer.ParseUser(g.Agent); err == nil {
+		return fileperm.Of(int(user))
+	}
+	return fileperm.Of(os.Geteuid())
+}
+
+func (g gateway) checkSettings() finding {
+	i := g.Instance
+	opening, _ := g.agent().Opening(i.SettingsFile)
+	readable, _ := g.agent().CanRead(i.SettingsFile)
+	changed := ""
+	if g.Status != nil {
+		changed = i.ChangedSince(g.Status.Process.StartedAt)
+	}
+	switch {
+	case opening != "":
+		return fail("%s can change its own settings, through %s", g.Agent, opening).withFix("sudo chown root: %s && sudo chmod go-w %[1]s", opening)
+	case errors.Is(i.Err, fs.ErrPermission):
+		return skip("only root reads %s; use sudo", i.SettingsFile)
+	case i.Err != nil:
+		return fail("%v", i.Err).withFix("mend that, then: %s", g.addAgain())
+	case i.File.Marked:
+		return fail("%s starts with a byte order mark, which systemd misreads", i.SettingsFile).withFix("%s", g.addAgain())
+	case len(i.Settings.Unknown) > 0:
+		return fail("%s sets %s, which no gateway reads", i.SettingsFile, strings.Join(i.Settings.Unknown, ", ")).withFix("correct or remove that")
+	case readable && len(i.Settings.MCP.Secrets()) > 0:
+		return fail("%s can read GATEWAY_MCP's secrets in %s", g.Agent, i.SettingsFile).withFix("sudo chmod 600 %s", i.SettingsFile)
+	case changed != "":
+		return fail("%s changed after the gateway started", changed).withFix("%s", g.addAgain())
+	default:
+		return pass("%s is valid", i.SettingsFile)
+	}
+}
+
+func (g gateway) checkProcess() finding {
+	switch {
+	case g.Forbidden:
+		return pass("it answers at %s", g.URL)
+	case g.Status == nil && g.Instance != nil:
+		return fail("%s", g.Problem).withFix("read `journalctl -u %s`, then: %s", instance.UnitName(g.Agent), g.addAgain())
+	case g.Status == nil:
+		return fail("%s", g.Problem).withFix("run `subgate serve` or `sudo subgate agent add USER`, or name the right port with --port")
+	case g.Status.Versions.Subgate != version.String():
+		return fail("it runs subgate %s, and this is %s", g.Status.Versions.Subgate, version.String()).withFix("%s", g.upgrade())
+	default:
+		return pass("subgate %s, pid %d, at %s", g.Status.Versions.Subgate, g.Status.Process.PID, g.URL)
+	}
+}
+
+func (g gateway) upgrade() string {
+	if g.Instance == nil {
+		return g.restart()
+	}
+	return g.addAgain()
+}
+
+func (g gateway) checkEngine() finding {
+	switch {
+	case g.Status == nil && g.Health != nil && !g.Health.SDK:
+		return fail("the engine can't start").withFix("run this with sudo, for the reason")
+	case g.Status == nil:
+		return g.unseen()
+	case !g.Health.SDK:
+		return fail("%s", g.Status.Engines.Problem).withFix("%s, then: %s", usePinned, g.restart())
+	case g.Status.Versions.Engine != install.EngineVersion:
+		return fail("it runs engine %s, and subgate relies on %s", g.Status.Versions.Engine, install.EngineVersion).
+			withFix("%s, then: %s", usePinned, g.restart())
+	}
+	if g.Instance != nil {
+		pinned, _, _ := install.Path()
+		path := cmp.Or(g.Setting("GATEWAY_ENGINE"), pinned)
+		// Where root has no copy, a gateway fetches one into its user's home.
+		if info, err := os.Stat(path); path == pinned && (err != nil || fileperm.Owner(info) != 0) {
+			return fail("root has no copy of the engine, so %s can replace the one in use", g.Agent).withFix("sudo subgate engine install && %s", g.restart())
+		}
+		if opening, _ := g.agent().Opening(path); opening != "" {
+			return fail("%s can replace the engine, through %s, and so take the credential", g.Agent, opening).withFix("make that writable by root alone")
+		}
+	}
+	return pass("version %s starts", g.Status.Versions.Engine)
+}
+
+func (g gateway) checkLive(ctx context.Context) finding {
+	if g.Status == nil {
+		return g.unseen()
+	}
+	ctx, cancel := context.WithTimeout(ctx, liveTimeout)
+	defer cancel()
+	client := g.Client()
+	defer client.Close()
+	answer, err := client.Ask(ctx, &agentstream.Request{
+		Messages: []agentstream.Message{agentstream.UserText("Answer with one word: ready")},
+		Stream:   true, BuiltinTools: new(false), MaxTurns: 1,
+	})
+	if err == nil && answer.Text() == "" {
+		err = errors.New("the answer has no text")
+	}
+	if err != nil {
+		return fail("%v", err).withFix("look the code up in troubleshooting.md")
+	}
+	done := answer.Done()
+	return pass("%s said %.40q in %d ms", done.Model, answer.Text(), done.TookMs)
+}

@@ -1,0 +1,146 @@
+package doctor
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/dsh/profile"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
+)
+
+// dshHome is a DSH home whose profile "main" has the plugin, for one gateway.
+type dshHome struct {
+	t   *testing.T
+	dir string
+	// row is the config of the row subgate, less its braces.
+	row string
+}
+
+func newHome(t *testing.T, g *trial.Gateway) dshHome {
+	t.Setenv("DSH_PERMISSION_MODE", "read-only")
+	t.Setenv("AGENT_LIMITS_DIR", "")
+	h := dshHome{t, openDir(t), fmt.Sprintf("gateway: %q, gatewayUser: %s", g.URL, g.Owner())}
+	testbed.Must(t, profile.Install(h.dir, "main", profile.Options{Binary: testbed.Binary(t), Gateway: g.URL, GatewayUser: g.Owner()}, io.Discard))
+	return h
+}
+
+func (h dshHome) write(name, text string) { put(h.t, filepath.Join(h.dir, name), text, 0o644) }
+
+// patch replaces the profile's patch with keys added to the row, and more entries.
+func (h dshHome) patch(keys string, entries ...string) {
+	h.write("profiles/main/cordis.patch.yml", "- {id: subgate, config: {"+h.row+keys+"}}\n"+strings.Join(entries, "\n"))
+}
+
+func (h dshHome) edit(name, old, updated string) {
+	text, err := os.ReadFile(filepath.Join(h.dir, name))
+	if err != nil || !strings.Contains(string(text), old) {
+		h.t.Fatalf("%s has no %q (%v)", name, old, err)
+	}
+	h.write(name, strings.ReplaceAll(string(text), old, updated))
+}
+
+func (h dshHome) check() []Check { return findProfiles(h.dir, nil)[0].check(h.t.Context()).checks }
+
+func (h dshHome) files() map[string]string {
+	files := map[string]string{}
+	testbed.Must(h.t, filepath.WalkDir(h.dir, func(path string, _ fs.DirEntry, err error) error {
+		text, _ := os.ReadFile(path)
+		files[path] = string(text)
+		return err
+	}))
+	return files
+}
+
+func TestAProfilesFiles(t *testing.T) {
+	g := testbed.Start(t, trial.Options{})
+	const asks = "export const apply = (ctx) => ctx.on('tools/pre-execute', () => ({ kind: 'ask' }))"
+	for _, c := range []struct {
+		name    string
+		outcome Outcome
+		words   string
+		cause   func(h dshHome)
+	}{
+		{"plugin", Failed, "not mounted", func(h dshHome) { h.patch("", "- {id: subgate, disabled: true}") }},
+		{"plugin", Failed, "differs from", func(h dshHome) { h.write("profiles/main/subgate/index.js", "// older") }},
+		{"plugin", Failed, "is gone", func(h dshHome) { h.edit("profiles/main/subgate/installed.json", testbed.Binary(h.t), "/gone") }},
+		{"plugin", Failed, "dsh-tool-bridge", func(h dshHome) { h.patch("", "- insert: [{id: old, name: dsh-tool-bridge}]") }},
+		{"plugin", Failed, "cordis.patch.yml", func(h dshHome) { h.patch("", "- {") }},
+		{"keys", Failed, "profile key hands", func(h dshHome) { h.patch(", hands: both") }},
+		{"keys", Warned, "no effect: domains", func(h dshHome) { h.patch(", domains: []") }},
+		{"gateway", Failed, "--gateway-user", func(h dshHome) { h.row = fmt.Sprintf("gateway: %q, gatewayUser: 54321", g.URL); h.patch("") }},
+		{"gateway", Failed, "keyFile", func(h dshHome) { h.patch(", keyFile: /gone") }},
+		{"policy", Failed, "agent.yml:2", func(h dshHome) { h.write("limits/agent.yml", "limits:\n  maxPerDay: 5\n") }},
+		{"policy", Failed, "no policy file", func(h dshHome) { os.RemoveAll(h.dir + "/limits") }},
+		{"policy rights", Failed, "sandbox is off", func(h dshHome) { h.t.Setenv("DSH_PERMISSION_MODE", "danger-full-access") }},
+		{"policy rights", Failed, "sandbox is off", func(h dshHome) { h.write("settings.yaml", "permission: {defaultPreset: danger-full-access}") }},
+		{"policy rights", Warned, "temporary folder", func(h dshHome) { h.t.Setenv("DSH_PERMISSION_MODE", "workspace-write") }},
+		{"policy rights", Failed, "writable by the agent", func(h dshHome) { h.patch(", hands: engine"); testbed.Must(h.t, os.Chmod(h.dir+"/limits", 0o777)) }},
+		{"reminders", Failed, "can set no reminder", func(h dshHome) { h.patch("", "- {id: schedule, disabled: true}") }},
+		{"reminders", Warned, "every 1799 s is refused, and one every 1800 s passes; DSH was not tried", func(dshHome) {}},
+		{"approvals", Warned, "./gate.mjs can ask", func(h dshHome) {
+			h.write("profiles/main/gate.mjs", asks)
+			h.patch("", "- insert: [{id: gate, name: ./gate.mjs}]")
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			h := newHome(t, g)
+			t.Setenv("PATH", t.TempDir())
+			c.cause(h)
+			want(t, h.check(), c.name, c.outcome, c.words)
+		})
+	}
+
+	t.Run("of another user", func(t *testing.T) {
+		testbed.NeedRoot(t)
+		h := newHome(t, g)
+		t.Setenv("PATH", t.TempDir())
+		h.patch(", hands: engine")
+		testbed.Must(t, os.Chown(h.dir+"/profiles/main", 54321, -1))
+		checks := h.check()
+		want(t, checks, "policy rights", Passed, "can't change the policy")
+		want(t, checks, "gateway", Failed, "does not admit DSH's user, 54321")
+	})
+}
+
+func TestRemindersInARealDSH(t *testing.T) {
+	h := newHome(t, testbed.Start(t, trial.Options{}))
+	t.Setenv("PATH", dshtest.Dir()+"/bin:"+dshtest.Dir()+"/node_modules/.bin:/usr/bin:/bin")
+	h.write("limits/agent.yml", "limits:\n  minIntervalSeconds: 900\n")
+	before := h.files()
+	checks := h.check()
+	wantAllPassed(t, checks)
+	want(t, checks, "reminders", Passed, "in a scratch DSH, a reminder every 899 s is refused, and one every 900 s passes")
+	if diff := cmp.Diff(before, h.files()); diff != "" {
+		t.Errorf("the home changed:\n%s", diff)
+	}
+
+	// As if a new DSH had renamed its tool.
+	h.edit("profiles/main/subgate/limits.js", "'schedule_create'", "'reminder_create'")
+	want(t, h.check(), "reminders", Failed, "did not refuse a reminder every 899 s")
+	h.write("profiles/main/subgate/index.js", "export const apply = (ctx) => ctx.on('tools/pre-execute', () => ({ kind: 'deny', reason: 'a host limit' }))")
+	want(t, h.check(), "reminders", Failed, "every 900 s did not pass")
+	h.write("profiles/main/subgate/index.js", "throw new Error('no such service')")
+	want(t, h.check(), "reminders", Failed, "no such service")
+}
+
+func TestARunningDSHWithItsSandboxOff(t *testing.T) {
+	t.Setenv("DSH_PERMISSION_MODE", "read-only")
+	d := dshtest.Start(t, dshtest.Options{Binary: testbed.Binary(t), Env: []string{"DSH_PERMISSION_MODE=danger-full-access"}})
+	p := findProfiles(d.Home, nil)[0]
+	if got := p.checkSandbox(); got.outcome != Failed || !strings.Contains(got.detail, "the running DSH") {
+		t.Errorf("got %+v", got)
+	}
+	p.home = t.TempDir()
+	if got := p.checkSandbox(); got.outcome != Passed {
+		t.Errorf("for another home, got %+v", got)
+	}
+}

@@ -1,0 +1,117 @@
+// Package instance adds, lists and removes the gateways that systemd runs, one for each agent's OS user.
+package instance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/ops/envfile"
+)
+
+const (
+	settingsPrefix = "instance-"
+	settingsSuffix = ".env"
+)
+
+// Machine is where instances live. The zero value is this machine.
+type Machine struct {
+	// Root, if set, stands for "/" in the paths of the machine's files.
+	Root string
+	// Systemctl, if set, stands for that program.
+	Systemctl func(ctx context.Context, args ...string) (output string, err error)
+}
+
+// Instance is one agent's gateway, as its files and systemd describe it.
+type Instance struct {
+	User string
+	// SettingsFile is its environment file. File and Settings are nil if that can't
+	// be read, which for anyone but root is normal. Err says why, or what is wrong in it.
+	SettingsFile string
+	File         *envfile.File
+	Settings     *settings.Settings
+	Err          error
+	// Unit is the zero value on a machine without systemd.
+	Unit Unit
+}
+
+// URL returns the instance's address, or "" if neither systemd nor its settings tell it.
+func (i *Instance) URL() string {
+	if i.Unit.URL != "" || i.Settings == nil || i.Settings.Port == 0 {
+		return i.Unit.URL
+	}
+	return loopback.URL(i.Settings.Port)
+}
+
+// ChangedSince returns a file of the instance's that was written after its process started, or "".
+func (i *Instance) ChangedSince(started time.Time) string {
+	for _, path := range append([]string{i.SettingsFile}, i.Unit.Files...) {
+		if info, err := os.Stat(path); err == nil && info.ModTime().After(started) {
+			return path
+		}
+	}
+	return ""
+}
+
+// List returns the instances by name. It leaves out one that was removed and has only its settings left.
+func (m Machine) List(ctx context.Context) ([]*Instance, error) {
+	instances, err := m.configured()
+	if err != nil || len(instances) == 0 || !m.hasSystemd() {
+		return instances, err
+	}
+	if err := m.describe(ctx, instances...); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(instances, func(i *Instance) bool { return !i.Unit.Enabled && i.Unit.State == stateInactive }), nil
+}
+
+// configured returns an instance for each settings file.
+func (m Machine) configured() (instances []*Instance, err error) {
+	entries, err := os.ReadDir(m.path(settings.ConfigDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list the instances: %w; use sudo, or name one gateway with --port", err)
+	}
+	for _, entry := range entries {
+		user := strings.TrimSuffix(strings.TrimPrefix(entry.Name(), settingsPrefix), settingsSuffix)
+		if entry.Name() == settingsPrefix+user+settingsSuffix && userName.MatchString(user) {
+			instances = append(instances, m.read(user))
+		}
+	}
+	return instances, nil
+}
+
+func (m Machine) read(user string) *Instance {
+	i := &Instance{User: user, SettingsFile: m.path(settings.ConfigDir, settingsPrefix+user+settingsSuffix)}
+	data, err := os.ReadFile(i.SettingsFile)
+	if err != nil {
+		i.Err = err
+		return i
+	}
+	if i.File, err = envfile.Parse(data); i.File != nil {
+		err = errors.Join(err, i.load())
+	}
+	if err != nil {
+		i.Err = fmt.Errorf("%s: %w", i.SettingsFile, err)
+	}
+	return i
+}
+
+// load reads Settings from File.
+func (i *Instance) load() (err error) {
+	// An instance's folder exists, or soon will, which makes a token the default.
+	i.Settings, err = settings.Load(append([]string{settingAuth + "=" + string(credential.Token)}, i.File.Environ()...))
+	return err
+}
+
+func (m Machine) path(elements ...string) string {
+	return filepath.Join(m.Root, filepath.Join(elements...))
+}

@@ -1,0 +1,86 @@
+// Package signin gives a gateway its credential: a token in a file, or the engine's own sign-in.
+package signin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/subgate/subgate/internal/blocking"
+	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/textfile"
+)
+
+// maxInputBytes is far above the size of any token or key.
+const maxInputBytes = 4 << 10
+
+// SetToken reads a token or an API key from in, unseen if that is a terminal, and puts it in the file at path.
+// Running gateways use it from their next request. Bad input leaves the file as it was.
+func SetToken(ctx context.Context, path string, in *os.File, out io.Writer) error {
+	if err := checkWritable(path); err != nil {
+		return fmt.Errorf("%w; use sudo, or name a file of your own with --file or GATEWAY_TOKEN_FILE", err)
+	}
+	input, err := readUnseen(ctx, in, out)
+	if err != nil {
+		return fmt.Errorf("read the token: %w", err)
+	}
+	if len(input) > maxInputBytes {
+		return fmt.Errorf("the input is over %d bytes, which no token is; %s is unchanged", maxInputBytes, path)
+	}
+	secret, err := textfile.ParseSecret(input)
+	if err != nil {
+		return fmt.Errorf("the input is not a token: %w; %s is unchanged", err, path)
+	}
+	if err := folder.MakeOpen(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := credential.WriteSecret(path, secret); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "Wrote %s. Running gateways use it from their next request.\n", path)
+	// The mode is left alone, since a gateway under the old unit depends on it.
+	if info, err := os.Stat(path); err == nil && info.Mode()&0o044 != 0 {
+		fmt.Fprintf(out, "Its mode, %04o, lets others read it; `subgate doctor` says how to close it.\n", info.Mode().Perm())
+	}
+	return nil
+}
+
+// checkWritable fails before anyone is asked to paste a secret in vain.
+func checkWritable(path string) error {
+	for at := path; ; at = filepath.Dir(at) {
+		err := unix.Access(at, unix.W_OK)
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, fs.ErrNotExist) || at == filepath.Dir(at) {
+			return &fs.PathError{Op: "write", Path: path, Err: err}
+		}
+	}
+}
+
+func readUnseen(ctx context.Context, in *os.File, out io.Writer) ([]byte, error) {
+	read := func() ([]byte, error) { return io.ReadAll(io.LimitReader(in, maxInputBytes+1)) }
+	if fd := int(in.Fd()); term.IsTerminal(fd) {
+		state, err := term.GetState(fd)
+		if err != nil {
+			return nil, err
+		}
+		// After an interrupt, the read never returns to turn the echo back on.
+		defer term.Restore(fd, state) //nolint:errcheck // The terminal may be gone.
+		defer fmt.Fprintln(out)
+		fmt.Fprint(out, "Token or API key (not shown): ")
+		read = func() ([]byte, error) { return term.ReadPassword(fd) }
+	}
+
+	input, err := blocking.Read(ctx, read)
+	return input, cmp.Or(context.Cause(ctx), err)
+}

@@ -1,0 +1,72 @@
+package trial
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// Host is the smallest host of bridged tools: it answers each call with a function.
+type Host struct {
+	server *httptest.Server
+
+	mu    sync.Mutex
+	calls []HostCall
+}
+
+// HostFunc answers a call. Its context ends if the gateway hangs up.
+type HostFunc func(context.Context, agentstream.Invocation) agentstream.Reply
+
+// HostCall is a call that reached a [Host].
+type HostCall struct {
+	agentstream.Invocation
+	Ticket string
+}
+
+// NewHost starts a host on loopback.
+func NewHost(answer HostFunc) *Host {
+	h := &Host{}
+	h.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		call := HostCall{Ticket: r.Header.Get(agentstream.TicketHeader)}
+		if err := json.UnmarshalRead(r.Body, &call.Invocation, jsonx.Options); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		h.mu.Lock()
+		h.calls = append(h.calls, call)
+		h.mu.Unlock()
+		_ = json.MarshalWrite(w, answer(r.Context(), call.Invocation), jsonx.Options) // The gateway may have hung up.
+	}))
+	return h
+}
+
+// EchoArgs answers a call with its own arguments.
+func EchoArgs(_ context.Context, call agentstream.Invocation) agentstream.Reply {
+	return agentstream.Reply{OK: true, Value: call.Args}
+}
+
+// Bridge offers tools under a fresh ticket.
+func (h *Host) Bridge(name string, tools ...agentstream.Tool) *agentstream.Bridge {
+	return &agentstream.Bridge{URL: h.server.URL + "/invoke", Ticket: rand.Text(), Name: name, Tools: tools}
+}
+
+// Calls returns the calls so far, oldest first.
+func (h *Host) Calls() []HostCall {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.calls)
+}
+
+// Close stops the host, and cancels the calls in progress.
+func (h *Host) Close() {
+	h.server.CloseClientConnections()
+	h.server.Close()
+}
