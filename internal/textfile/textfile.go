@@ -8,6 +8,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -34,6 +35,26 @@ func Read(path string) (string, error) {
 		return "", err
 	}
 	return Decode(data)
+}
+
+// ReadAtMost is [Read] for a path at which someone else may have put anything.
+// It won't wait on a pipe, and refuses a file of more than limit bytes.
+func ReadAtMost(path string, limit int64) (string, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	switch info, err := file.Stat(); {
+	case err != nil:
+		return "", err
+	case !info.Mode().IsRegular():
+		return "", fmt.Errorf("%s is not a regular file", path)
+	case info.Size() > limit:
+		return "", fmt.Errorf("%s has %d bytes, and may have %d", path, info.Size(), limit)
+	}
+	text, err := io.ReadAll(NewReader(io.LimitReader(file, limit)))
+	return string(text), err
 }
 
 // ParseSecret returns the one word that a token or key file holds.
