@@ -16,6 +16,8 @@ type Bridge struct {
 	// Name defaults to "dsh".
 	Name  string `json:"name,omitzero"`
 	Tools []Tool `json:"tools"`
+	// Parallel asks for the calls of one model message together, and not one after the other. See [ToolCall.More].
+	Parallel bool `json:"parallel,omitzero"`
 }
 
 // Tool is one of the host's tools. Its description and schema reach the model unchanged.

@@ -11,6 +11,8 @@ import (
 	"iter"
 	"net"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json"
@@ -58,11 +60,7 @@ func (c *Client) Stream(ctx context.Context, request *Request) iter.Seq2[Event, 
 }
 
 func (c *Client) stream(ctx context.Context, request *Request, yield func(Event) bool) error {
-	body, err := json.Marshal(request, jsonx.Options)
-	if err != nil {
-		return fmt.Errorf("encode the request: %w", err)
-	}
-	response, err := c.send(ctx, http.MethodPost, "/v1/agent-stream", body)
+	response, err := c.send(ctx, http.MethodPost, "/v1/agent-stream", request)
 	if err != nil {
 		return err
 	}
@@ -99,12 +97,12 @@ func (c *Client) stream(ctx context.Context, request *Request, yield func(Event)
 
 // Health reports whether the gateway can work. An unhealthy gateway is not an error.
 func (c *Client) Health(ctx context.Context) (Health, error) {
-	return get[Health](ctx, c, "/health", http.StatusServiceUnavailable)
+	return call[Health](ctx, c, http.MethodGet, "/health", nil, http.StatusServiceUnavailable)
 }
 
 // Status returns the gateway's account of itself.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	return get[Status](ctx, c, "/v1/status", http.StatusOK)
+	return call[Status](ctx, c, http.MethodGet, "/v1/status", nil)
 }
 
 // Close releases the client's idle connections.
@@ -112,13 +110,14 @@ func (c *Client) Close() {
 	c.httpClient().CloseIdleConnections()
 }
 
-func get[T any](ctx context.Context, c *Client, path string, alsoGood int) (value T, err error) {
-	response, err := c.send(ctx, http.MethodGet, path, nil)
+// call sends body, unless it is nil, and returns the JSON answer. target is a path, which may have a query.
+func call[T any](ctx context.Context, c *Client, method, target string, body any, alsoGood ...int) (value T, err error) {
+	response, err := c.send(ctx, method, target, body)
 	if err != nil {
 		return value, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK && response.StatusCode != alsoGood {
+	if response.StatusCode != http.StatusOK && !slices.Contains(alsoGood, response.StatusCode) {
 		return value, readRefusal(response)
 	}
 	if err := json.UnmarshalRead(response.Body, &value, jsonx.Options); err != nil {
@@ -127,12 +126,21 @@ func get[T any](ctx context.Context, c *Client, path string, alsoGood int) (valu
 	return value, nil
 }
 
-func (c *Client) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
+func (c *Client) send(ctx context.Context, method, target string, body any) (*http.Response, error) {
 	base, err := loopback.ParseURL(cmp.Or(c.URL, DefaultURL))
 	if err != nil {
 		return nil, fmt.Errorf("the gateway's URL: %w", err)
 	}
-	request, err := http.NewRequestWithContext(ctx, method, base.JoinPath(path).String(), bytes.NewReader(body))
+	var encoded []byte
+	if body != nil {
+		if encoded, err = json.Marshal(body, jsonx.Options); err != nil {
+			return nil, fmt.Errorf("encode the request: %w", err)
+		}
+	}
+	path, query, _ := strings.Cut(target, "?")
+	address := base.JoinPath(path)
+	address.RawQuery = query
+	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(encoded))
 	if err != nil {
 		return nil, err
 	}

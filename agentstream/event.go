@@ -44,6 +44,9 @@ type ToolCall struct {
 	// for a built-in tool, and for a call that is refused before the host hears of it.
 	// The text and the [Usage] of the model call that made it have been sent.
 	Bridged bool `json:"bridged,omitzero"`
+	// More says that another bridged call follows without waiting for this one's reply.
+	// It is set only with [Bridge.Parallel].
+	More bool `json:"more,omitzero"`
 }
 
 // Usage counts the tokens of one model call or, in [Done], of the whole run.
@@ -94,8 +97,15 @@ const (
 type Error struct {
 	Message string `json:"message"`
 	Code    Code   `json:"code"`
-	// Retryable is false once any tool has run.
-	Retryable         bool  `json:"retryable"`
+	// Reason says why the run was held, if Code is [CodeHeld].
+	Reason HoldReason `json:"reason,omitzero"`
+	// Passing means that waiting can mend the failure.
+	Passing bool `json:"passing,omitzero"`
+	// Retryable means that the failure is passing and that no tool has run.
+	Retryable bool `json:"retryable"`
+	// Kept means that the gateway kept the run up to its last whole model call.
+	// The same messages then go on from there, and repeat no tool.
+	Kept              bool  `json:"kept,omitzero"`
 	RetryAfterSeconds int64 `json:"retryAfterSeconds,omitzero"`
 }
 
@@ -115,6 +125,18 @@ const (
 	CodeUpstream        Code = "upstream"
 	CodeEngineFailed    Code = "engine_failed"
 	CodeShuttingDown    Code = "shutting_down"
+	CodeHeld            Code = "held"
+)
+
+// HoldReason says why the gateway lets a run make no more model calls for now.
+type HoldReason string
+
+// The reasons for a hold.
+const (
+	HoldReserve    HoldReason = "reserve"     // the rest of the plan is kept for people
+	HoldBudget     HoldReason = "budget"      // the day's budget is spent
+	HoldExtraUsage HoldReason = "extra_usage" // the call would be billed on top of the plan
+	HoldPaused     HoldReason = "paused"      // the owner has paused unattended work
 )
 
 func (Text) eventType() string     { return "text" }

@@ -1,8 +1,8 @@
 // Package agentstream holds the wire types of a subgate gateway and a client for it.
 //
 // A caller posts its whole conversation with every [Request] and reads the
-// answer as a sequence of [Event] values. The gateway stores nothing: the
-// caller's history is the only truth.
+// answer as a sequence of [Event] values. The caller's history is the only truth:
+// what the gateway keeps of a conversation is a cache of it.
 package agentstream
 
 import (
@@ -44,8 +44,31 @@ type Request struct {
 	Guest bool `json:"guest,omitzero"`
 	// ConversationID keeps this conversation's engine from serving any other.
 	ConversationID string `json:"conversationId,omitzero"`
-	Effort         string `json:"effort,omitzero"`
+	// ForkOf names another conversation of the same OS user, whose kept history this one may continue.
+	ForkOf string `json:"forkOf,omitzero"`
+	Effort string `json:"effort,omitzero"`
+	// ToolUse narrows what the model can do with tools.
+	ToolUse ToolUse `json:"toolUse,omitzero"`
+	// OneShot says that no follow-up is expected. No engine is kept, and with no ConversationID nothing is.
+	OneShot bool `json:"oneShot,omitzero"`
+	// Unattended says that no human waits for the answer. Such a run may be held: see [CodeHeld].
+	Unattended bool `json:"unattended,omitzero"`
+	// Cause is a short label for the ledger, such as "wake-up".
+	Cause string `json:"cause,omitzero"`
 }
+
+// ToolUse is a restriction on a run's tools. The zero value is none.
+type ToolUse string
+
+// The restrictions on tools.
+const (
+	// ToolsNone offers no tool of any kind.
+	ToolsNone ToolUse = "none"
+	// ToolsRefuse offers the tools as usual, so that the prompt cache holds, and runs none.
+	ToolsRefuse ToolUse = "refuse"
+	// ToolsSearch offers the engine's web search, and no other tool.
+	ToolsSearch ToolUse = "search"
+)
 
 // Role says who wrote a message.
 type Role string

@@ -32,6 +32,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	addGroup(root, "Gateway:", gatewayCommands()...)
+	addGroup(root, "Unattended work:", append(planCommands(), agendaCommands()...)...)
 	addGroup(root, "Operating:", operatorCommands()...)
 	addGroup(root, "DeepSeek Harness:", dshCommands()...)
 	return root

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/subgate/subgate/agentstream"
@@ -26,6 +27,14 @@ func (c caller) String() string {
 		return "unknown"
 	}
 	return c.user.String()
+}
+
+// identity keeps one caller's conversations from another's. A name could pass to another user, so it is the uid.
+func (c caller) identity() string {
+	if c.err != nil {
+		return "unknown"
+	}
+	return strconv.FormatUint(uint64(c.user), 10)
 }
 
 type callerKey struct{}

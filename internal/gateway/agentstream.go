@@ -25,7 +25,7 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	plan, err := s.plan(request, callerOf(r))
+	job, err := s.newJob(request, callerOf(r))
 	if err != nil {
 		return err
 	}
@@ -34,13 +34,13 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 	defer hangUp()
 	log := s.log.With("run", s.tally.nextRun())
 	stream := newStream(w, hangUp)
-	done, outcome, err := s.answer(ctx, plan, func(event agentstream.Event) { stream.send(report(log, plan, event)) })
+	done, outcome, err := s.answer(ctx, job, func(event agentstream.Event) { stream.send(report(log, job, event)) })
 	s.tally.addTokens(outcome.Usage)
 	done.TookMs = time.Since(started).Milliseconds()
 
 	switch {
 	case err == nil:
-		s.credentials.Accepted(plan.credential)
+		s.credentials.Accepted(job.credential)
 		s.tally.addDone(done)
 		stream.end(done)
 		log.Info("done", "model", done.Model, "engine", done.Engine, "tookMs", done.TookMs, "input", done.Usage.InputTokens,
@@ -52,10 +52,10 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 		log.Info("stopped: the caller hung up", "tookMs", done.TookMs)
 	default:
 		failure := outcome.Failure(err)
-		failure.Message = plan.secrets.Hide(failure.Message)
+		failure.Message = job.secrets.Hide(failure.Message)
 		if outcome.CredentialRefused {
-			s.credentials.Rejected(plan.credential)
-			failure.Message += "; " + plan.credential.Kind.Remedy()
+			s.credentials.Rejected(job.credential)
+			failure.Message += "; " + job.credential.Kind.Remedy()
 		}
 		s.tally.addFailure(failure)
 		stream.end(failure)
@@ -64,14 +64,19 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// answer runs a plan. The engine is back in the pool before it returns, and so
+// answer runs a job. The engine is back in the pool before it returns, and so
 // before the last event, to which a caller may follow up at once.
-func (s *server) answer(ctx context.Context, plan *plan, emit func(agentstream.Event)) (agentstream.Done, run.Outcome, error) {
-	lease, err := s.pool.Begin(ctx, plan.Request)
+func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Event)) (_ agentstream.Done, _ run.Outcome, err error) {
+	meter, err := s.spending.begin(ctx, job, emit)
 	if err != nil {
 		return agentstream.Done{}, run.Outcome{}, err
 	}
-	for _, warning := range append(plan.warnings, lease.Warnings...) {
+	defer func() { meter.end(err) }()
+	lease, err := s.pool.Begin(ctx, job.Request)
+	if err != nil {
+		return agentstream.Done{}, run.Outcome{}, err
+	}
+	for _, warning := range append(job.warnings, lease.Warnings...) {
 		emit(agentstream.Warning{Message: warning})
 	}
 	// On a new engine, the attempt to connect has given its own warning, with the reason.
@@ -82,9 +87,9 @@ func (s *server) answer(ctx context.Context, plan *plan, emit func(agentstream.E
 	}
 
 	outcome, err := run.Follow(ctx, run.Job{
-		Engine: lease.Engine, Memory: lease.Memory, Tools: plan.Tools, Host: plan.host,
-		MaxTurns: plan.maxTurns, SubagentTurns: s.config.MaxTurns, Stream: plan.stream,
-		OnLimits: s.tally.setLimits, Emit: emit,
+		Engine: lease.Engine, Memory: lease.Memory, Tools: job.Tools, Host: job.host,
+		MaxTurns: job.maxTurns, SubagentTurns: s.config.MaxTurns, Stream: job.stream,
+		Parallel: job.parallel, Emit: emit, Observe: meter.observe, Permit: meter.permit, Waiting: s.runs.setWaiting,
 	})
 	if err != nil {
 		lease.Discard()
@@ -95,14 +100,14 @@ func (s *server) answer(ctx context.Context, plan *plan, emit func(agentstream.E
 }
 
 // report logs the events that an operator needs, and returns the event fit to be sent.
-func report(log *slog.Logger, plan *plan, event agentstream.Event) agentstream.Event {
+func report(log *slog.Logger, job *job, event agentstream.Event) agentstream.Event {
 	switch event := event.(type) {
 	case agentstream.ToolCall:
-		event.Brief = plan.secrets.Hide(event.Brief)
+		event.Brief = job.secrets.Hide(event.Brief)
 		log.Info("tool", "name", event.Name, "callId", event.CallID, "brief", event.Brief)
 		return event
 	case agentstream.Warning:
-		event.Message = plan.secrets.Hide(event.Message)
+		event.Message = job.secrets.Hide(event.Message)
 		log.Warn("warning", "message", event.Message)
 		return event
 	default:

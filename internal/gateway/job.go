@@ -27,19 +27,24 @@ var errRoot = errors.New("the engine won't run its built-in tools as root: run t
 
 const maxModelName = 200
 
-// plan is a request that has been checked and given its defaults.
-type plan struct {
+// job is a request that has been checked and given its defaults.
+type job struct {
 	pool.Request
 	credential credential.Credential
 	host       *hosttools.Host
+	caller     caller
+	// unattended and cause are the request's, for the reserve and the ledger.
+	unattended bool
+	cause      string
+	parallel   bool
 	maxTurns   int
 	stream     bool
 	warnings   []string
 	secrets    redact.Secrets
 }
 
-// plan checks a request, and decides what kind of engine it gets.
-func (s *server) plan(req *request, from caller) (*plan, error) {
+// newJob checks a request, and decides what kind of engine it gets.
+func (s *server) newJob(req *request, from caller) (*job, error) {
 	conversation, err := history.New(req.Messages)
 	if err != nil {
 		return nil, badRequest("%v", err)
@@ -54,65 +59,74 @@ func (s *server) plan(req *request, from caller) (*plan, error) {
 	if req.Effort != "" && !slices.Contains(agentstream.Efforts(), req.Effort) {
 		return nil, badRequest("effort must be one of %v, not %.40q", agentstream.Efforts(), req.Effort)
 	}
+	if uses := []agentstream.ToolUse{agentstream.ToolsNone, agentstream.ToolsRefuse, agentstream.ToolsSearch}; req.ToolUse != "" && !slices.Contains(uses, req.ToolUse) {
+		return nil, badRequest("toolUse must be one of %v, not %.40q", uses, req.ToolUse)
+	}
 	if req.Guest && s.config.Auth != credential.APIKey {
 		return nil, refuse(http.StatusForbidden, agentstream.RefusedGuest,
 			"guest: a plan is for its owner alone; guests need a gateway with GATEWAY_AUTH=api-key")
 	}
 
-	p := &plan{maxTurns: s.config.MaxTurns, stream: req.Stream}
+	j := &job{maxTurns: s.config.MaxTurns, stream: req.Stream, caller: from, unattended: req.Unattended, cause: req.Cause}
 	if req.MaxTurns != nil {
-		p.maxTurns = min(p.maxTurns, *req.MaxTurns)
+		j.maxTurns = min(j.maxTurns, *req.MaxTurns)
 	}
-	p.History = conversation
-	p.Scope = fmt.Sprintf("%d %t %s", from.user, req.Guest, req.ConversationID)
-	p.SingleUse = req.Guest && req.ConversationID == ""
-	p.Session = engine.Session{
+	j.History = conversation
+	j.Owner, j.Guest, j.ConversationID, j.ForkOf = from.identity(), req.Guest, req.ConversationID, req.ForkOf
+	// Guests with no ID can't be told apart.
+	j.OneShot = req.OneShot || req.Guest && req.ConversationID == ""
+	j.Session = engine.Session{
 		Model:  cmp.Or(req.Model, agentstream.DefaultModel),
 		Effort: req.Effort,
 		System: strings.Join(slices.DeleteFunc(append([]string{req.System}, conversation.System...), func(s string) bool { return s == "" }), "\n\n"),
 	}
-	if !req.Guest {
-		p.Kind.BuiltinTools = req.BuiltinTools == nil || *req.BuiltinTools
-		p.Session.Servers, p.Session.ServerSecrets = s.config.MCP, s.mcpSecrets
-		if p.Session.Cwd, err = s.folder(req.Cwd, p.Kind.BuiltinTools); err != nil {
+	j.Session.RefuseTools, j.Kind.SearchOnly = req.ToolUse == agentstream.ToolsRefuse, req.ToolUse == agentstream.ToolsSearch
+	usualTools := req.ToolUse == "" || j.Session.RefuseTools
+	if !usualTools {
+		req.Bridge = nil
+	}
+	if !req.Guest && usualTools {
+		j.Kind.BuiltinTools = req.BuiltinTools == nil || *req.BuiltinTools
+		j.Session.Servers, j.Session.ServerSecrets = s.config.MCP, s.mcpSecrets
+		if j.Session.Cwd, err = s.folder(req.Cwd, j.Kind.BuiltinTools); err != nil {
 			return nil, badRequest("cwd: %v", err)
 		}
 	}
-	if err := s.planBridge(p, req.Bridge); err != nil {
+	if err := s.mountBridge(j, req.Bridge); err != nil {
 		return nil, badRequest("bridge.%v", err)
 	}
 
-	if p.credential, err = s.credentials.Current(); err != nil {
+	if j.credential, err = s.credentials.Current(); err != nil {
 		return nil, refuse(http.StatusServiceUnavailable, agentstream.RefusedNoCredential, "%v", err)
 	}
-	if p.Kind.BuiltinTools && os.Geteuid() == 0 {
+	if j.Kind.BuiltinTools && os.Geteuid() == 0 {
 		return nil, badRequest("builtinTools: %v", errRoot)
 	}
-	p.Kind.APIKey, p.Session.Token = p.credential.APIKey(), p.credential.Token()
-	p.secrets = slices.Concat(p.secrets, redact.Secrets{p.credential.Secret, s.key()}, s.mcpSecrets)
-	return p, nil
+	j.Kind.APIKey, j.Session.Token = j.credential.APIKey(), j.credential.Token()
+	j.secrets = slices.Concat(j.secrets, redact.Secrets{j.credential.Secret, s.key()}, s.mcpSecrets)
+	return j, nil
 }
 
-func (s *server) planBridge(p *plan, bridge *agentstream.Bridge) (err error) {
-	p.Tools = &hosttools.Catalog{}
+func (s *server) mountBridge(j *job, bridge *agentstream.Bridge) (err error) {
+	j.Tools = &hosttools.Catalog{}
 	if bridge == nil {
 		return nil
 	}
-	p.secrets = redact.Secrets{bridge.Ticket}
-	if p.host, err = hosttools.NewHost(s.hosts, bridge); err != nil {
+	j.secrets, j.parallel = redact.Secrets{bridge.Ticket}, bridge.Parallel
+	if j.host, err = hosttools.NewHost(s.hosts, bridge); err != nil {
 		return err
 	}
 	catalog, err := hosttools.NewCatalog(bridge.Name, bridge.Tools)
 	if err != nil {
 		return err
 	}
-	for name := range p.Session.Servers {
+	for name := range j.Session.Servers {
 		if catalog.Clashes(name) {
-			p.warnings = append(p.warnings, fmt.Sprintf("the bridge is not mounted: GATEWAY_MCP also has a server named %q", name))
+			j.warnings = append(j.warnings, fmt.Sprintf("the bridge is not mounted: GATEWAY_MCP also has a server named %q", name))
 			return nil
 		}
 	}
-	p.Tools, p.Session.ToolServer = catalog, catalog.Server()
+	j.Tools, j.Session.ToolServer = catalog, catalog.Server()
 	return nil
 }
 

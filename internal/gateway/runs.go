@@ -2,34 +2,34 @@ package gateway
 
 import (
 	"net/http"
-	"runtime"
-	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/memory"
 )
 
-// quietTime is how long after the last run its memory goes back to the system.
-const quietTime = time.Second
+const (
+	// quietTime is how long after the last run its memory goes back to the system.
+	quietTime = time.Second
+	// maxWaiting is how many runs may wait for their hosts without counting against the limit. Each still has an engine.
+	maxWaiting = 128
+)
 
 // runs counts the runs in progress, and admits no more than a limit.
 type runs struct {
 	limit   int
 	pending sync.WaitGroup
-	trim    *time.Timer
+	trim    *memory.Trimmer
 
-	mu     sync.Mutex
-	count  int
-	closed bool
+	mu      sync.Mutex
+	count   int
+	waiting int // the runs of count that only wait for their hosts
+	closed  bool
 }
 
 func newRuns(limit int) *runs {
-	// Left alone, an idle Go process keeps for minutes what one large request made it take.
-	return &runs{limit: limit, trim: time.AfterFunc(quietTime, func() {
-		runtime.GC() // Pooled buffers outlive one collection.
-		debug.FreeOSMemory()
-	})}
+	return &runs{limit: limit, trim: memory.NewTrimmer(quietTime)}
 }
 
 func (r *runs) begin() error {
@@ -38,7 +38,7 @@ func (r *runs) begin() error {
 	switch {
 	case r.closed:
 		return refuse(http.StatusServiceUnavailable, agentstream.RefusedShuttingDown, "%s", errShuttingDown.Message)
-	case r.count >= r.limit:
+	case r.count-min(r.waiting, maxWaiting) >= r.limit:
 		return refuse(http.StatusTooManyRequests, agentstream.RefusedBusy, "%d runs are in progress, which is the limit (GATEWAY_MAX_RUNS)", r.count)
 	}
 	r.count++
@@ -51,9 +51,20 @@ func (r *runs) end() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.count--; r.count == 0 {
-		r.trim.Reset(quietTime)
+		r.trim.Reset()
 	}
 	r.pending.Done()
+}
+
+// setWaiting notes that a run has begun, or has ceased, to wait for nothing but its host.
+func (r *runs) setWaiting(waiting bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if waiting {
+		r.waiting++
+	} else {
+		r.waiting--
+	}
 }
 
 func (r *runs) active() int {

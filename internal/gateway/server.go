@@ -28,6 +28,7 @@ type server struct {
 	hosts       *http.Client // for bridged calls
 	runs        *runs
 	tally       *tally
+	spending    *spending
 }
 
 func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.Logger) *server {
@@ -47,12 +48,15 @@ func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.L
 	s.pool = pool.New(pool.Config{
 		Spares: config.Spares, MaxLive: config.MaxLive, LiveIdle: config.LiveIdle,
 		LeanOnly: os.Geteuid() == 0, APIKey: first.APIKey(),
+		StateDir: config.StateDir, Keep: config.Keep, KeepBytes: config.KeepBytes,
 	}, launcher, log)
+	s.spending = newSpending(s)
 	return s
 }
 
 func (s *server) close() {
 	s.runs.wait()
+	s.spending.close()
 	s.pool.Close()
 	s.hosts.CloseIdleConnections()
 }
@@ -63,6 +67,8 @@ func (s *server) routes() http.Handler {
 	mux.Handle("POST /v1/agent-stream", s.handle(checkOrigin, s.admit, s.agentStream))
 	mux.Handle("GET /v1/status", s.handle(checkOrigin, s.admit, s.status))
 	mux.Handle("GET /metrics", s.handle(checkOrigin, s.admit, s.metrics()))
+	mux.Handle("GET /v1/models", s.handle(checkOrigin, s.admit, s.models))
+	s.spending.addRoutes(mux)
 	mux.Handle("/", s.handle(checkOrigin, s.admit, notFound))
 	return mux
 }
@@ -95,7 +101,7 @@ func refuse(status int, kind agentstream.RefusalType, format string, args ...any
 
 func notFound(_ http.ResponseWriter, r *http.Request) error {
 	return refuse(http.StatusNotFound, agentstream.RefusedNotFound,
-		"nothing is at %.20s %.100q; there are POST /v1/agent-stream, and GET /health, /v1/status and /metrics", r.Method, r.URL.Path)
+		"nothing is at %.20s %.100q; there are POST /v1/agent-stream, and GET /health, /v1/status, /v1/usage, /v1/models and /metrics", r.Method, r.URL.Path)
 }
 
 func writeJSON(w http.ResponseWriter, status int, body any) {

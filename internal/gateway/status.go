@@ -41,12 +41,22 @@ func (s *server) status(w http.ResponseWriter, _ *http.Request) error {
 	return nil
 }
 
-// snapshot returns the status, but for the details of the process.
-func (s *server) snapshot() agentstream.Status {
+func (s *server) models(w http.ResponseWriter, _ *http.Request) error {
+	s.awaitFirstEngine()
+	writeJSON(w, http.StatusOK, agentstream.ModelList{Models: s.pool.Models()})
+	return nil
+}
+
+func (s *server) awaitFirstEngine() {
 	select {
 	case <-s.pool.Probed():
 	case <-time.After(probeWait):
 	}
+}
+
+// snapshot returns the status, but for the details of the process.
+func (s *server) snapshot() agentstream.Status {
+	s.awaitFirstEngine()
 	engines, engineVersion := s.pool.Status()
 	status := agentstream.Status{
 		Versions:   agentstream.Versions{Subgate: version.String(), Engine: cmp.Or(engineVersion, install.EngineVersion)},

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/subgate/subgate/agentstream"
 )
 
 // reply is the engine's answer to one of our control requests.
@@ -17,7 +19,17 @@ type reply struct {
 		SettingsApplied bool              `json:"settings_applied"`
 		SessionID       string            `json:"session_id"`
 		ServerErrors    map[string]string `json:"errors"`
+		Models          []listedModel     `json:"models"`
 	} `json:"response"`
+}
+
+// listedModel is an [agentstream.Model] under the engine's names.
+type listedModel struct {
+	ID          string   `json:"value"`
+	Resolved    string   `json:"resolvedModel"`
+	Name        string   `json:"displayName"`
+	Description string   `json:"description"`
+	Efforts     []string `json:"supportedEffortLevels"`
 }
 
 // request sends a control request without waiting: the engine takes them in order.
@@ -45,6 +57,9 @@ func (e *Engine) accept(r reply) error {
 	switch r.Request {
 	case "initialize":
 		e.version, e.settingsApplied = r.Response.Version, r.Response.SettingsApplied
+		for _, model := range r.Response.Models {
+			e.models = append(e.models, agentstream.Model(model))
+		}
 	case "claim_session":
 		e.process.traces.setSession(r.Response.SessionID)
 	case "mcp_set_servers":

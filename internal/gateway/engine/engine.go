@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/redact"
 	"github.com/subgate/subgate/internal/jsonx"
 )
@@ -32,6 +33,7 @@ type Engine struct {
 	unanswered      int
 	patience        time.Duration
 	version         string
+	models          []agentstream.Model
 	settingsApplied bool
 	secrets         redact.Secrets
 
@@ -66,6 +68,9 @@ func newEngine(process *process) *Engine {
 
 // Version returns the version that the engine reported.
 func (e *Engine) Version() string { return e.version }
+
+// Models returns the models that the engine listed.
+func (e *Engine) Models() []agentstream.Model { return e.models }
 
 // Stop ends the engine and the tools that it is running, and removes what it left on disk.
 func (e *Engine) Stop() {

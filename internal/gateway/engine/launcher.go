@@ -28,6 +28,8 @@ const patience = 15 * time.Second
 // Kind is what must be known before an engine starts.
 type Kind struct {
 	BuiltinTools bool
+	// SearchOnly gives an engine with no other built-in tool the web search.
+	SearchOnly bool
 	// APIKey is empty unless the credential is an API key. A token comes with the claim.
 	APIKey string
 }

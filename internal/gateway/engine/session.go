@@ -28,6 +28,8 @@ type Session struct {
 	Servers map[string]jsontext.Value
 	// ToolServer names the MCP server that we serve ourselves; empty for none.
 	ToolServer string
+	// RefuseTools offers the tools as usual, and runs none.
+	RefuseTools bool
 	// ServerSecrets, like the credential, are hidden if the engine quotes them in an error.
 	ServerSecrets redact.Secrets
 }

@@ -24,10 +24,14 @@ type Request struct {
 	Session engine.Session
 	Tools   *hosttools.Catalog
 	History *history.History
-	// Scope keeps conversations apart: an engine never serves two values.
-	Scope string
-	// SingleUse keeps the engine from serving any other request.
-	SingleUse bool
+	// Owner, Guest and ConversationID keep conversations apart: an engine never serves two values of any.
+	Owner          string
+	Guest          bool
+	ConversationID string
+	// ForkOf names another of the owner's conversations, which this one may continue.
+	ForkOf string
+	// OneShot keeps the engine from serving any other request.
+	OneShot bool
 }
 
 // conversation is what a live engine has been given.
@@ -59,7 +63,7 @@ type Lease struct {
 func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
 	lease := &Lease{pool: p, request: request, Memory: request.History.Remember(), allowRefill: func() {}}
 	hash := sha256.New()
-	settings := []any{request.Kind, request.Session, request.Tools.Tools(), request.Scope}
+	settings := []any{request.Kind, request.Session, request.Tools.Tools(), request.Owner, request.Guest, request.ConversationID}
 	if err := json.MarshalWrite(hash, settings, jsonx.Options, json.Deterministic(true)); err != nil {
 		return nil, fmt.Errorf("digest the request's settings: %w", err)
 	}
@@ -176,7 +180,7 @@ func (p *Pool) useCredential(request Request) {
 
 // Keep ends the lease of an engine whose turn went well, and holds it for a follow-up.
 func (l *Lease) Keep() {
-	if l.request.SingleUse {
+	if l.request.OneShot {
 		l.Discard()
 		return
 	}

@@ -26,6 +26,10 @@ type Config struct {
 	LeanOnly bool
 	// APIKey is the key for the first spares, if the credential is one.
 	APIKey string
+	// StateDir holds the kept transcripts, each for Keep, and KeepBytes in all.
+	StateDir  string
+	Keep      time.Duration
+	KeepBytes int64
 }
 
 // Pool holds the idle engines.
@@ -52,6 +56,7 @@ type Pool struct {
 	backoff       time.Duration
 	retry         *time.Timer // non-nil while backing off
 	version       string
+	models        []agentstream.Model
 }
 
 // New returns a pool, and starts its spares.
@@ -78,6 +83,13 @@ func (p *Pool) Close() {
 	p.evictAll(&p.live)
 	p.mu.Unlock()
 	p.workers.Wait()
+}
+
+// Models returns the models that the last engine to start listed.
+func (p *Pool) Models() []agentstream.Model {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.models
 }
 
 // Status counts the idle engines, and gives the version that the last one to start reported.

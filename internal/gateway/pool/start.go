@@ -56,6 +56,7 @@ func (p *Pool) start(ctx context.Context, kind engine.Kind) (*engine.Engine, err
 	defer p.mu.Unlock()
 	if err == nil {
 		p.version, p.records[kind.BuiltinTools] = e.Version(), record{worked: true}
+		p.models = e.Models()
 	} else {
 		p.log.Error("the engine failed to start", "reason", err)
 		last := p.records[kind.BuiltinTools]

@@ -13,9 +13,15 @@ import (
 	"github.com/subgate/subgate/internal/gateway/hosttools"
 )
 
+// Engine is what a run needs of an [*engine.Engine].
+type Engine interface {
+	Next(context.Context) (engine.Output, error)
+	Prompt(context.Context, []agentstream.Message) (engine.TurnStarted, error)
+}
+
 // Job is a turn that has begun, and how to tell it.
 type Job struct {
-	Engine *engine.Engine
+	Engine Engine
 	Memory *history.Memory
 	Tools  *hosttools.Catalog
 	Host   *hosttools.Host
@@ -24,11 +30,18 @@ type Job struct {
 	MaxTurns, SubagentTurns int
 	// Stream sends text as it comes, and not in whole blocks.
 	Stream bool
+	// Parallel posts the bridged calls of one message together.
+	Parallel bool
 
 	// Emit takes every event but the last. It may be called from several goroutines.
 	Emit func(agentstream.Event)
-	// OnLimits takes the vendor's reports on the plan.
-	OnLimits func(engine.PlanLimits)
+	// Observe sees each of the engine's outputs before the run acts on it.
+	Observe func(engine.Output)
+	// Permit is asked before each model call after the first. It may block, and its error ends the run.
+	Permit func(ctx context.Context, model string) error
+	// Waiting is told true when the run begins to wait for nothing but its host, and false
+	// when that is over. The two alternate, and the last is false.
+	Waiting func(bool)
 }
 
 type run struct {
@@ -73,6 +86,7 @@ func (r *run) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		r.Observe(output)
 		switch output := output.(type) {
 		case engine.StreamStarted:
 			r.streamID, r.streaming = output.MessageID, true

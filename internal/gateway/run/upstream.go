@@ -28,7 +28,6 @@ func (r *run) retry(retry engine.Retry) error {
 }
 
 func (r *run) planLimits(limits engine.PlanLimits) {
-	r.OnLimits(limits)
 	resets := time.Unix(limits.ResetsAt, 0)
 	switch limits.Status {
 	case "rejected":

@@ -2,13 +2,13 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -32,6 +32,19 @@ const (
 	defaultLiveIdle  = time.Hour // as long as the vendor keeps a plan's prompt cache
 	defaultMaxRuns   = 64
 	defaultStopGrace = 5 * time.Second
+	defaultKeep      = 7 * 24 * time.Hour
+	defaultKeepMiB   = 1024
+	defaultReserve   = 20
+)
+
+// ExtraUsage says which runs may spend paid extra usage.
+type ExtraUsage string
+
+// The values of GATEWAY_EXTRA_USAGE.
+const (
+	ExtraUsageAttended ExtraUsage = "attended"
+	ExtraUsageNever    ExtraUsage = "never"
+	ExtraUsageAlways   ExtraUsage = "always"
 )
 
 // Settings is the gateway's configuration. docs/settings.md describes each field.
@@ -50,6 +63,13 @@ type Settings struct {
 	LiveIdle   time.Duration
 	MaxRuns    int
 	StopGrace  time.Duration
+
+	StateDir   string
+	Keep       time.Duration
+	KeepBytes  int64
+	Reserve    int      // in percent
+	DailyUSD   *float64 // nil if the default applies, which depends on the credential
+	ExtraUsage ExtraUsage
 
 	// Report gives each value, fit to be shown, with its origin.
 	Report []agentstream.Setting
@@ -79,6 +99,13 @@ func Load(environ []string) (*Settings, error) {
 		LiveIdle:   read(l, "LIVE_IDLE", defaultLiveIdle, parseDuration),
 		MaxRuns:    read(l, "MAX_RUNS", defaultMaxRuns, between(1, 1024)),
 		StopGrace:  read(l, "STOP_GRACE", defaultStopGrace, parseDuration),
+
+		StateDir:   read(l, "STATE_DIR", l.stateDir(), filepath.Abs),
+		Keep:       read(l, "KEEP", defaultKeep, parseDuration),
+		KeepBytes:  int64(read(l, "KEEP_MIB", defaultKeepMiB, between(1, 1<<20))) << 20,
+		Reserve:    read(l, "RESERVE", defaultReserve, parsePercent),
+		DailyUSD:   read(l, "DAILY_USD", nil, parseDollars),
+		ExtraUsage: read(l, "EXTRA_USAGE", ExtraUsageAttended, parseExtraUsage),
 	}
 	s.Report, s.Unknown = l.report, slices.Sorted(maps.Keys(l.given))
 	return s, errors.Join(l.errs...)
@@ -92,10 +119,11 @@ func Name(variable string) (name string, ok bool) {
 }
 
 type loader struct {
-	given  map[string]string // the settings yet to be read
-	home   string
-	report []agentstream.Setting
-	errs   []error
+	given        map[string]string // the settings yet to be read
+	home         string
+	systemdState string // the unit's StateDirectory=
+	report       []agentstream.Setting
+	errs         []error
 }
 
 func newLoader(environ []string) *loader {
@@ -107,9 +135,15 @@ func newLoader(environ []string) *loader {
 			l.given[name] = value
 		} else if variable == "HOME" && value != "" {
 			l.home = value
+		} else if variable == "STATE_DIRECTORY" {
+			l.systemdState, _, _ = strings.Cut(value, ":")
 		}
 	}
 	return l
+}
+
+func (l *loader) stateDir() string {
+	return cmp.Or(l.systemdState, filepath.Join(l.home, ".local/state/subgate"))
 }
 
 func read[T any](l *loader, name string, fallback T, parse func(string) (T, error)) T {
@@ -123,50 +157,20 @@ func read[T any](l *loader, name string, fallback T, parse func(string) (T, erro
 		origin = agentstream.OriginConfigured
 	}
 	delete(l.given, name)
-	shown := fmt.Sprint(value)
-	if users, ok := any(value).([]peer.User); ok {
-		shown = strings.ReplaceAll(strings.Trim(fmt.Sprint(users), "[]"), " ", ",")
-	}
-	l.report = append(l.report, agentstream.Setting{Name: name, Value: shown, Origin: origin})
+	l.report = append(l.report, agentstream.Setting{Name: name, Value: show(value), Origin: origin})
 	return value
 }
 
-func between(least, most int) func(string) (int, error) {
-	return func(text string) (int, error) {
-		n, err := strconv.Atoi(text)
-		if err != nil || n < least || n > most {
-			return 0, fmt.Errorf("must be a whole number from %d to %d, not %q", least, most, text)
+func show(value any) string {
+	switch value := value.(type) {
+	case []peer.User:
+		return strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ",")
+	case *float64:
+		if value == nil {
+			return ""
 		}
-		return n, nil
-	}
-}
-
-func parseDuration(text string) (time.Duration, error) {
-	duration, err := time.ParseDuration(strings.ToLower(text))
-	if err != nil || duration < 0 {
-		return 0, fmt.Errorf("must be a time with its unit, such as 90s or 15m, not %q", text)
-	}
-	return duration, nil
-}
-
-func parseAuth(text string) (credential.Kind, error) {
-	switch kind := credential.Kind(strings.ToLower(text)); kind {
-	case credential.Token, credential.Login, credential.APIKey:
-		return kind, nil
+		return fmt.Sprint(*value)
 	default:
-		// The value isn't quoted, in case it is the token itself.
-		return "", errors.New("must be token, login or api-key")
+		return fmt.Sprint(value)
 	}
-}
-
-func parseUsers(text string) ([]peer.User, error) {
-	var users []peer.User
-	for name := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
-		user, err := peer.ParseUser(name)
-		if err != nil {
-			return nil, err
-		}
-		users = append(users, user)
-	}
-	return users, nil
 }
