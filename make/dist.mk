@@ -2,7 +2,7 @@
 
 NFPM_VERSION := v2.48.0
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
-DEBIAN_ROOT := $(CACHE)/debian-bookworm.tar
+DEBIAN_ROOT := $(CACHE)/debian-bookworm-nftables.tar
 
 DIST ?= dist
 ARCHES ?= amd64 arm64
@@ -34,7 +34,7 @@ setup-systemd:
 	@command -v mmdebstrap >/dev/null && command -v systemd-nspawn >/dev/null || { \
 		apt-get update && apt-get install -y --no-install-recommends mmdebstrap systemd-container; }
 	@test -s $(DEBIAN_ROOT) || { mkdir -p $(CACHE) && \
-		mmdebstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps --format=tar bookworm $(DEBIAN_ROOT).new && \
+		mmdebstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,nftables --format=tar bookworm $(DEBIAN_ROOT).new && \
 		mv $(DEBIAN_ROOT).new $(DEBIAN_ROOT); }
 
 $(NFPM):

@@ -12,6 +12,7 @@ import (
 
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/ops/status"
 )
 
@@ -44,6 +45,24 @@ func inspectCommand(command *cobra.Command, run func(cmd *cobra.Command, query s
 		return run(cmd, status.Query{Own: own, Users: users, Port: int(*port)}, *asJSON)
 	}
 	return command
+}
+
+// findAgent returns the agent of that name, or the caller's own for "".
+func findAgent(cmd *cobra.Command, name string) (*instance.Agent, error) {
+	own, err := settings.Load(os.Environ())
+	if err != nil {
+		return nil, err
+	}
+	return instance.Machine{}.Find(cmd.Context(), own, name)
+}
+
+// selectAgents returns the agents of those names. With none, root gets all, and anyone else their own.
+func selectAgents(cmd *cobra.Command, names []string) ([]*instance.Agent, error) {
+	own, err := settings.Load(os.Environ())
+	if err != nil {
+		return nil, err
+	}
+	return instance.Machine{}.Select(cmd.Context(), own, names)
 }
 
 func printJSON(cmd *cobra.Command, value any) error {

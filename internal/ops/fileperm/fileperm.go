@@ -47,6 +47,18 @@ func Of(uid int) Subject {
 	return subject
 }
 
+// Credential returns what a new process needs to have this identity.
+func (s Subject) Credential() *syscall.Credential {
+	credential := &syscall.Credential{Uid: uint32(s.UID), Gid: uint32(s.UID)}
+	for _, gid := range s.GIDs {
+		credential.Groups = append(credential.Groups, uint32(gid))
+	}
+	if len(credential.Groups) > 0 {
+		credential.Gid = credential.Groups[0]
+	}
+	return credential
+}
+
 // Owner returns the uid that owns a file.
 func Owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 

@@ -1,4 +1,4 @@
-// Package instance adds, lists and removes the gateways that systemd runs, one for each agent's OS user.
+// Package instance adds, finds and removes what systemd runs for each agent's OS user: a gateway, and perhaps a DSH.
 package instance
 
 import (
@@ -42,6 +42,8 @@ type Instance struct {
 	Err          error
 	// Unit is the zero value on a machine without systemd.
 	Unit Unit
+	// DSH is nil unless systemd runs the agent's DSH too.
+	DSH *DSH
 }
 
 // URL returns the instance's address, or "" if neither systemd nor its settings tell it.
@@ -90,25 +92,31 @@ func (m Machine) configured() (instances []*Instance, err error) {
 }
 
 func (m Machine) read(user string) *Instance {
-	i := &Instance{User: user, SettingsFile: m.path(settings.ConfigDir, settingsPrefix+user+settingsSuffix)}
-	data, err := os.ReadFile(i.SettingsFile)
-	if err != nil {
-		i.Err = err
-		return i
-	}
-	if i.File, err = envfile.Parse(data); i.File != nil {
-		err = errors.Join(err, i.load())
-	}
-	if err != nil {
-		i.Err = fmt.Errorf("%s: %w", i.SettingsFile, err)
-	}
+	i := &Instance{User: user, SettingsFile: m.path(settings.ConfigDir, settingsPrefix+user+settingsSuffix), DSH: m.readDSH(user)}
+	i.File, i.Err = readSettings(i.SettingsFile, i.load)
 	return i
 }
 
-// load reads Settings from File.
-func (i *Instance) load() (err error) {
+// readSettings reads an environment file, and has load check it. A file with faults is returned beside them.
+func readSettings(path string, load func(*envfile.File) error) (*envfile.File, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := envfile.Parse(data)
+	if file != nil {
+		err = errors.Join(err, load(file))
+	}
+	if err != nil {
+		return file, fmt.Errorf("%s: %w", path, err)
+	}
+	return file, nil
+}
+
+// load reads Settings from the instance's file.
+func (i *Instance) load(file *envfile.File) (err error) {
 	// An instance's folder exists, or soon will, which makes a token the default.
-	i.Settings, err = settings.Load(append([]string{settingAuth + "=" + string(credential.Token)}, i.File.Environ()...))
+	i.Settings, err = settings.Load(append([]string{settingAuth + "=" + string(credential.Token)}, file.Environ()...))
 	return err
 }
 

@@ -62,7 +62,7 @@ func (m Machine) plan(options Options, account *user.User) (*Instance, error) {
 	if err := i.allow(options.Allow); err != nil {
 		return nil, err
 	}
-	return i, i.load()
+	return i, i.load(i.File)
 }
 
 // choosePort returns the port that was asked for, or the one that the instance has, or the first free one.
@@ -111,7 +111,7 @@ func checkFree(port int, holders map[int]string) error {
 }
 
 func (i *Instance) allow(callers []string) error {
-	if err := i.load(); err != nil {
+	if err := i.load(i.File); err != nil {
 		return err
 	}
 	allowed := i.Settings.AllowUsers

@@ -21,7 +21,7 @@ const (
 // logLines holds a failed start's reason, and what systemd made of it.
 const logLines = 6
 
-// Unit is what systemd says of an instance. Any user may ask.
+// Unit is what systemd says of one of an instance's units. Any user may ask.
 type Unit struct {
 	// State is systemd's word, such as "active" or "failed".
 	State   string
@@ -34,7 +34,10 @@ type Unit struct {
 	Groups []string
 }
 
-// UnitName returns the name of a user's unit.
+// IsActive reports whether the unit has started, and runs.
+func (u Unit) IsActive() bool { return u.State == stateActive }
+
+// UnitName returns the name of the unit that runs a user's gateway.
 func UnitName(user string) string { return "gateway@" + user + ".service" }
 
 func (m Machine) hasSystemd() bool {
@@ -61,22 +64,26 @@ func (m Machine) systemctl(ctx context.Context, args ...string) (string, error) 
 	return run(ctx, "systemctl", args...)
 }
 
-// describe sets each instance's Unit.
+// describe asks systemd about each instance's units.
 func (m Machine) describe(ctx context.Context, instances ...*Instance) error {
 	args := []string{"show", "--property=ActiveState,UnitFileState,StatusText,FragmentPath,DropInPaths,Group,SupplementaryGroups"}
+	var units []*Unit
 	for _, i := range instances {
-		args = append(args, UnitName(i.User))
+		args, units = append(args, UnitName(i.User)), append(units, &i.Unit)
+		if i.DSH != nil {
+			args, units = append(args, DSHUnitName(i.User), GuardUnitName(i.User)), append(units, &i.DSH.Unit, &i.DSH.Guard)
+		}
 	}
 	output, err := m.systemctl(ctx, args...)
 	if err != nil {
 		return err
 	}
 	blocks := strings.Split(strings.TrimSpace(output), "\n\n")
-	if len(blocks) != len(instances) {
-		return fmt.Errorf("systemctl described %d units of %d", len(blocks), len(instances))
+	if len(blocks) != len(units) {
+		return fmt.Errorf("systemctl described %d units of %d", len(blocks), len(units))
 	}
 	for n, block := range blocks {
-		instances[n].Unit = parseUnit(block)
+		*units[n] = parseUnit(block)
 	}
 	return nil
 }

@@ -1,0 +1,82 @@
+package instance
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/ops/envfile"
+)
+
+// DSHProfile is the profile that an agent's DSH runs under systemd.
+const DSHProfile = "web"
+
+// The variables of a DSH's settings file that subgate reads or writes. DSH gets these and any others.
+const (
+	settingFormat   = "SUBGATE_FORMAT"
+	settingPagePort = "SUBGATE_PAGE_PORT"
+	settingPageOpen = "SUBGATE_PAGE_OPEN"
+	settingHome     = "DSH_HOME"
+	settingPath     = "PATH"
+
+	dshFormat = "1"
+)
+
+// DSH is an agent's DeepSeek Harness under systemd.
+type DSH struct {
+	// SettingsFile is its environment file. File is nil if that can't be read, which for anyone
+	// but root is normal; Port and Open are then unknown. Err says why, or what is wrong in it.
+	SettingsFile string
+	File         *envfile.File
+	Err          error
+	// Port is that of its page. Open means that every local user may reach the page.
+	Port int
+	Open bool
+	// Unit runs DSH. Guard keeps other users from its page, and DSH runs only while it does.
+	Unit, Guard Unit
+
+	home string // empty for the default
+}
+
+// DSHUnitName returns the name of the unit that runs a user's DSH.
+func DSHUnitName(user string) string { return "subgate-dsh@" + user + ".service" }
+
+// GuardUnitName returns the name of the unit that guards the page of a user's DSH.
+func GuardUnitName(user string) string { return "subgate-guard@" + user + ".service" }
+
+func (m Machine) dshFile(user string) string {
+	return m.path(settings.ConfigDir, "dsh-"+user+settingsSuffix)
+}
+
+// readDSH returns nil if the user has no DSH under systemd.
+func (m Machine) readDSH(user string) *DSH {
+	d := &DSH{SettingsFile: m.dshFile(user)}
+	d.File, d.Err = readSettings(d.SettingsFile, d.load)
+	if errors.Is(d.Err, fs.ErrNotExist) {
+		return nil
+	}
+	return d
+}
+
+func (d *DSH) load(file *envfile.File) error {
+	if format := file.Get(settingFormat); format != dshFormat {
+		return fmt.Errorf("%s must be %s, not %.20q; a later subgate may have written this file", settingFormat, dshFormat, format)
+	}
+	var faults []error
+	port, err := strconv.ParseUint(file.Get(settingPagePort), 10, 16)
+	if d.Port = int(port); err != nil || port == 0 {
+		faults = append(faults, fmt.Errorf("%s must be a whole number from 1 to 65535, not %.20q", settingPagePort, file.Get(settingPagePort)))
+	}
+	if open := file.Get(settingPageOpen); open != "" {
+		if d.Open, err = strconv.ParseBool(open); err != nil {
+			faults = append(faults, fmt.Errorf("%s must be true or false, not %.20q", settingPageOpen, open))
+		}
+	}
+	if d.home = file.Get(settingHome); d.home != "" && !filepath.IsAbs(d.home) {
+		faults = append(faults, fmt.Errorf("%s must start with /, not %.100q", settingHome, d.home))
+	}
+	return errors.Join(faults...)
+}
