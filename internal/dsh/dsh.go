@@ -1,6 +1,6 @@
 // Package dsh is the bridge process, which the plugin inside DeepSeek Harness starts.
 //
-// The plugin's first call is "start", with the profile's config. That starts the
+// The plugin's first call is "host/start", with the profile's config. That starts the
 // parts, each of which registers its own methods on the connection.
 package dsh
 
@@ -21,8 +21,10 @@ import (
 	"github.com/subgate/subgate/internal/version"
 )
 
+var methodStart = rpc.NewMethod[startParams, rpc.None](rpc.Bridge, "host/start")
+
 type startParams struct {
-	Config map[string]jsontext.Value `json:"config"`
+	Config map[string]jsontext.Value `json:"config,omitzero"`
 	// Digest is that of the plugin when it was installed.
 	Digest string `json:"digest"`
 }
@@ -32,21 +34,21 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 	ctx, cancel := context.WithCancel(ctx)
 	conn := rpc.New(interruptible(in), out)
 	var stops []func()
-	rpc.Handle(conn, "start", func(_ context.Context, params startParams) (any, error) {
+	methodStart.Handle(conn, func(_ context.Context, params startParams) (none rpc.None, err error) {
 		settings, err := readConfig(params, log)
 		if err != nil {
-			return nil, err
+			return none, err
 		}
 		dsh := &host.Host{Conn: conn, Config: settings, Log: log}
 		rewrite, stopLimits := startLimits(ctx, dsh)
 		stops = append(stops, stopLimits)
 		provider, err := adapter.Start(dsh, rewrite)
 		if err != nil {
-			return nil, err
+			return none, err
 		}
 		stops = append(stops, provider.Close)
 		startTools(dsh)
-		return nil, nil
+		return none, nil
 	})
 	err := conn.Serve(ctx)
 	cancel()

@@ -50,6 +50,8 @@ type Options struct {
 	Config map[string]any
 	// Plugins holds the source of more plugins, by name.
 	Plugins map[string]string
+	// Shapes names the later shapes of DSH to put on, besides those of [Later].
+	Shapes []string
 	// Patch holds more entries for DSH's --patch.
 	Patch []map[string]any
 	// Files are written under DSH's home after the install, such as "limits/agent.yml".
@@ -89,6 +91,7 @@ func Install(t TB, options Options, flags ...string) *DSH {
 	root := t.TempDir()
 	d := &DSH{Home: filepath.Join(root, "home"), Work: filepath.Join(root, "work"), Options: options, t: t}
 	d.Options.Profile = cmp.Or(options.Profile, "test")
+	d.Options.Shapes = append(shapesOfTest(t), options.Shapes...)
 	d.check(os.Mkdir(d.Work, 0o755))
 	if options.Binary == "" {
 		test, isTest := t.(testing.TB)
@@ -178,12 +181,19 @@ func (d *DSH) environment() []string {
 func (d *DSH) writePatch() string {
 	plugins := map[string]string{"dshtest-driver": driver}
 	maps.Copy(plugins, d.Options.Plugins)
+	shapes := d.Options.Shapes
+	if len(shapes) > 0 {
+		plugins[shapesPlugin] = d.writeShapes(shapes)
+	}
 	var rows []map[string]any
 	for _, name := range slices.Sorted(maps.Keys(plugins)) {
 		rows = append(rows, map[string]any{"id": name, "name": d.WriteFile(filepath.Join("profiles", d.Options.Profile, name+".mjs"), plugins[name])})
 	}
 	// Hot reload would answer the writes of the next boot, and watch every file.
 	patch := []map[string]any{{"insert": rows}, {"id": "hmr", "disabled": true}}
+	if len(shapes) > 0 {
+		patch = append(patch, map[string]any{"id": "subgate", "inject": []string{shapesService}})
+	}
 	if d.Options.Config != nil {
 		patch = append(patch, map[string]any{"id": "subgate", "config": d.Options.Config})
 	}

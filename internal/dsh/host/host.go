@@ -27,9 +27,9 @@ func (h *Host) Guest(session Session) *tickets.Guest {
 
 // Session is a session's header, as the plugin's describeSession gives it.
 type Session struct {
-	ID string `json:"id"`
+	ID string `json:"id" ts:"dsh-session.SessionId"`
 	// CreatedAt is in Unix milliseconds.
-	CreatedAt int64  `json:"createdAt"`
+	CreatedAt int64  `json:"createdAt,omitzero"`
 	Cwd       string `json:"cwd,omitzero"`
 	Origin    string `json:"origin,omitzero"`
 	// SeedLength is the number of events that a fork inherited.

@@ -5,7 +5,8 @@ import { readFileSync } from 'node:fs'
 import { setTimeout as delay } from 'node:timers/promises'
 import { Connection, messageOf } from './rpc.js'
 
-/** @import { CallOptions, Handler } from './rpc.js' */
+/** @import { Arguments, BridgeCall, BridgeNotification, CallOptions, Handler, PluginMethod, Result } from './contract/methods.js' */
+/** @import { Handlers } from './rpc.js' */
 
 const START_TIMEOUT_MS = 30_000
 const STOP_TIMEOUT_MS = 2_000
@@ -13,22 +14,23 @@ const STOP_TIMEOUT_MS = 2_000
 export class Bridge {
   #config
   #stopped = false
-  /** @type {Map<string, Handler>} */
+  /** @type {Handlers} */
   #handlers = new Map()
   /** @type {Promise<Connection> | undefined} */
   #connection
   /** Resolves when the last process has ended, and so has freed its port. */
   #ended = Promise.resolve()
 
-  /** @param {unknown} config the profile row's, which only the bridge process reads */
+  /** @param {Record<string, unknown> | undefined} config the profile row's, which only the bridge process reads */
   constructor(config) {
     this.#config = config
   }
 
   /**
    * Answers the calls, or receives the notifications, that the bridge process sends as method.
-   * @param {string} method
-   * @param {Handler} handler
+   * @template {PluginMethod} M
+   * @param {M} method
+   * @param {Handler<M>} handler
    */
   handle(method, handler) {
     this.#handlers.set(method, handler)
@@ -36,22 +38,23 @@ export class Bridge {
 
   /**
    * Calls the bridge process. It rejects with the reason if the process can't start or dies.
-   * @param {string} method
-   * @param {unknown} [params]
-   * @param {CallOptions} [options]
-   * @returns {Promise<any>}
+   * @template {BridgeCall} M
+   * @param {M} method
+   * @param {Arguments<M, CallOptions<M>>} rest
+   * @returns {Promise<Result<M>>}
    */
-  async call(method, params, options) {
-    return (await this.connect()).call(method, params, options)
+  async call(method, ...rest) {
+    return (await this.connect()).call(method, ...rest)
   }
 
   /**
    * Notifies the bridge process, in order with calls. If it is down, nothing is sent.
-   * @param {string} method
-   * @param {unknown} [params]
+   * @template {BridgeNotification} M
+   * @param {M} method
+   * @param {Arguments<M>} rest
    */
-  notify(method, params) {
-    this.#connection?.then((connection) => connection.notify(method, params)).catch(() => {})
+  notify(method, ...rest) {
+    this.#connection?.then((connection) => connection.notify(method, ...rest)).catch(() => {})
   }
 
   /**
@@ -95,7 +98,7 @@ export class Bridge {
     })
     connection.closed.addEventListener('abort', () => setTimeout(() => child.kill('SIGKILL'), STOP_TIMEOUT_MS).unref())
     try {
-      await connection.call('start', { config: this.#config, digest }, { signal: AbortSignal.timeout(START_TIMEOUT_MS) })
+      await connection.call('host/start', { config: this.#config, digest }, { signal: AbortSignal.timeout(START_TIMEOUT_MS) })
       return connection
     } catch (cause) {
       const error = new Error(`the bridge process can't start: ${messageOf(cause)}`, { cause })

@@ -12,7 +12,7 @@ export const inject = ['agents', 'llm', 'tools']
 
 /**
  * @param {Context} ctx
- * @param {unknown} config
+ * @param {Record<string, unknown> | undefined} config
  */
 export async function apply(ctx, config) {
   const bridge = new Bridge(config)

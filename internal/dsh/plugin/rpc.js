@@ -1,18 +1,9 @@
 // The plugin's end of the connection that package rpc describes.
 
 /** @import { Readable, Writable } from 'node:stream' */
+/** @import { Arguments, BridgeCall, BridgeNotification, CallOptions, Result } from './contract/methods.js' */
 
-/**
- * Answers a call or receives a notification.
- * @typedef {(params: any, signal: AbortSignal) => unknown} Handler
- */
-
-/**
- * @typedef {object} CallOptions
- * @property {AbortSignal} [signal] cancels the call at both ends
- * @property {(value: any) => void} [onProgress] receives the parts that come ahead of the result
- */
-
+/** @typedef {Map<string, (params: any, signal: AbortSignal) => unknown>} Handlers */
 /** @typedef {{ id?: number, method?: string, params?: any, result?: unknown, error?: { code: number, message: string } }} Message */
 
 const FAILED = -32000
@@ -22,7 +13,7 @@ export class Connection {
   #handlers
   #lastId = 0
   #ended = new AbortController()
-  /** @type {Map<number | undefined, PromiseWithResolvers<any> & CallOptions>} */
+  /** @type {Map<number | undefined, PromiseWithResolvers<any> & { onProgress?: (part: any) => void }>} */
   #outgoing = new Map()
   /** @type {Map<number, AbortController>} */
   #serving = new Map()
@@ -33,7 +24,7 @@ export class Connection {
   /**
    * @param {Readable} input
    * @param {Writable} output
-   * @param {Map<string, Handler>} handlers
+   * @param {Handlers} handlers
    */
   constructor(input, output, handlers) {
     this.#output = output
@@ -53,18 +44,19 @@ export class Connection {
   }
 
   /**
-   * @param {string} method
-   * @param {unknown} [params]
-   * @param {CallOptions} [options]
-   * @returns {Promise<any>}
+   * @template {BridgeCall} M
+   * @param {M} method
+   * @param {Arguments<M, CallOptions<M>>} rest
+   * @returns {Promise<Result<M>>}
    */
-  async call(method, params, { signal, onProgress } = {}) {
+  async call(method, ...rest) {
+    const [params, { signal, onProgress } = {}] = rest
     this.closed.throwIfAborted()
     signal?.throwIfAborted()
     const id = ++this.#lastId
     const call = { ...Promise.withResolvers(), onProgress }
     const cancel = () => {
-      this.notify('$/cancel', { id })
+      this.#send({ method: '$/cancel', params: { id } })
       call.reject(signal?.reason)
     }
     this.#send({ id, method, params })
@@ -79,11 +71,12 @@ export class Connection {
   }
 
   /**
-   * @param {string} method
-   * @param {unknown} [params]
+   * @template {BridgeNotification} M
+   * @param {M} method
+   * @param {Arguments<M>} rest
    */
-  notify(method, params) {
-    this.#send({ method, params })
+  notify(method, ...rest) {
+    this.#send({ method, params: rest[0] })
   }
 
   /** Resolves when the calls that are now open have ended. */

@@ -1,13 +1,10 @@
 // A DSH session, as the bridge process is told of it.
 
+import { storedSessions } from './compat/sessions.js'
+
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Session, SessionHeader, SessionId } from '@deepseek-ai/dsh-session' */
-/** @import {} from '@deepseek-ai/dsh-session-persistence' */
-
-/**
- * What Go reads as host.Session.
- * @typedef {SessionHeader & { ancestors: SessionId[] }} SessionInfo
- */
+/** @import { Session as SessionInfo } from './contract/host.js' */
 
 /** @type {WeakMap<Session, SessionInfo>} */
 const described = new WeakMap()
@@ -37,7 +34,7 @@ export async function ancestorsOf(ctx, header) {
   for (let id = header.parentSession; id && !ancestors.includes(id); ) {
     ancestors.push(id)
     const live = ctx.get('sessions')?.get(id)?.header
-    if (!live) stored ??= await ctx.get('sessionPersistence')?.list()
+    if (!live) stored ??= (await storedSessions(ctx)).map(({ header }) => header)
     id = (live ?? stored?.find((other) => other.id === id))?.parentSession
   }
   return ancestors

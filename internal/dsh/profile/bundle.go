@@ -82,9 +82,7 @@ func (p *profile) writeBundle(own *patch, binary string) (err error) {
 }
 
 func (p *profile) writeModules() error {
-	installed, _ := fs.Glob(os.DirFS(p.path(pluginFolder)), "*.js")
-	current, _ := fs.Glob(plugin.Files, "*.js")
-	for _, name := range append(installed, current...) {
+	for _, name := range append(plugin.Modules(os.DirFS(p.path(pluginFolder))), plugin.Modules(plugin.Files)...) {
 		source, err := plugin.Files.ReadFile(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = os.Remove(p.path(pluginFolder, name))

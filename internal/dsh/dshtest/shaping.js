@@ -1,0 +1,37 @@
+// What the shapes share. DSH's own code must go on seeing the shapes that it was written for.
+
+/** Returns a plugin that mounts shapes, and provides a service once they are all in place. */
+export function mountShapes(shapes, service) {
+  const inject = [...new Set(shapes.flatMap((shape) => shape.inject ?? []))]
+  return (ctx) => {
+    ctx.inject(inject, async (ready) => {
+      for (const shape of shapes) await shape.apply(ready)
+      ready.provide(service, {})
+    })
+  }
+}
+
+/**
+ * Gives subgate's plugin its own view of a property or a method, of an object or of a prototype.
+ * view(real, self) gets what everyone else would, and returns what subgate does.
+ */
+export function showSubgate(target, name, view) {
+  let holder = target
+  while (holder && !Object.hasOwn(holder, name)) holder = Object.getPrototypeOf(holder)
+  const { get, value } = (holder && Object.getOwnPropertyDescriptor(holder, name)) ?? {}
+  Object.defineProperty(target, name, {
+    configurable: true,
+    enumerable: holder === target && Object.prototype.propertyIsEnumerable.call(target, name),
+    get() {
+      const real = get ? get.call(this) : value
+      return isSubgateAsking() ? view(real, this) : real
+    },
+  })
+}
+
+/** Looks past the shapes themselves, and past the proxies by which Cordis hands out services. */
+function isSubgateAsking() {
+  const files = new Error().stack.match(/file:\/\/[^\s)]+/g) ?? []
+  const asker = files.find((file) => !/\/dshtest\/shaping\.js|\/@deepseek-ai\/cordis\//.test(file))
+  return /\/profiles\/[^/]+\/(node_modules\/)?subgate\//.test(asker ?? '')
+}
