@@ -40,3 +40,10 @@ func (*meter) permit(context.Context, string) error { return nil }
 
 // end takes the run's error, or nil if it succeeded.
 func (*meter) end(error) {}
+
+// status returns what may be spent, and what is held.
+func (s *spending) status() agentstream.Spending {
+	var status agentstream.Status
+	s.tally.fill(&status)
+	return status.Spending
+}
