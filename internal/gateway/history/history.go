@@ -1,11 +1,21 @@
-// Package history checks a caller's conversation, and tells whether an engine has already seen it.
+// Package history checks a caller's conversation, mends what the vendor would refuse in it,
+// and tells whether an engine has already seen it.
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/subgate/subgate/agentstream"
+)
+
+const (
+	// MaxVendorBytes is the vendor's limit on a request.
+	MaxVendorBytes = 32_000_000
+	// maxWarnings keeps a long history of losses from burying the answer.
+	maxWarnings = 5
 )
 
 // History is a conversation in one canonical form, however its host splits it into messages.
@@ -17,55 +27,103 @@ type History struct {
 	messages []agentstream.Message
 	// digests holds, for each block, a digest of the conversation up to it.
 	digests []digest
+	losses  []loss
+}
+
+// loss is something that the caller sent and the model doesn't get.
+type loss struct {
+	// message is the index, in the canonical form, of the message that caused it.
+	message int
+	warning string
 }
 
 // New checks messages, and names the field at fault if they aren't a conversation that awaits an answer.
 func New(messages []agentstream.Message) (*History, error) {
 	h := &History{}
-	open := map[string]bool{} // the calls that await a result
+	open := map[string]int{}
 	for i, message := range messages {
-		if err := h.add(message, open); err != nil {
+		check := checker{newest: i == len(messages)-1}
+		if message.Role == agentstream.RoleAssistant && h.lastRole() != message.Role && slices.ContainsFunc(message.Content, isSent) {
+			clear(open)
+		}
+		content, err := check.message(message, open)
+		if err != nil {
 			return nil, fmt.Errorf("messages[%d].%w", i, err)
 		}
+		h.add(message.Role, content)
+		for _, what := range check.leftOut {
+			h.losses = append(h.losses, loss{len(h.messages) - 1, fmt.Sprintf("messages[%d]: %s", i, what)})
+		}
 	}
-	if len(h.messages) == 0 || h.messages[len(h.messages)-1].Role != agentstream.RoleUser {
+	if h.lastRole() != agentstream.RoleUser {
 		return nil, errors.New("messages must end with a user message that isn't empty")
 	}
+	for _, message := range h.messages {
+		slices.SortStableFunc(message.Content, resultsFirst)
+	}
+	h.budgetMedia()
 	h.fingerprint()
 	return h, nil
 }
 
-func (h *History) add(message agentstream.Message, open map[string]bool) error {
-	content, err := check(message)
-	if err != nil || len(content) == 0 {
-		return err
+// isSent reports whether a block of the assistant's reaches the model.
+func isSent(b agentstream.Block) bool {
+	return b.Type == agentstream.BlockToolUse || b.Type == agentstream.BlockText && !IsBlank(b.Text)
+}
+
+// resultsFirst is the order that the vendor demands in the message after a call.
+func resultsFirst(a, b agentstream.Block) int {
+	rank := func(block agentstream.Block) int {
+		if block.Type == agentstream.BlockToolResult {
+			return 0
+		}
+		return 1
 	}
-	if message.Role == agentstream.RoleSystem {
+	return cmp.Compare(rank(a), rank(b))
+}
+
+func (h *History) lastRole() agentstream.Role {
+	if len(h.messages) == 0 {
+		return ""
+	}
+	return h.messages[len(h.messages)-1].Role
+}
+
+func (h *History) add(role agentstream.Role, content agentstream.Content) {
+	switch {
+	case len(content) == 0:
+	case role == agentstream.RoleSystem:
 		for _, block := range content {
 			h.System = append(h.System, block.Text)
 		}
-		return nil
+	case role == h.lastRole():
+		last := &h.messages[len(h.messages)-1]
+		last.Content = append(last.Content, content...)
+	default:
+		h.messages = append(h.messages, agentstream.Message{Role: role, Content: content})
 	}
-	if n := len(h.messages); n == 0 || h.messages[n-1].Role != message.Role {
-		h.messages = append(h.messages, agentstream.Message{Role: message.Role})
-		if message.Role == agentstream.RoleAssistant {
-			clear(open)
+}
+
+// Warnings says what the model doesn't get of the conversation, or only of what follows its last answer.
+func (h *History) Warnings(onlyNew bool) []string {
+	var warnings []string
+	for _, loss := range h.losses {
+		if !onlyNew || loss.message == len(h.messages)-1 {
+			warnings = append(warnings, loss.warning)
 		}
 	}
-	for j, block := range message.Content {
-		switch {
-		case block.Type == agentstream.BlockToolUse && open[block.ID]:
-			return fmt.Errorf("content[%d].id %.80q is used twice in one turn", j, block.ID)
-		case block.Type == agentstream.BlockToolUse:
-			open[block.ID] = true
-		case block.Type == agentstream.BlockToolResult && !open[block.ToolUseID]:
-			// The engine would drop it in silence.
-			return fmt.Errorf("content[%d].tool_use_id %.80q answers no open tool_use of the assistant's last turn", j, block.ToolUseID)
-		case block.Type == agentstream.BlockToolResult:
-			delete(open, block.ToolUseID)
+	if earlier := len(warnings) - maxWarnings; earlier > 1 {
+		return append(warnings[earlier:], fmt.Sprintf("%d more blocks are left out in the same way", earlier))
+	}
+	return warnings
+}
+
+// VendorBytes is about the most that the conversation adds to a request to the vendor.
+func (h *History) VendorBytes() (size int) {
+	for _, message := range h.messages {
+		for block := range nested(message.Content) {
+			size += vendorBytes(block)
 		}
 	}
-	last := &h.messages[len(h.messages)-1]
-	last.Content = append(last.Content, content...)
-	return nil
+	return size
 }

@@ -1,61 +1,80 @@
 package history
 
 import (
+	"context"
 	"fmt"
-	"regexp"
 	"slices"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/picture"
 )
 
-// maxImageChars is the vendor's limit on an image in base64.
-const maxImageChars = 5 << 20
-
-var notInCallID = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
-
-// Replay returns the conversation for an engine that has seen none of it,
-// with what that engine would drop or refuse mended.
+// Replay returns the conversation for an engine that has seen none of it, with call IDs
+// that the engine and the vendor take. What an engine gets of it must first pass [FitImages].
 func (h *History) Replay() []agentstream.Message {
 	replay := slices.Clone(h.messages)
 	for i := range replay {
-		replay[i].Content = liftLargeImages(replay[i].Content)
+		replay[i].Content = slices.Clone(replay[i].Content)
 	}
 	mendCallIDs(replay)
 	return replay
 }
 
-// liftLargeImages returns a copy of content in which an image over the limit follows its tool
-// result. The engine scales down a live tool's image or a user's, but not a past result's.
-func liftLargeImages(content agentstream.Content) agentstream.Content {
-	lifted := slices.Clone(content)
-	for i, block := range content {
-		lifted[i].Content = slices.Clone(block.Content)
-		for j, part := range block.Content {
-			if part.Type == agentstream.BlockImage && len(part.Source.Data) > maxImageChars {
-				lifted[i].Content[j] = agentstream.TextBlock("[The image follows the results.]")
-				lifted = append(lifted, part)
-			}
-		}
-	}
-	return lifted
-}
-
 // mendCallIDs replaces an ID that is used again, or that the vendor wouldn't take.
 // Other providers make such IDs, and the engine drops a repeated call in silence.
 func mendCallIDs(messages []agentstream.Message) {
-	used, renamed := map[string]bool{}, map[string]string{}
+	used := map[string]bool{}
+	open := map[string][]string{} // the new IDs of the calls that await a result, by the old
 	for i, message := range messages {
+		if message.Role == agentstream.RoleAssistant {
+			clear(open)
+		}
 		for j := range message.Content {
 			switch block := &message.Content[j]; block.Type {
 			case agentstream.BlockToolUse:
-				id := notInCallID.ReplaceAllString(block.ID, "_")
+				id := notInName.ReplaceAllString(block.ID, "_")
 				for used[id] {
 					id = fmt.Sprintf("%s_%d_%d", id, i, j)
 				}
-				used[id], renamed[block.ID], block.ID = true, id, id
+				used[id], open[block.ID], block.ID = true, append(open[block.ID], id), id
 			case agentstream.BlockToolResult:
-				block.ToolUseID = renamed[block.ToolUseID]
+				ids := open[block.ToolUseID]
+				open[block.ToolUseID], block.ToolUseID = ids[1:], ids[0]
 			}
 		}
 	}
+}
+
+// FitImages returns messages with each image as a live engine would have sent it. The engine
+// scales only those of a prompt and of a live tool's result, and not those of a past that it is given.
+// An image that turns out to be damaged gives way to a note, with a warning. It fails only if ctx ends.
+func FitImages(ctx context.Context, messages []agentstream.Message) (fitted []agentstream.Message, warnings []string, err error) {
+	var fit func(agentstream.Content) agentstream.Content
+	fit = func(content agentstream.Content) agentstream.Content {
+		content = slices.Clone(content)
+		for i := range content {
+			b := &content[i]
+			b.Content = fit(b.Content)
+			if b.Source == nil || ctx.Err() != nil {
+				continue
+			}
+			b.Source = new(*b.Source)
+			b.Source.Content = fit(b.Source.Content)
+			if b.Type != agentstream.BlockImage || b.Source.Type != "base64" {
+				continue
+			}
+			data, info, err := picture.Fit(ctx, b.Source.Data)
+			b.Source.Data, b.Source.MediaType = data, info.MediaType
+			if err != nil {
+				*b = note(b.Type, "it "+err.Error())
+				warnings = append(warnings, "an image is left out: it "+err.Error())
+			}
+		}
+		return content
+	}
+	fitted = slices.Clone(messages)
+	for i := range fitted {
+		fitted[i].Content = fit(fitted[i].Content)
+	}
+	return fitted, warnings, context.Cause(ctx)
 }
