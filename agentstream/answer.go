@@ -3,6 +3,11 @@ package agentstream
 import (
 	"bytes"
 	"context"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/internal/jsonx"
 )
 
 // Answer gathers a run's events.
@@ -40,6 +45,37 @@ func (a *Answer) Done() (done Done) {
 		done, _ = a.Events[len(a.Events)-1].(Done)
 	}
 	return done
+}
+
+// MarshalJSON writes the answer as a list of its events, each as it is on the wire.
+func (a Answer) MarshalJSON() ([]byte, error) {
+	lines := make([]jsontext.Value, len(a.Events))
+	for i, event := range a.Events {
+		var err error
+		if lines[i], err = AppendEvent(nil, event); err != nil {
+			return nil, err
+		}
+	}
+	return json.Marshal(lines, jsonx.Options)
+}
+
+// UnmarshalJSON reads what [Answer.MarshalJSON] wrote.
+func (a *Answer) UnmarshalJSON(data []byte) error {
+	var lines []jsontext.Value
+	if err := json.Unmarshal(data, &lines, jsonx.Options); err != nil {
+		return err
+	}
+	*a = Answer{}
+	for _, line := range lines {
+		event, err := ParseEvent(line)
+		if err != nil {
+			return err
+		}
+		if event != nil {
+			a.Add(event)
+		}
+	}
+	return nil
 }
 
 // EventsOf returns the events of one type, such as [ToolCall] or [Warning].

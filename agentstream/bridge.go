@@ -51,12 +51,35 @@ type Reply struct {
 	Messages []Message `json:"messages,omitzero"`
 }
 
-// MCPBlock is text or an image in a tool's result.
+// The types of block that only MCP content has.
+const (
+	BlockResource     BlockType = "resource"
+	BlockResourceLink BlockType = "resource_link"
+)
+
+// MCPBlock is a part of a tool's result. The model gets text, images, links, and resources that
+// are text or images. For anything else, such as audio, it gets a note.
 type MCPBlock struct {
-	// Type is "text" or "image".
 	Type BlockType `json:"type"`
 	Text string    `json:"text,omitzero"`
-	// Data is the image in base64.
+	// Data is an image in base64.
 	Data     string `json:"data,omitzero"`
 	MimeType string `json:"mimeType,omitzero"`
+
+	// An embedded resource.
+	Resource *MCPResource `json:"resource,omitzero"`
+
+	// A link to a resource.
+	URI         string `json:"uri,omitzero"`
+	Name        string `json:"name,omitzero"`
+	Description string `json:"description,omitzero"`
+}
+
+// MCPResource is a file or the like in a tool's result.
+type MCPResource struct {
+	URI      string `json:"uri"`
+	MimeType string `json:"mimeType,omitzero"`
+	Text     string `json:"text,omitzero"`
+	// Blob is in base64, and takes the place of Text.
+	Blob string `json:"blob,omitzero"`
 }

@@ -39,7 +39,8 @@ type Client struct {
 	// Key is what the gateway's GATEWAY_KEY_FILE holds, for a caller that it doesn't admit by user.
 	Key string
 	// Owner, if set, is the OS user, by name or uid, who must hold the other end of
-	// each connection. The kernel is asked before anything is sent.
+	// each connection. The kernel is asked before anything is sent. Only Linux can
+	// tell, so on any other system every call with an Owner fails.
 	Owner string
 
 	once sync.Once

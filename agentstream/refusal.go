@@ -26,5 +26,6 @@ const (
 	RefusedTooLarge     RefusalType = "too_large"
 	RefusedBusy         RefusalType = "busy"
 	RefusedNoCredential RefusalType = "no_credential"
+	RefusedNoWorkDir    RefusalType = "no_work_dir"
 	RefusedShuttingDown RefusalType = "shutting_down"
 )

@@ -6,8 +6,12 @@
 package agentstream
 
 import (
+	"bytes"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/internal/jsonx"
 )
 
 // The gateway refuses a request past any of these limits.
@@ -34,8 +38,10 @@ type Request struct {
 	// Cwd is the folder in which the built-in tools work.
 	Cwd string `json:"cwd,omitzero"`
 	// MaxTurns lowers the gateway's limit on model calls for this request.
-	MaxTurns int     `json:"maxTurns,omitzero"`
-	Bridge   *Bridge `json:"bridge,omitzero"`
+	MaxTurns int `json:"maxTurns,omitzero"`
+	// ModelCalls is how many model calls this turn has made in earlier runs. They count against the limit.
+	ModelCalls int     `json:"modelCalls,omitzero"`
+	Bridge     *Bridge `json:"bridge,omitzero"`
 	// Stream asks for text and thinking as deltas in place of whole blocks.
 	Stream bool `json:"stream,omitzero"`
 	// BuiltinTools, if false, takes away the engine's shell, file and web tools.
@@ -106,6 +112,11 @@ func (c *Content) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	}
 	*c = Content{{Type: BlockText}}
 	return json.UnmarshalDecode(dec, &(*c)[0].Text)
+}
+
+// UnmarshalJSON lets package encoding/json read both forms too.
+func (c *Content) UnmarshalJSON(data []byte) error {
+	return c.UnmarshalJSONFrom(jsontext.NewDecoder(bytes.NewBuffer(data), jsonx.Options))
 }
 
 // BlockType says which fields of a [Block] are in use.

@@ -8,6 +8,8 @@ type Health struct {
 	Token CredentialState `json:"token"`
 	// SDK is false if the engine can't start.
 	SDK bool `json:"sdk"`
+	// Problem says what else keeps the gateway from working.
+	Problem string `json:"problem,omitzero"`
 }
 
 // CredentialState says whether the gateway has a credential that works.

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/jsonx"
 )
 
 const (
@@ -18,6 +19,9 @@ const (
 	// maxName is the longest name, prefix included, that the engine passes on.
 	maxName       = 128
 	maxServerName = 64
+	// A token is a name, a value or a bracket. DSH's whole catalog has about 2,000.
+	maxSchemaTokens  = 20_000
+	maxCatalogTokens = 400_000
 )
 
 var notInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
@@ -39,6 +43,9 @@ type Catalog struct {
 func NewCatalog(server string, tools []agentstream.Tool) (*Catalog, error) {
 	if len(server) > maxServerName {
 		return nil, fmt.Errorf("name must have at most %d characters", maxServerName)
+	}
+	if err := checkSchemaSizes(tools); err != nil {
+		return nil, err
 	}
 	c := &Catalog{
 		server: notInName.ReplaceAllString(cmp.Or(server, defaultServer), "_"),
@@ -65,6 +72,21 @@ func NewCatalog(server string, tools []agentstream.Tool) (*Catalog, error) {
 		seen[tool.Name] = true
 	}
 	return c, nil
+}
+
+// checkSchemaSizes refuses schemas that would be costly to compile, before any is.
+func checkSchemaSizes(tools []agentstream.Tool) error {
+	total := 0
+	for i, tool := range tools {
+		shape := jsonx.Measure(tool.InputSchema)
+		if err := checkShape(shape); err != nil {
+			return fmt.Errorf("tools[%d].inputSchema %w", i, err)
+		}
+		if total += shape.Tokens; shape.Tokens > maxSchemaTokens || total > maxCatalogTokens {
+			return fmt.Errorf("tools[%d].inputSchema is past the limit of %d JSON tokens in one schema, or of %d in all", i, maxSchemaTokens, maxCatalogTokens)
+		}
+	}
+	return nil
 }
 
 func (c *Catalog) mendName(name string, room int) string {
@@ -123,7 +145,7 @@ func (c *Catalog) Warnings(offered []string) []string {
 
 func (c *Catalog) vet() {
 	for i, tool := range c.tools {
-		schema, _, err := compile(tool.InputSchema)
+		schema, err := vetSchema(tool.InputSchema)
 		if c.names[i] == "" {
 			err = errors.New("an earlier tool has the same name")
 		}

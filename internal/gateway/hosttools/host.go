@@ -2,7 +2,6 @@ package hosttools
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +18,6 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/loopback"
 )
-
-const imageMarker = "<dsh-read-image-v1>"
 
 // Host is where one request's tool calls go.
 type Host struct {
@@ -40,7 +37,8 @@ func NewHost(client *http.Client, bridge *agentstream.Bridge) (*Host, error) {
 }
 
 // Prepare checks a call of the tool that the engine knows as name, and returns what to post for it.
-func (c *Catalog) Prepare(name, callID string, args jsontext.Value) (agentstream.Invocation, error) {
+// With a costly schema that can take seconds.
+func (c *Catalog) Prepare(ctx context.Context, name, callID string, args jsontext.Value) (agentstream.Invocation, error) {
 	tool := c.byName[name]
 	if tool == nil {
 		return agentstream.Invocation{}, fmt.Errorf("there is no tool %q", name)
@@ -49,13 +47,15 @@ func (c *Catalog) Prepare(name, callID string, args jsontext.Value) (agentstream
 		args = jsontext.Value("{}")
 	}
 	invocation := agentstream.Invocation{Tool: tool.Name, Args: args, CallID: callID, ImageProtocol: agentstream.ImageProtocol}
-	return invocation, checkArguments(tool.InputSchema, args)
+	return invocation, checkArguments(ctx, tool.InputSchema, args)
 }
 
 // Outcome is the end of a call, as the model is to see it.
 type Outcome struct {
 	Content []agentstream.MCPBlock
 	Refused bool
+	// Warning, if set, tells the caller of a part of the result that the model doesn't get.
+	Warning string
 	// Messages arrived from the user during the call.
 	Messages []agentstream.Message
 }
@@ -68,13 +68,10 @@ func Refusal(reason error) Outcome {
 // Invoke posts a call to the host, and waits for as long as it takes.
 func (h *Host) Invoke(ctx context.Context, invocation agentstream.Invocation) Outcome {
 	reply, err := h.post(ctx, invocation)
-	var outcome Outcome
-	if err == nil {
-		outcome.Content, err = content(reply)
-	}
 	if err != nil {
-		outcome = Refusal(err)
+		return Refusal(err)
 	}
+	outcome := outcomeOf(reply, invocation.Tool)
 	outcome.Messages = reply.Messages
 	return outcome
 }
@@ -105,29 +102,4 @@ func (h *Host) post(ctx context.Context, invocation agentstream.Invocation) (rep
 	default:
 		return reply, nil
 	}
-}
-
-func content(reply agentstream.Reply) ([]agentstream.MCPBlock, error) {
-	if !reply.OK {
-		return nil, errors.New(cmp.Or(reply.Error, "the host gave no reason"))
-	}
-	blocks := reply.MCPContent
-	if blocks == nil {
-		value, err := json.Marshal(reply.Value, jsonx.Options)
-		return text(string(value)), err
-	}
-	if reply.MCPImageVersion == agentstream.ImageProtocol && len(blocks) > 0 && strings.TrimSpace(blocks[0].Text) == imageMarker {
-		blocks = blocks[1:]
-	}
-	for i, block := range blocks {
-		isImage := block.Type == agentstream.BlockImage && block.Data != "" && block.MimeType != ""
-		if block.Type != agentstream.BlockText && !isImage {
-			return nil, fmt.Errorf("the tool ran, but block %d of its mcpContent is neither text nor an image with data and a mimeType", i)
-		}
-	}
-	return blocks, nil
-}
-
-func text(words string) []agentstream.MCPBlock {
-	return []agentstream.MCPBlock{{Type: agentstream.BlockText, Text: words}}
 }

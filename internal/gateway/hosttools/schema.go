@@ -23,9 +23,18 @@ const (
 // propertyName is what the engine demands of a top-level property.
 var propertyName = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,64}$`)
 
-// compile returns a tool's schema as the engine is to get it, and compiled for checking arguments.
-// The only change is to add a missing top-level type, without which the engine drops the tool.
-func compile(raw jsontext.Value) (jsontext.Value, *jsonschema.Schema, error) {
+// vetSchema returns a tool's schema as the engine is to get it, if arguments can be checked against it.
+func vetSchema(raw jsontext.Value) (jsontext.Value, error) {
+	raw, document, err := parseSchema(raw)
+	if err == nil {
+		_, err = compileDocument(newCompiler(nil), schemaURL, document)
+	}
+	return raw, err
+}
+
+// parseSchema returns a schema as the engine is to get it, and decoded. The only change
+// is to add a missing top-level type, without which the engine drops the tool.
+func parseSchema(raw jsontext.Value) (jsontext.Value, map[string]any, error) {
 	if raw == nil || raw.Kind() == 'n' || raw.Kind() == 't' {
 		raw = jsontext.Value("{}")
 	}
@@ -51,33 +60,26 @@ func compile(raw jsontext.Value) (jsontext.Value, *jsonschema.Schema, error) {
 			return nil, nil, fmt.Errorf("the engine takes no property named %.80q, only names that match %s", name, propertyName)
 		}
 	}
-
-	compiler := jsonschema.NewCompiler()
-	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // No scheme, so no file and no network.
-	compiler.UseRegexpEngine(compilePattern)
-	if err := compiler.AddResource(schemaURL, document); err != nil {
-		return nil, nil, err
-	}
-	schema, err := compiler.Compile(schemaURL)
-	if err != nil {
-		return nil, nil, fmt.Errorf("its inputSchema is not valid: %s", reasons(err))
-	}
-	return raw, schema, nil
+	return raw, document, nil
 }
 
-func checkArguments(rawSchema, args jsontext.Value) error {
-	_, schema, err := compile(rawSchema)
+// newCompiler returns a compiler whose patterns spend from work, which is nil if they will match nothing.
+func newCompiler(work *allowance) *jsonschema.Compiler {
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // No scheme, so no file and no network.
+	compiler.UseRegexpEngine(func(source string) (jsonschema.Regexp, error) { return compilePattern(source, work) })
+	return compiler
+}
+
+func compileDocument(compiler *jsonschema.Compiler, url string, document map[string]any) (*jsonschema.Schema, error) {
+	if err := compiler.AddResource(url, document); err != nil {
+		return nil, err
+	}
+	schema, err := compiler.Compile(url)
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("its inputSchema is not valid: %s", reasons(err))
 	}
-	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(args))
-	if err != nil {
-		return err
-	}
-	if err := schema.Validate(value); err != nil {
-		return fmt.Errorf("the arguments don't match the tool's schema: %s", reasons(err))
-	}
-	return nil
+	return schema, nil
 }
 
 // reasons puts a validation error on one line, without the heading that names our made-up URL.
@@ -90,9 +92,12 @@ func reasons(err error) string {
 }
 
 // pattern is a regular expression in the dialect of JSON Schema, ECMA-262, which Go's own is not.
-type pattern struct{ *regexp2.Regexp }
+type pattern struct {
+	*regexp2.Regexp
+	work *allowance
+}
 
-func compilePattern(source string) (jsonschema.Regexp, error) {
+func compilePattern(source string, work *allowance) (jsonschema.Regexp, error) {
 	compiled, err := regexp2.Compile(source, regexp2.ECMAScript|regexp2.Unicode)
 	if err != nil {
 		// Without the Unicode flag, JavaScript allows loose escapes such as \- and \_.
@@ -101,10 +106,16 @@ func compilePattern(source string) (jsonschema.Regexp, error) {
 		}
 	}
 	compiled.MatchTimeout = patternTimeout
-	return pattern{compiled}, nil
+	return pattern{compiled, work}, nil
 }
 
 func (p pattern) MatchString(s string) bool {
+	if p.work.spend() != nil {
+		return false
+	}
 	matched, err := p.Regexp.MatchString(s)
-	return matched && err == nil
+	if err != nil {
+		p.work.err = fmt.Errorf("the pattern %.200q takes over %s on one of them", p, patternTimeout)
+	}
+	return matched
 }

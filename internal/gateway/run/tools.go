@@ -44,7 +44,7 @@ func (r *run) releaseCalls(ctx context.Context) {
 		return
 	}
 	for _, request := range r.held {
-		invocation, err := r.Tools.Prepare(request.Tool, request.CallID, request.Args)
+		invocation, err := r.Tools.Prepare(ctx, request.Tool, request.CallID, request.Args)
 		if err == nil {
 			err = request.Withdrawn.Err()
 		}
