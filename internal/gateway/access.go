@@ -69,12 +69,8 @@ func (s *server) admit(_ http.ResponseWriter, r *http.Request) error {
 	case c.err != nil:
 		return forbid("the caller can't be identified, so it needs the key of GATEWAY_KEY_FILE: %v", c.err)
 	}
-	var names []string
-	for _, user := range append(slices.Clip(s.config.AllowUsers), c.user) {
-		names = append(names, user.String())
-	}
-	return forbid("user %s may not call this gateway; to allow it, put this line in the gateway's settings and restart it: GATEWAY_ALLOW_USERS=%s",
-		c.user, strings.Join(names, ","))
+	return forbid("user %s may not call the gateway of %s; use your own (`sudo subgate agent add %[1]s` makes one). "+
+		"GATEWAY_ALLOW_USERS is only for a host that should run commands as %[2]s", c.user, peer.User(os.Geteuid()))
 }
 
 func (s *server) hasKey(r *http.Request) bool {

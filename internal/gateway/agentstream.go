@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/run"
 )
+
+// memoryWait is how long a large body may wait for its share of memory. It leaves time, of requestTimeout, to read it.
+const memoryWait = 30 * time.Second
 
 func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 	started := time.Now()
@@ -21,7 +25,11 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer s.runs.end()
-	request, err := decodeRequest(http.MaxBytesReader(w, r.Body, agentstream.MaxBodyBytes))
+	waitForMemory, cancel := context.WithTimeout(r.Context(), memoryWait)
+	defer cancel()
+	body := s.bodies.Admit(waitForMemory, http.MaxBytesReader(w, r.Body, agentstream.MaxBodyBytes), r.ContentLength)
+	defer body.Release()
+	request, err := decodeRequest(body)
 	if err != nil {
 		return err
 	}
@@ -29,6 +37,7 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	job.passedOn = body.Settle
 
 	ctx, hangUp := context.WithCancel(r.Context())
 	defer hangUp()
@@ -67,6 +76,9 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 // answer runs a job. The engine is back in the pool before it returns, and so
 // before the last event, to which a caller may follow up at once.
 func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Event)) (_ agentstream.Done, _ run.Outcome, err error) {
+	if err := job.checkHopeless(); err != nil {
+		return agentstream.Done{}, run.Outcome{}, err
+	}
 	meter, err := s.spending.begin(ctx, job, emit)
 	if err != nil {
 		return agentstream.Done{}, run.Outcome{}, err
@@ -76,7 +88,8 @@ func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Eve
 	if err != nil {
 		return agentstream.Done{}, run.Outcome{}, err
 	}
-	for _, warning := range append(job.warnings, lease.Warnings...) {
+	job.passedOn()
+	for _, warning := range slices.Concat(job.warnings, job.History.Warnings(lease.Warmth == agentstream.EngineLive), lease.Warnings) {
 		emit(agentstream.Warning{Message: warning})
 	}
 	// On a new engine, the attempt to connect has given its own warning, with the reason.

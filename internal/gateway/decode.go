@@ -13,26 +13,17 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/inflight"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/textfile"
 )
-
-// request is the body of POST /v1/agent-stream.
-type request struct {
-	agentstream.Request
-	// MaxTurns tells a limit of 0, which is refused, from none.
-	MaxTurns *int `json:"maxTurns"`
-}
 
 var errBodyTooLarge = tooLarge("the body", fmt.Sprintf("%d MiB", agentstream.MaxBodyBytes>>20))
 
 // decodeRequest reads a body, and stops reading as soon as it is past a limit.
 func decodeRequest(body io.Reader) (*request, error) {
-	limits := json.JoinUnmarshalers(
-		atMost[agentstream.Message](agentstream.MaxMessages, "messages", "messages"),
-		atMost[agentstream.Block](agentstream.MaxBlocks, "messages", "content blocks"),
-		atMost[agentstream.Tool](agentstream.MaxTools, "bridge.tools", "tools"),
-	)
+	var conversation conversationReader
+	limits := json.JoinUnmarshalers(json.UnmarshalFromFunc(conversation.message), json.UnmarshalFromFunc(conversation.block), limitTools())
 	var decoded *request
 	err := json.UnmarshalRead(textfile.NewReader(body), &decoded, jsonx.Options, json.WithUnmarshalers(limits))
 	if err != nil {
@@ -41,15 +32,16 @@ func decodeRequest(body io.Reader) (*request, error) {
 	if decoded == nil {
 		return nil, badRequest("the body must be a JSON object with messages, not null")
 	}
+	decoded.warnings = conversation.warnings()
 	return decoded, nil
 }
 
-// atMost counts the values of type T, and leaves decoding them to the default.
-func atMost[T any](limit int, field, unit string) *json.Unmarshalers {
+// limitTools counts the tools, and leaves decoding them to the default.
+func limitTools() *json.Unmarshalers {
 	count := 0
-	return json.UnmarshalFromFunc(func(*jsontext.Decoder, *T) error {
-		if count++; count > limit {
-			return tooLarge(field, fmt.Sprintf("%d %s", limit, unit))
+	return json.UnmarshalFromFunc(func(*jsontext.Decoder, *agentstream.Tool) error {
+		if count++; count > agentstream.MaxTools {
+			return tooLarge("bridge.tools", fmt.Sprintf("%d tools", agentstream.MaxTools))
 		}
 		return errors.ErrUnsupported
 	})
@@ -62,6 +54,9 @@ func explain(err error) error {
 	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return errBodyTooLarge
+	}
+	if errors.Is(err, inflight.ErrFull) {
+		return refuse(http.StatusTooManyRequests, agentstream.RefusedBusy, "%v", inflight.ErrFull)
 	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return refuse(http.StatusBadRequest, agentstream.RefusedBadJSON, "the body is not JSON: %v, at byte %d", syntax.Err, syntax.ByteOffset)

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode"
 
 	"golang.org/x/sys/unix"
 
@@ -25,8 +24,6 @@ import (
 var errRoot = errors.New("the engine won't run its built-in tools as root: run the gateway as the agent's own user " +
 	`(subgate agent add USER), or send "builtinTools":false`)
 
-const maxModelName = 200
-
 // job is a request that has been checked and given its defaults.
 type job struct {
 	pool.Request
@@ -36,11 +33,15 @@ type job struct {
 	// unattended and cause are the request's, for the reserve and the ledger.
 	unattended bool
 	cause      string
-	parallel   bool
-	maxTurns   int
-	stream     bool
-	warnings   []string
-	secrets    redact.Secrets
+	// passedOn is called once an engine has the conversation.
+	passedOn func()
+	parallel bool
+	maxTurns int
+	// earlierCalls are the model calls that the turn has made in other runs.
+	earlierCalls int
+	stream       bool
+	warnings     []string
+	secrets      redact.Secrets
 }
 
 // newJob checks a request, and decides what kind of engine it gets.
@@ -49,28 +50,24 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 	if err != nil {
 		return nil, badRequest("%v", err)
 	}
-	if req.MaxTurns != nil && *req.MaxTurns < 1 {
-		return nil, badRequest("maxTurns must be 1 or more, not %d", *req.MaxTurns)
+	if err := req.checkFields(); err != nil {
+		return nil, badRequest("%v", err)
 	}
-	if len(req.Model) > maxModelName || strings.ContainsFunc(req.Model, unicode.IsControl) {
-		return nil, badRequest("model must be a name such as %s, not %.40q", agentstream.DefaultModel, req.Model)
-	}
-	// The engine would ignore an unknown effort in silence.
-	if req.Effort != "" && !slices.Contains(agentstream.Efforts(), req.Effort) {
-		return nil, badRequest("effort must be one of %v, not %.40q", agentstream.Efforts(), req.Effort)
-	}
-	if uses := []agentstream.ToolUse{agentstream.ToolsNone, agentstream.ToolsRefuse, agentstream.ToolsSearch}; req.ToolUse != "" && !slices.Contains(uses, req.ToolUse) {
-		return nil, badRequest("toolUse must be one of %v, not %.40q", uses, req.ToolUse)
+	if req.Unattended {
+		if err := s.runs.checkRoomForPeople(); err != nil {
+			return nil, err
+		}
 	}
 	if req.Guest && s.config.Auth != credential.APIKey {
 		return nil, refuse(http.StatusForbidden, agentstream.RefusedGuest,
 			"guest: a plan is for its owner alone; guests need a gateway with GATEWAY_AUTH=api-key")
 	}
 
-	j := &job{maxTurns: s.config.MaxTurns, stream: req.Stream, caller: from, unattended: req.Unattended, cause: req.Cause}
+	j := &job{maxTurns: s.config.MaxTurns, stream: req.Stream, caller: from, unattended: req.Unattended, cause: req.Cause, warnings: req.warnings, passedOn: func() {}}
 	if req.MaxTurns != nil {
 		j.maxTurns = min(j.maxTurns, *req.MaxTurns)
 	}
+	j.earlierCalls = req.ModelCalls
 	j.History = conversation
 	j.Owner, j.Guest, j.ConversationID, j.ForkOf = from.identity(), req.Guest, req.ConversationID, req.ForkOf
 	// Guests with no ID can't be told apart.
@@ -80,20 +77,8 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 		Effort: req.Effort,
 		System: strings.Join(slices.DeleteFunc(append([]string{req.System}, conversation.System...), func(s string) bool { return s == "" }), "\n\n"),
 	}
-	j.Session.RefuseTools, j.Kind.SearchOnly = req.ToolUse == agentstream.ToolsRefuse, req.ToolUse == agentstream.ToolsSearch
-	usualTools := req.ToolUse == "" || j.Session.RefuseTools
-	if !usualTools {
-		req.Bridge = nil
-	}
-	if !req.Guest && usualTools {
-		j.Kind.BuiltinTools = req.BuiltinTools == nil || *req.BuiltinTools
-		j.Session.Servers, j.Session.ServerSecrets = s.config.MCP, s.mcpSecrets
-		if j.Session.Cwd, err = s.folder(req.Cwd, j.Kind.BuiltinTools); err != nil {
-			return nil, badRequest("cwd: %v", err)
-		}
-	}
-	if err := s.mountBridge(j, req.Bridge); err != nil {
-		return nil, badRequest("bridge.%v", err)
+	if err := s.chooseTools(j, req); err != nil {
+		return nil, err
 	}
 
 	if j.credential, err = s.credentials.Current(); err != nil {
@@ -107,11 +92,50 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 	return j, nil
 }
 
-func (s *server) mountBridge(j *job, bridge *agentstream.Bridge) (err error) {
-	j.Tools = &hosttools.Catalog{}
-	if bridge == nil {
+// checkHopeless returns the error of a job that could only fail, so that it costs no engine and no model call.
+func (j *job) checkHopeless() error {
+	switch size := j.History.VendorBytes() + len(j.Session.System); {
+	case size > history.MaxVendorBytes:
+		return &agentstream.Error{
+			Code:    agentstream.CodeContextOverflow,
+			Message: fmt.Sprintf("the conversation has %d bytes, and the vendor takes %d; shorten it", size, history.MaxVendorBytes),
+		}
+	case j.earlierCalls >= j.maxTurns:
+		return &agentstream.Error{
+			Code:    agentstream.CodeMaxTurns,
+			Message: fmt.Sprintf("stopped unfinished after %d model calls; the limit is %d (GATEWAY_MAX_TURNS, or the request's maxTurns)", j.earlierCalls, j.maxTurns),
+		}
+	default:
 		return nil
 	}
+}
+
+// chooseTools gives a job the tools that its request asks for and may have, and their folder.
+func (s *server) chooseTools(j *job, req *request) (err error) {
+	j.Tools = &hosttools.Catalog{}
+	j.Session.RefuseTools, j.Kind.SearchOnly = req.ToolUse == agentstream.ToolsRefuse, req.ToolUse == agentstream.ToolsSearch
+	askedForBuiltin := req.BuiltinTools != nil && *req.BuiltinTools
+	switch {
+	case s.config.NoBuiltinTools && (j.Kind.SearchOnly || askedForBuiltin && !req.Guest):
+		return badRequest("this gateway has no built-in tools, since GATEWAY_INSTRUMENTY_DVIZHKA is net")
+	case j.Kind.SearchOnly, req.ToolUse == agentstream.ToolsNone:
+		return nil
+	case !req.Guest:
+		j.Kind.BuiltinTools = askedForBuiltin || req.BuiltinTools == nil && !s.config.NoBuiltinTools
+		j.Session.Servers, j.Session.ServerSecrets = s.config.MCP, s.mcpSecrets
+		if j.Session.Cwd, err = s.folder(req.Cwd, j.Kind.BuiltinTools); err != nil {
+			return err
+		}
+	}
+	if req.Bridge != nil {
+		if err := s.mountBridge(j, req.Bridge); err != nil {
+			return badRequest("bridge.%v", err)
+		}
+	}
+	return nil
+}
+
+func (s *server) mountBridge(j *job, bridge *agentstream.Bridge) (err error) {
 	j.secrets, j.parallel = redact.Secrets{bridge.Ticket}, bridge.Parallel
 	if j.host, err = hosttools.NewHost(s.hosts, bridge); err != nil {
 		return err
@@ -134,6 +158,9 @@ func (s *server) mountBridge(j *job, bridge *agentstream.Bridge) (err error) {
 // such as the platform's own, and then the engine gets none.
 func (s *server) folder(cwd string, builtinTools bool) (string, error) {
 	if !filepath.IsAbs(cwd) {
+		if err := s.checkWorkDir(); err != nil && builtinTools {
+			return "", refuse(http.StatusServiceUnavailable, agentstream.RefusedNoWorkDir, "%v", err)
+		}
 		cwd = filepath.Join(s.config.WorkDir, cwd)
 	}
 	err := checkFolder(cwd)
@@ -141,10 +168,17 @@ func (s *server) folder(cwd string, builtinTools bool) (string, error) {
 	case err == nil:
 		return filepath.Clean(cwd), nil
 	case builtinTools:
-		return "", err
+		return "", badRequest("cwd: %v", err)
 	default:
 		return "", nil
 	}
+}
+
+func (s *server) checkWorkDir() error {
+	if err := checkFolder(s.config.WorkDir); err != nil {
+		return fmt.Errorf("GATEWAY_WORK_DIR: %w; make it again, or set another and restart", err)
+	}
+	return nil
 }
 
 func checkFolder(path string) error {

@@ -38,12 +38,25 @@ func (r *runs) begin() error {
 	switch {
 	case r.closed:
 		return refuse(http.StatusServiceUnavailable, agentstream.RefusedShuttingDown, "%s", errShuttingDown.Message)
-	case r.count-min(r.waiting, maxWaiting) >= r.limit:
+	case r.workingLocked() >= r.limit:
 		return refuse(http.StatusTooManyRequests, agentstream.RefusedBusy, "%d runs are in progress, which is the limit (GATEWAY_MAX_RUNS)", r.count)
 	}
 	r.count++
 	r.pending.Add(1)
 	r.trim.Stop()
+	return nil
+}
+
+func (r *runs) workingLocked() int { return r.count - min(r.waiting, maxWaiting) }
+
+// checkRoomForPeople refuses an unattended run, which has begun, if it is in the last quarter of the limit.
+func (r *runs) checkRoomForPeople() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.workingLocked() > r.limit-r.limit/4 {
+		return refuse(http.StatusTooManyRequests, agentstream.RefusedBusy,
+			"%d runs are in progress, and the last quarter of GATEWAY_MAX_RUNS is kept for those that a person waits for", r.count-1)
+	}
 	return nil
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/subgate/subgate/internal/gateway/engine/install"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/textfile"
 	"github.com/subgate/subgate/internal/version"
 )
@@ -45,7 +46,6 @@ func Serve(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	logSettings(log, config)
 	if err := checkFiles(config); err != nil {
 		return err
 	}
@@ -54,6 +54,8 @@ func Serve(ctx context.Context, log *slog.Logger) error {
 		return fmt.Errorf("%w; choose another port with GATEWAY_PORT", err)
 	}
 	defer listener.Close()
+	fmt.Fprintf(os.Stderr, "subgate %s is starting at http://%s, as %s. Try: subgate ask \"Hello\"\n", version.String(), listener.Addr(), peer.User(os.Geteuid()))
+	logSettings(log, config)
 
 	enginePath, err := install.Resolve(ctx, config.Engine, os.Stderr)
 	if err != nil {
@@ -72,7 +74,6 @@ func Serve(ctx context.Context, log *slog.Logger) error {
 }
 
 func logSettings(log *slog.Logger, config *settings.Settings) {
-	log.Info("subgate starting", "version", version.String())
 	for _, setting := range config.Report {
 		log.Info(fmt.Sprintf("%s=%s (%s)", setting.Name, setting.Value, setting.Origin))
 	}

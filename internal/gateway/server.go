@@ -12,6 +12,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/inflight"
 	"github.com/subgate/subgate/internal/gateway/pool"
 	"github.com/subgate/subgate/internal/gateway/redact"
 	"github.com/subgate/subgate/internal/gateway/settings"
@@ -26,6 +27,7 @@ type server struct {
 	mcpSecrets  redact.Secrets
 	pool        *pool.Pool
 	hosts       *http.Client // for bridged calls
+	bodies      inflight.Budget
 	runs        *runs
 	tally       *tally
 	spending    *spending
@@ -41,13 +43,16 @@ func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.L
 		credentials: credential.NewSource(config.Auth, credentialFile, os.Stdin),
 		mcpSecrets:  config.MCP.Secrets(),
 		hosts:       loopback.NewClient(nil),
+		bodies:      inflight.New(2),
 		runs:        newRuns(config.MaxRuns),
 		tally:       newTally(),
 	}
+	// Replies have a budget of their own, since the runs that wait for them hold shares of the other.
+	s.hosts.Transport = inflight.New(1).Transport(s.hosts.Transport)
 	first, _ := s.credentials.Current() // Spares can start without one.
 	s.pool = pool.New(pool.Config{
 		Spares: config.Spares, MaxLive: config.MaxLive, LiveIdle: config.LiveIdle,
-		LeanOnly: os.Geteuid() == 0, APIKey: first.APIKey(),
+		LeanOnly: os.Geteuid() == 0 || config.NoBuiltinTools, APIKey: first.APIKey(),
 		StateDir: config.StateDir, Keep: config.Keep, KeepBytes: config.KeepBytes,
 	}, launcher, log)
 	s.spending = newSpending(s)
@@ -58,7 +63,6 @@ func (s *server) close() {
 	s.runs.wait()
 	s.spending.close()
 	s.pool.Close()
-	s.hosts.CloseIdleConnections()
 }
 
 func (s *server) routes() http.Handler {

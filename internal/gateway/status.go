@@ -66,8 +66,13 @@ func (s *server) snapshot() agentstream.Status {
 		Engines:    engines,
 	}
 	status.Health = agentstream.Health{Token: status.Credential.State, SDK: engines.Problem == ""}
-	status.Health.OK = status.Health.SDK && status.Health.Token == agentstream.CredentialPresent
+	if s.checkWorkDir() != nil {
+		// Every user may ask for the health, so it doesn't give the path.
+		status.Health.Problem = "the folder GATEWAY_WORK_DIR is gone or closed; make it again, or set another and restart"
+	}
+	status.Health.OK = status.Health.SDK && status.Health.Problem == "" && status.Health.Token == agentstream.CredentialPresent
 	s.tally.fill(&status)
+	status.Spending = s.spending.status()
 	return status
 }
 

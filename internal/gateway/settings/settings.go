@@ -64,6 +64,9 @@ type Settings struct {
 	MaxRuns    int
 	StopGrace  time.Duration
 
+	// NoBuiltinTools keeps the engine's shell, files and web from every request.
+	NoBuiltinTools bool
+
 	StateDir   string
 	Keep       time.Duration
 	KeepBytes  int64
@@ -100,12 +103,14 @@ func Load(environ []string) (*Settings, error) {
 		MaxRuns:    read(l, "MAX_RUNS", defaultMaxRuns, between(1, 1024)),
 		StopGrace:  read(l, "STOP_GRACE", defaultStopGrace, parseDuration),
 
+		NoBuiltinTools: read(l, "INSTRUMENTY_DVIZHKA", "da", oneOf("da", "net")) == "net",
+
 		StateDir:   read(l, "STATE_DIR", l.stateDir(), filepath.Abs),
 		Keep:       read(l, "KEEP", defaultKeep, parseDuration),
 		KeepBytes:  int64(read(l, "KEEP_MIB", defaultKeepMiB, between(1, 1<<20))) << 20,
 		Reserve:    read(l, "RESERVE", defaultReserve, parsePercent),
 		DailyUSD:   read(l, "DAILY_USD", nil, parseDollars),
-		ExtraUsage: read(l, "EXTRA_USAGE", ExtraUsageAttended, parseExtraUsage),
+		ExtraUsage: read(l, "EXTRA_USAGE", ExtraUsageAttended, oneOf(ExtraUsageAttended, ExtraUsageNever, ExtraUsageAlways)),
 	}
 	s.Report, s.Unknown = l.report, slices.Sorted(maps.Keys(l.given))
 	return s, errors.Join(l.errs...)

@@ -33,6 +33,14 @@ func TestSettingsAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestThePlansSettingsAsPeopleTypeThem(t *testing.T) {
+	s := load(t, "GATEWAY_RESERVE=35%", "GATEWAY_DAILY_USD=$2.50", "GATEWAY_EXTRA_USAGE=Never\r", "STATE_DIRECTORY=/var/lib/a:/var/lib/b")
+	got := []any{s.Reserve, *s.DailyUSD, s.ExtraUsage, s.StateDir}
+	if diff := cmp.Diff([]any{35, 2.5, settings.ExtraUsageNever, "/var/lib/a"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestATokenFileImpliesAToken(t *testing.T) {
 	if auth := load(t, "GATEWAY_TOKEN_FILE=/a/b").Auth; auth != credential.Token {
 		t.Errorf("got %s", auth)
@@ -44,6 +52,10 @@ func TestBadSettingsAreNamedAndSecretsAreNot(t *testing.T) {
 		"GATEWAY_PORT=0.0.0.0:80":            `GATEWAY_PORT: must be a whole number from 0 to 65535, not "0.0.0.0:80"`,
 		"GATEWAY_MAX_TURNS=0":                "GATEWAY_MAX_TURNS: must be a whole number from 1",
 		"GATEWAY_AUTH=hush":                  "GATEWAY_AUTH: must be token, login or api-key",
+		"GATEWAY_INSTRUMENTY_DVIZHKA=no":     "must be one of [da net]",
+		"GATEWAY_DAILY_USD=2,50":             "such as 20 or 2.50",
+		"GATEWAY_DAILY_USD=NaN":              "such as 20 or 2.50",
+		"GATEWAY_RESERVE=0.2":                "from 0 to 100",
 		"GATEWAY_LIVE_IDLE=15":               "such as 90s or 15m",
 		"GATEWAY_ALLOW_USERS=root,not-a-one": `no user "not-a-one"`,
 		"GATEWAY_MCP={\n\"a\":{'hush'}}":     `line 2, column 6, in "/a"`,
@@ -78,14 +90,14 @@ func TestTheManualListsEverySettingWithItsDefault(t *testing.T) {
 	for _, row := range regexp.MustCompile("(?m)^\\| `(GATEWAY_\\w+)` \\| (.*?) \\|").FindAllStringSubmatch(table, -1) {
 		documented[row[1]] = row[2]
 	}
-	for _, setting := range load(t, "HOME=$HOME").Report {
+	for _, setting := range load(t, "HOME=/home/a").Report {
 		cell := documented[setting.Name]
 		delete(documented, setting.Name)
-		agrees := strings.Contains(cell, "`"+strings.Replace(setting.Value, "h0m0s", "h", 1)+"`")
+		agrees := strings.Contains(cell, "`"+strings.NewReplacer("h0m0s", "h", "m0s", "m", "/home/a", "~").Replace(setting.Value)+"`")
 		if setting.Value == "" {
 			agrees = cell == "none" || cell == "the pinned copy"
 		}
-		if !agrees {
+		if !agrees && setting.Name != "GATEWAY_DAILY_USD" { // Its default depends on the credential.
 			t.Errorf("%s is %q by default, and the manual says %q", setting.Name, setting.Value, cell)
 		}
 	}

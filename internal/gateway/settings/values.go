@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -64,11 +65,11 @@ func parseDollars(text string) (*float64, error) {
 	return &dollars, nil
 }
 
-func parseExtraUsage(text string) (ExtraUsage, error) {
-	switch who := ExtraUsage(strings.ToLower(text)); who {
-	case ExtraUsageAttended, ExtraUsageNever, ExtraUsageAlways:
-		return who, nil
-	default:
-		return "", fmt.Errorf("must be attended, never or always, not %q", text)
+func oneOf[T ~string](values ...T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		if value := T(strings.ToLower(text)); slices.Contains(values, value) {
+			return value, nil
+		}
+		return "", fmt.Errorf("must be one of %v, not %q", values, text)
 	}
 }
