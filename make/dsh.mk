@@ -42,7 +42,7 @@ $(DSH_DIR)/bin/chromium:
 # The checks run on a copy below DSH's node_modules, where its types resolve.
 lint-js: setup-dsh-packages
 	@copy=$$(mktemp -d $(DSH_DIR)/lint.XXXXXX) && trap 'rm -rf "$$copy"' EXIT && \
-		find . -name node_modules -prune -o \( -name '*.js' -o -name '*.mjs' \) -exec cp --parents -t "$$copy" {} + && \
+		find . -name node_modules -prune -o \( -name '*.js' -o -name '*.mjs' -o -name '*.ts' \) -exec cp --parents -t "$$copy" {} + && \
 		cp make/dsh/eslint.config.js make/dsh/tsconfig.json "$$copy" && cd "$$copy" && \
 		$(DSH_PATH) eslint --max-warnings 0 . && $(DSH_PATH) tsc
 

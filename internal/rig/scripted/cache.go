@@ -1,74 +1,197 @@
 package scripted
 
 import (
-	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
-	"github.com/go-json-experiment/json"
-
-	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/agentstream"
 )
 
-// UncachedBytes models the vendor's prompt cache. For each call, it returns the size of
-// what follows the longest prefix that an earlier call ended with a cache mark.
-func UncachedBytes(calls []*Call) ([]int, error) {
-	cached := map[[sha256.Size]byte]bool{}
-	sizes := make([]int, len(calls))
-	for i, call := range calls {
-		blocks, err := call.promptBlocks()
-		if err != nil {
-			return nil, fmt.Errorf("call %d: %w", i, err)
-		}
-		prefix := sha256.Sum256([]byte(call.Model))
-		for _, block := range blocks {
-			_, marked := block["cache_control"]
-			delete(block, "cache_control")
-			encoded, err := json.Marshal(block, jsonx.Options, json.Deterministic(true))
-			if err != nil {
-				return nil, fmt.Errorf("call %d: %w", i, err)
-			}
-			prefix = sha256.Sum256(append(prefix[:], encoded...))
-			sizes[i] += len(encoded)
-			if cached[prefix] {
-				sizes[i] = 0
-			}
-			if marked {
-				cached[prefix] = true
-			}
-		}
+// The vendor's rules for its prompt cache. Prices are multiples of a plain input token's.
+const (
+	shortLife = 5 * time.Minute
+	longLife  = time.Hour
+	// lookBack is how many positions a read tries, from each mark backwards.
+	lookBack = 20
+
+	readPrice       = 0.1
+	shortWritePrice = 1.25
+	longWritePrice  = 2
+	outputPrice     = 5
+)
+
+func (m mark) life() time.Duration {
+	if m.TTL == "1h" {
+		return longLife
 	}
-	return sizes, nil
+	return shortLife
 }
 
-// promptBlocks returns the tools, the system prompt and the messages, in the cache's order.
-func (c *Call) promptBlocks() ([]object, error) {
-	var body struct {
-		Tools    []object `json:"tools"`
-		System   []object `json:"system"`
-		Messages []object `json:"messages"`
+// Cost is what the input of a call cost, or of several. A call that got no answer costs nothing.
+type Cost struct {
+	// Bytes is the size of the prompt, and MissedBytes the part of it that the cache didn't hold.
+	Bytes, MissedBytes int
+	// Price is in plain input tokens: a token read from the cache counts 0.1, and one written to it 1.25 or 2.
+	Price float64
+	// LeastBytes and LeastPrice are the same for a perfect client: one whose conversation pays for
+	// each block once in the cache's life, wherever in the prompt the block comes later.
+	LeastBytes int
+	LeastPrice float64
+}
+
+// TotalCost adds up the costs of calls.
+func TotalCost(calls []*Call) (total Cost) {
+	for _, call := range calls {
+		cost := call.Cost()
+		total.Bytes += cost.Bytes
+		total.MissedBytes += cost.MissedBytes
+		total.Price += cost.Price
+		total.LeastBytes += cost.LeastBytes
+		total.LeastPrice += cost.LeastPrice
 	}
-	if err := json.Unmarshal(c.Body, &body, jsonx.Options); err != nil {
-		return nil, err
+	return total
+}
+
+// MissedBytes returns, for each call, the size of what the cache didn't hold.
+func MissedBytes(calls []*Call) []int {
+	sizes := make([]int, len(calls))
+	for i, call := range calls {
+		sizes[i] = call.Cost().MissedBytes
 	}
-	blocks := body.Tools
-	for _, block := range body.System {
-		// The billing line is a header in the guise of a block, and no part of the prompt.
-		if text, _ := block["text"].(string); !strings.HasPrefix(text, "x-anthropic-billing-header") {
-			blocks = append(blocks, block)
+	return sizes
+}
+
+// UncachedBytes is [MissedBytes] with an error that is always nil.
+func UncachedBytes(calls []*Call) ([]int, error) { return MissedBytes(calls), nil }
+
+// cache is the vendor's prompt cache. The model's lock guards it.
+type cache struct {
+	// prefixes holds what a read can find. blocks holds what a perfect client would have there.
+	prefixes, blocks map[digest]entry
+	// ahead is how far the cache's clock has been moved on.
+	ahead time.Duration
+}
+
+type entry struct {
+	used time.Time
+	life time.Duration
+}
+
+func (c *cache) now() time.Time { return time.Now().Add(c.ahead) }
+
+func (c *cache) alive(e entry) bool { return c.now().Before(e.used.Add(e.life)) }
+
+// A position is a part of a prompt as the cache sees it.
+type position struct {
+	// prefix stands for the prompt up to and including this part, and anywhere for this part in its conversation.
+	prefix, anywhere digest
+	bytes, tokens    int
+	// life is that of the part's mark, and zero if it has none that counts.
+	life time.Duration
+	// joined is set if the part goes on a run of tool calls, or of results. A read takes such a run in one step.
+	joined bool
+}
+
+func positions(r *request, prompt []part) []position {
+	result := make([]position, len(prompt))
+	prefix, tokens := digest{}.then([]byte(r.Model)), 0
+	var conversation digest
+	for i, p := range prompt {
+		if p.role != "" && conversation == (digest{}) {
+			// A change to any of these voids the messages.
+			prefix = prefix.then(fmt.Appendf(nil, "%q %q %q %t", r.Thinking.Type, r.OutputConfig.Effort, r.ToolChoice, r.countImages() > 0))
+			conversation = prefix.then(opening(prompt[i:]))
 		}
-	}
-	for _, message := range body.Messages {
-		content, isList := message["content"].([]any)
-		if !isList {
-			content = []any{object{"type": "text", "text": message["content"]}}
+		prefix, tokens = prefix.then(p.content[:]), tokens+p.tokens
+		result[i] = position{prefix: prefix, anywhere: prefix, bytes: p.bytes, tokens: p.tokens}
+		if p.role != "" {
+			result[i].anywhere = conversation.then(p.content[:])
 		}
-		for _, item := range content {
-			if block, ok := item.(object); ok {
-				block["role"] = message["role"]
-				blocks = append(blocks, block)
+		if len(p.marks) > 0 && tokens >= traitsOf(r.Model).minCacheTokens() {
+			result[i].life = p.marks[0].life()
+		}
+		kind := p.block.Type
+		result[i].joined = i > 0 && prompt[i-1].block.Type == kind && (kind == agentstream.BlockToolUse || kind == agentstream.BlockToolResult)
+	}
+	return result
+}
+
+// opening tells one conversation from another by its first block that the engine didn't add.
+func opening(messages []part) []byte {
+	at := slices.IndexFunc(messages, func(p part) bool { return !strings.HasPrefix(p.block.Text, reminderTag) })
+	return messages[max(at, 0)].content[:]
+}
+
+// read returns how many positions of the prompt the cache holds, and renews what it found.
+func (c *cache) read(prompt []position) (held int) {
+	for marked, p := range prompt {
+		if p.life == 0 {
+			continue
+		}
+		for i, steps := marked, 0; i >= 0 && steps < lookBack; i-- {
+			if found := c.prefixes[prompt[i].prefix]; c.alive(found) {
+				c.prefixes[prompt[i].prefix] = entry{c.now(), found.life}
+				held = max(held, i+1)
+				break
+			}
+			if !prompt[i].joined {
+				steps++
 			}
 		}
 	}
-	return blocks, nil
+	return held
+}
+
+// inputTokens is how a prompt was billed.
+type inputTokens struct{ plain, read, shortWrite, longWrite int }
+
+// add counts tokens that were read, or else are written for life, which is zero if they aren't.
+func (t *inputTokens) add(tokens int, read bool, life time.Duration) {
+	switch {
+	case read:
+		t.read += tokens
+	case life == longLife:
+		t.longWrite += tokens
+	case life == shortLife:
+		t.shortWrite += tokens
+	default:
+		t.plain += tokens
+	}
+}
+
+func (t inputTokens) price() float64 {
+	return float64(t.plain) + readPrice*float64(t.read) + shortWritePrice*float64(t.shortWrite) + longWritePrice*float64(t.longWrite)
+}
+
+// write bills a prompt whose answer starts, of which a read found held positions, and stores it at its marks.
+func (c *cache) write(prompt []position, held int) (tokens inputTokens, cost Cost) {
+	var least inputTokens
+	var life time.Duration // that of the nearest mark at or after a position
+	for i, p := range slices.Backward(prompt) {
+		if p.life != 0 {
+			life = p.life
+			c.prefixes[p.prefix] = entry{c.now(), life}
+		}
+		hit := i < held
+		couldHit := hit || c.alive(c.blocks[p.anywhere])
+		tokens.add(p.tokens, hit, life)
+		least.add(p.tokens, couldHit, life)
+		cost.Bytes += p.bytes
+		if !hit {
+			cost.MissedBytes += p.bytes
+		}
+		if !couldHit {
+			cost.LeastBytes += p.bytes
+		}
+	}
+	// Only now, so that a block which a prompt repeats is paid for each time.
+	for _, p := range prompt {
+		if life != 0 {
+			c.blocks[p.anywhere] = entry{c.now(), life}
+		}
+	}
+	cost.Price, cost.LeastPrice = tokens.price(), least.price()
+	return tokens, cost
 }

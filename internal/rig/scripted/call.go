@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -28,9 +29,21 @@ type Call struct {
 
 	Header http.Header `json:"-"`
 	Body   []byte      `json:"-"`
+	// Breach is set if the call was refused for it. The script is not asked then.
+	Breach *Breach `json:"-"`
 
-	ctx context.Context
+	ctx      context.Context
+	bill     atomic.Pointer[bill]
+	finished atomic.Bool
 }
+
+type bill struct {
+	cost  Cost
+	usage agentstream.Usage
+}
+
+// reminderTag opens the text that the engine adds to a user's message.
+const reminderTag = "<system-reminder>"
 
 // Tool is a tool as the model sees it.
 type Tool struct {
@@ -39,9 +52,25 @@ type Tool struct {
 	InputSchema jsontext.Value `json:"input_schema"`
 }
 
-func parseCall(r *http.Request, body []byte) (*Call, error) {
-	call := &Call{Header: r.Header, Body: body, ctx: r.Context()}
-	return call, json.Unmarshal(body, call, jsonx.Options)
+// Cost returns what the call's input cost. It is zero until the answer starts.
+func (c *Call) Cost() Cost { return cmp.Or(c.bill.Load(), &bill{}).cost }
+
+// Usage returns what the answer reports if it runs to its end. It is zero until the answer starts.
+func (c *Call) Usage() agentstream.Usage { return cmp.Or(c.bill.Load(), &bill{}).usage }
+
+// Finished reports whether the model came to the end of an answer.
+func (c *Call) Finished() bool { return c.finished.Load() }
+
+// Thoughts returns the words of the thinking that was sent back to the model.
+func (c *Call) Thoughts() (thoughts []string) {
+	var r request
+	_ = json.Unmarshal(c.Body, &r, jsonx.Options) // A body that doesn't decode is a breach.
+	for _, block := range r.everyBlock() {
+		if block.Type == agentstream.BlockThinking {
+			thoughts = append(thoughts, block.Thinking)
+		}
+	}
+	return thoughts
 }
 
 // Done is closed when the reply has been written or the engine has hung up.
@@ -63,11 +92,11 @@ func (c *Call) Tool(name string) *Tool {
 	return nil
 }
 
-// History returns the conversation without the context that the engine adds to it.
+// History returns the conversation without its thinking, and without the context that the engine adds to it.
 func (c *Call) History() []agentstream.Message {
 	var history []agentstream.Message
 	for _, message := range c.Messages {
-		message.Content = withoutReminders(message.Content)
+		message.Content = withoutAsides(message.Content)
 		if message.Role != agentstream.RoleSystem && len(message.Content) > 0 {
 			history = append(history, message)
 		}
@@ -75,11 +104,11 @@ func (c *Call) History() []agentstream.Message {
 	return history
 }
 
-func withoutReminders(content agentstream.Content) agentstream.Content {
+func withoutAsides(content agentstream.Content) agentstream.Content {
 	var kept agentstream.Content
 	for _, block := range content {
-		if !strings.HasPrefix(block.Text, "<system-reminder>") {
-			block.Content = withoutReminders(block.Content)
+		if block.Type != agentstream.BlockThinking && !strings.HasPrefix(block.Text, reminderTag) {
+			block.Content = withoutAsides(block.Content)
 			kept = append(kept, block)
 		}
 	}

@@ -1,11 +1,16 @@
 // Package scripted is a stand-in for the vendor's model, on loopback. The real
 // engine talks to it in the demo, the doctor, the tests and the benchmark.
+//
+// A script decides what the model says. All else is as with the vendor: the model refuses
+// a request that breaks a [Rule], thinks before it answers and signs its thinking, keeps a
+// prompt cache from which it works out usage and [Cost], and may have a [Plan].
 package scripted
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -35,6 +40,16 @@ func Echo(call *Call) Reply {
 	return Say("re: " + call.LastText())
 }
 
+// Plain returns a script that answers as script does, but with no [Thought] and at [FixedUsage],
+// for a test that compares whole streams of events.
+func Plain(script Script) Script {
+	return func(call *Call) Reply {
+		reply := script(call)
+		reply.NoThought, reply.Usage = true, cmp.Or(reply.Usage, FixedUsage)
+		return reply
+	}
+}
+
 // Model serves a script, and remembers the calls that it got.
 type Model struct {
 	// URL is the value for the engine's ANTHROPIC_BASE_URL.
@@ -43,9 +58,17 @@ type Model struct {
 	server *http.Server
 	served chan error
 
-	mu     sync.Mutex
-	script Script
-	calls  []*Call
+	pictures pictures
+	schemas  schemas
+
+	mu        sync.Mutex // guards the fields below
+	script    Script
+	calls     []*Call
+	cache     cache
+	plan      *Plan
+	breaches  []*Breach
+	allowed   []Rule
+	longNames map[string]bool
 }
 
 // Start serves script on a free port.
@@ -54,7 +77,10 @@ func Start(script Script) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start the scripted model: %w", err)
 	}
-	m := &Model{URL: "http://" + listener.Addr().String(), script: script, served: make(chan error, 1)}
+	m := &Model{
+		URL: "http://" + listener.Addr().String(), script: script, served: make(chan error, 1),
+		cache: cache{prefixes: map[digest]entry{}, blocks: map[digest]entry{}}, longNames: map[string]bool{},
+	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/messages", m.serveCall)
 	m.server = &http.Server{Handler: mux}
@@ -62,7 +88,8 @@ func Start(script Script) (*Model, error) {
 	return m, nil
 }
 
-// Close stops the model and cancels the calls in progress.
+// Close stops the model and cancels the calls in progress. It returns an error if a request broke
+// a rule that was not allowed: the engine often recovers from a refusal, which would hide the fault.
 func (m *Model) Close() error {
 	if err := m.server.Close(); err != nil {
 		return err
@@ -70,17 +97,17 @@ func (m *Model) Close() error {
 	if err := <-m.served; !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
-	return nil
+	return m.undeclared()
 }
 
-// Play replaces the script, and forgets the calls so far.
+// Play replaces the script, and forgets the calls so far. The cache, the plan and the breaches stay.
 func (m *Model) Play(script Script) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.script, m.calls = script, nil
 }
 
-// Calls returns the calls so far, oldest first.
+// Calls returns the calls so far, oldest first, those that were refused included.
 func (m *Model) Calls() []*Call {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -97,19 +124,40 @@ func (m *Model) LastCall() *Call {
 	return m.calls[len(m.calls)-1]
 }
 
-func (m *Model) serveCall(w http.ResponseWriter, r *http.Request) {
-	body, err := io.ReadAll(r.Body)
-	if err != nil {
-		return
-	}
-	call, err := parseCall(r, body)
-	if err != nil {
-		Fail(http.StatusBadRequest, err.Error()).write(w, &Call{})
-		return
-	}
+// Allow declares that requests may break these rules. The model still refuses them, but [Model.Close] doesn't report it.
+func (m *Model) Allow(rules ...Rule) {
 	m.mu.Lock()
-	m.calls = append(m.calls, call)
-	script := m.script
-	m.mu.Unlock()
-	script(call).write(w, call)
+	defer m.mu.Unlock()
+	m.allowed = append(m.allowed, rules...)
+}
+
+// Breaches returns the faults of all the requests that the model has refused, oldest first.
+func (m *Model) Breaches() []*Breach {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Clone(m.breaches)
+}
+
+// Warnings describes what the model took though the vendor doesn't promise to.
+func (m *Model) Warnings() (warnings []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(m.longNames)) {
+		warnings = append(warnings, fmt.Sprintf("the tool name %s is longer than the documented %d characters", name, documentedToolName))
+	}
+	return warnings
+}
+
+// undeclared returns the first breach of each rule that wasn't allowed.
+func (m *Model) undeclared() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var faults []error
+	silent := slices.Clone(m.allowed)
+	for _, breach := range m.breaches {
+		if !slices.Contains(silent, breach.Rule) {
+			faults, silent = append(faults, breach), append(silent, breach.Rule)
+		}
+	}
+	return errors.Join(faults...)
 }

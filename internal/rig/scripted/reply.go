@@ -3,6 +3,7 @@ package scripted
 import (
 	"crypto/rand"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -10,14 +11,25 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// DefaultUsage is what a reply costs unless it says otherwise.
-var DefaultUsage = agentstream.Usage{InputTokens: 10, OutputTokens: 42}
+// OutputTokens is the length of every answer that doesn't state its usage.
+const OutputTokens = 42
+
+// FixedUsage is a usage that doesn't depend on the prompt; see [Plain].
+var FixedUsage = agentstream.Usage{InputTokens: 10, OutputTokens: OutputTokens}
+
+// DefaultUsage is the former name of [FixedUsage].
+var DefaultUsage = FixedUsage
 
 // Reply is the model's answer to one call.
 type Reply struct {
 	// Blocks holds text, tool calls and thinking, whose words go in Text.
 	Blocks []agentstream.Block
-	Usage  agentstream.Usage
+	// NoThought leaves out the [Thought] that otherwise comes before Blocks, if none of them is thinking.
+	NoThought bool
+	// Search, if set, is a web search that the vendor ran before Blocks.
+	Search *Search
+	// Usage, if set, is reported in place of what the prompt and the cache give.
+	Usage agentstream.Usage
 	// StopReason defaults to "tool_use" or "end_turn", as Blocks suggests.
 	StopReason string
 	Header     http.Header
@@ -29,9 +41,36 @@ type Reply struct {
 	// Fault, if set, strikes before the last block ends.
 	Fault Fault
 
-	// Status, if set, makes the reply an HTTP error with Error as its message.
-	Status int
-	Error  string
+	// Status, if set, makes the reply an HTTP error with Error as its message, and ErrorCode in its details.
+	Status           int
+	Error, ErrorCode string
+}
+
+func (r Reply) withThought() Reply {
+	thinking := func(b agentstream.Block) bool { return b.Type == agentstream.BlockThinking }
+	if !r.NoThought && len(r.Blocks) > 0 && !slices.ContainsFunc(r.Blocks, thinking) {
+		r.Blocks = append([]agentstream.Block{Think(Thought)}, r.Blocks...)
+	}
+	return r
+}
+
+// Search is a web search on the vendor's side. The engine asks for one in a call of its own, which offers [SearchTool].
+type Search struct {
+	Query string
+	Pages []Page
+}
+
+// Page is something that a search found.
+type Page struct{ Title, URL string }
+
+// SearchTool is the name of the vendor's web search.
+const SearchTool = "web_search"
+
+// Found returns a reply that searches for query, finds pages, and sums them up.
+func Found(query, summary string, pages ...Page) Reply {
+	reply := Say(summary)
+	reply.Search, reply.NoThought = &Search{query, pages}, true
+	return reply
 }
 
 // Fault is a way for a stream to go wrong.
@@ -42,6 +81,8 @@ const (
 	Cut        Fault = iota + 1 // the connection closes
 	ErrorEvent                  // the stream carries an "overloaded" event
 	Stall                       // nothing more comes until the engine hangs up
+	OnlyPings                   // nothing but pings comes until the engine hangs up
+	NoHeaders                   // nothing comes at all, not even the headers, until the engine hangs up
 )
 
 // Say returns a reply that is only text.

@@ -19,82 +19,125 @@ import (
 // StatusOverloaded is the vendor's status for an overloaded model.
 const StatusOverloaded = 529
 
-const signature = "c2NyaXB0ZWQ="
+const pingInterval = 200 * time.Millisecond
 
 var errorTypes = map[int]string{
-	http.StatusBadRequest:      "invalid_request_error",
-	http.StatusUnauthorized:    "authentication_error",
-	http.StatusForbidden:       "permission_error",
-	http.StatusNotFound:        "not_found_error",
-	http.StatusTooManyRequests: "rate_limit_error",
-	StatusOverloaded:           "overloaded_error",
+	http.StatusBadRequest:            "invalid_request_error",
+	http.StatusUnauthorized:          "authentication_error",
+	http.StatusPaymentRequired:       "billing_error",
+	http.StatusRequestEntityTooLarge: "request_too_large",
+	http.StatusForbidden:             "permission_error",
+	http.StatusNotFound:              "not_found_error",
+	http.StatusTooManyRequests:       "rate_limit_error",
+	StatusOverloaded:                 "overloaded_error",
 }
 
 type object = map[string]any
 
+// answer is a reply on its way to the engine.
+type answer struct {
+	Reply
+	call    *Call
+	binding digest
+	// longWriteTokens are those of the cache writes that last an hour.
+	longWriteTokens int64
+}
+
 // write answers in the format of the Messages API. It ignores write errors:
 // the engine is free to hang up.
-func (r Reply) write(w http.ResponseWriter, call *Call) {
-	maps.Copy(w.Header(), r.Header)
+func (a answer) write(w http.ResponseWriter) {
+	maps.Copy(w.Header(), a.Header)
 	switch {
-	case r.Status != 0:
-		writeJSON(w, r.Status, apiError(r.Status, r.Error))
-	case call.Stream:
-		r.stream(w, call)
+	case a.Status != 0:
+		writeJSON(w, a.Status, apiError(a.Status, a.Error, a.ErrorCode))
+	case a.call.Stream:
+		w.Header().Set("Content-Type", "text/event-stream")
+		a.stream(events{w, a.call})
+	case a.Fault == Stall || a.Fault == OnlyPings:
+		<-a.call.Done()
 	default:
-		message := r.message(call, r.usage().OutputTokens)
-		var content []object
-		for _, block := range r.Blocks {
-			content = append(content, wireBlock(block))
+		content := []object{}
+		for _, block := range a.content() {
+			content = append(content, block.whole)
 		}
-		message["content"], message["stop_reason"] = content, r.stopReason()
+		message := a.message(a.Usage.OutputTokens)
+		message["content"], message["stop_reason"] = content, a.stopReason()
+		a.call.finished.Store(true)
 		writeJSON(w, http.StatusOK, message)
 	}
 }
 
-func (r Reply) stream(w http.ResponseWriter, call *Call) {
-	w.Header().Set("Content-Type", "text/event-stream")
-	flush := func() { _ = http.NewResponseController(w).Flush() }
-	send := func(kind string, event object) {
-		event["type"] = kind
-		data, _ := json.Marshal(event, jsonx.Options)
-		fmt.Fprintf(w, "event: %s\ndata: %s\n\n", kind, data)
-	}
-
+func (a answer) stream(out events) {
 	// As with the real API, the opening count of output tokens is a placeholder.
-	send("message_start", object{"message": r.message(call, 1)})
-	for i, block := range r.Blocks {
-		empty := agentstream.Block{Type: block.Type, ID: block.ID, Name: block.Name, Input: []byte("{}")}
-		send("content_block_start", object{"index": i, "content_block": wireBlock(empty)})
-		for piece := range pieces(block.Text+string(block.Input), r.DeltaBytes) {
-			send("content_block_delta", object{"index": i, "delta": wireDelta(block.Type, piece)})
-			if r.Pause > 0 {
-				flush()
-				select {
-				case <-time.After(r.Pause):
-				case <-call.Done():
-					return
-				}
+	out.send("message_start", object{"message": a.message(1)})
+	content := a.content()
+	for i, block := range content {
+		out.send("content_block_start", object{"index": i, "content_block": block.start})
+		for piece := range pieces(block.streamed, a.DeltaBytes) {
+			out.send("content_block_delta", object{"index": i, "delta": object{"type": block.deltaType, block.deltaField: piece}})
+			if a.Pause > 0 && !out.wait(time.After(a.Pause)) {
+				return
 			}
 		}
-		if r.Fault != 0 && i == len(r.Blocks)-1 {
-			flush()
-			switch r.Fault {
-			case ErrorEvent:
-				send("error", apiError(StatusOverloaded, "Overloaded"))
-			case Stall:
-				<-call.Done()
-			case Cut:
-			}
-			return
+		if a.Fault != 0 && i == len(content)-1 {
+			break
 		}
-		if block.Type == agentstream.BlockThinking {
-			send("content_block_delta", object{"index": i, "delta": object{"type": "signature_delta", "signature": signature}})
+		if signature, signed := block.whole["signature"]; signed {
+			out.send("content_block_delta", object{"index": i, "delta": object{"type": "signature_delta", "signature": signature}})
 		}
-		send("content_block_stop", object{"index": i})
+		out.send("content_block_stop", object{"index": i})
 	}
-	send("message_delta", object{"delta": object{"stop_reason": r.stopReason()}, "usage": object{"output_tokens": r.usage().OutputTokens}})
-	send("message_stop", object{})
+	if a.Fault != 0 {
+		out.fail(a.Fault)
+		return
+	}
+	usage := object{"output_tokens": a.Usage.OutputTokens}
+	if a.Search != nil {
+		usage["server_tool_use"] = object{"web_search_requests": 1}
+	}
+	a.call.finished.Store(true)
+	out.send("message_delta", object{"delta": object{"stop_reason": a.stopReason()}, "usage": usage})
+	out.send("message_stop", object{})
+}
+
+// events is a stream of server-sent events.
+type events struct {
+	w    http.ResponseWriter
+	call *Call
+}
+
+func (e events) send(kind string, event object) {
+	event["type"] = kind
+	data, _ := json.Marshal(event, jsonx.Options)
+	fmt.Fprintf(e.w, "event: %s\ndata: %s\n\n", kind, data)
+}
+
+func (e events) flush() { _ = http.NewResponseController(e.w).Flush() }
+
+// wait flushes the stream, and reports whether the timer fired before the engine hung up.
+func (e events) wait(timer <-chan time.Time) bool {
+	e.flush()
+	select {
+	case <-timer:
+		return true
+	case <-e.call.Done():
+		return false
+	}
+}
+
+func (e events) fail(fault Fault) {
+	e.flush()
+	switch fault {
+	case ErrorEvent:
+		e.send("error", apiError(StatusOverloaded, "Overloaded", ""))
+	case Stall:
+		<-e.call.Done()
+	case OnlyPings:
+		for e.wait(time.After(pingInterval)) {
+			e.send("ping", object{})
+		}
+	case Cut, NoHeaders:
+	}
 }
 
 // pieces cuts text into runs of whole characters, of at least size bytes but for the last.
@@ -113,8 +156,6 @@ func pieces(text string, size int) iter.Seq[string] {
 	}
 }
 
-func (r Reply) usage() agentstream.Usage { return cmp.Or(r.Usage, DefaultUsage) }
-
 func (r Reply) stopReason() string {
 	for _, block := range r.Blocks {
 		if block.Type == agentstream.BlockToolUse {
@@ -124,43 +165,68 @@ func (r Reply) stopReason() string {
 	return cmp.Or(r.StopReason, "end_turn")
 }
 
-func (r Reply) message(call *Call, outputTokens int64) object {
-	usage := r.usage()
+func (a answer) message(outputTokens int64) object {
 	return object{
-		"id": "msg_" + rand.Text(), "type": "message", "role": "assistant", "model": call.Model, "content": []object{},
+		"id": "msg_" + rand.Text(), "type": "message", "role": "assistant", "model": a.call.Model, "content": []object{},
 		"usage": object{
-			"input_tokens":                usage.InputTokens,
+			"input_tokens":                a.Usage.InputTokens,
 			"output_tokens":               outputTokens,
-			"cache_read_input_tokens":     usage.CacheReadTokens,
-			"cache_creation_input_tokens": usage.CacheWriteTokens,
+			"cache_read_input_tokens":     a.Usage.CacheReadTokens,
+			"cache_creation_input_tokens": a.Usage.CacheWriteTokens,
+			"cache_creation": object{
+				"ephemeral_1h_input_tokens": a.longWriteTokens,
+				"ephemeral_5m_input_tokens": a.Usage.CacheWriteTokens - a.longWriteTokens,
+			},
 		},
 	}
 }
 
-func wireBlock(block agentstream.Block) object {
-	switch block.Type {
+// wireBlock is a block in both its forms: whole, and as a start that deltas add to.
+type wireBlock struct {
+	whole, start                    object
+	streamed, deltaType, deltaField string
+}
+
+func (a answer) content() (content []wireBlock) {
+	if a.Search != nil {
+		call := Use(SearchTool, object{"query": a.Search.Query})
+		call.Type, call.ID = "server_tool_use", "srv"+call.ID
+		pages := []object{}
+		for _, page := range a.Search.Pages {
+			pages = append(pages, object{"type": "web_search_result", "title": page.Title, "url": page.URL, "encrypted_content": "c2NyaXB0ZWQ="})
+		}
+		result := object{"type": "web_search_tool_result", "tool_use_id": call.ID, "content": pages}
+		content = append(content, a.wireBlock(call), wireBlock{whole: result, start: result})
+	}
+	for _, block := range a.Blocks {
+		content = append(content, a.wireBlock(block))
+	}
+	return content
+}
+
+func (a answer) wireBlock(b agentstream.Block) wireBlock {
+	switch b.Type {
 	case agentstream.BlockThinking:
-		return object{"type": block.Type, "thinking": block.Text, "signature": signature}
-	case agentstream.BlockToolUse:
-		return object{"type": block.Type, "id": block.ID, "name": block.Name, "input": block.Input}
+		return wireBlock{
+			object{"type": b.Type, "thinking": b.Text, "signature": sign(b.Text, a.binding)}, object{"type": b.Type, "thinking": "", "signature": ""},
+			b.Text, "thinking_delta", "thinking",
+		}
+	case agentstream.BlockToolUse, "server_tool_use":
+		return wireBlock{
+			object{"type": b.Type, "id": b.ID, "name": b.Name, "input": b.Input}, object{"type": b.Type, "id": b.ID, "name": b.Name, "input": object{}},
+			string(b.Input), "input_json_delta", "partial_json",
+		}
 	default:
-		return object{"type": block.Type, "text": block.Text}
+		return wireBlock{object{"type": b.Type, "text": b.Text}, object{"type": b.Type, "text": ""}, b.Text, "text_delta", "text"}
 	}
 }
 
-func wireDelta(kind agentstream.BlockType, piece string) object {
-	switch kind {
-	case agentstream.BlockThinking:
-		return object{"type": "thinking_delta", "thinking": piece}
-	case agentstream.BlockToolUse:
-		return object{"type": "input_json_delta", "partial_json": piece}
-	default:
-		return object{"type": "text_delta", "text": piece}
+func apiError(status int, message, code string) object {
+	body := object{"type": cmp.Or(errorTypes[status], "api_error"), "message": message}
+	if code != "" {
+		body["details"] = object{"error_code": code}
 	}
-}
-
-func apiError(status int, message string) object {
-	return object{"type": "error", "error": object{"type": cmp.Or(errorTypes[status], "api_error"), "message": message}}
+	return object{"type": "error", "error": body}
 }
 
 func writeJSON(w http.ResponseWriter, status int, body object) {

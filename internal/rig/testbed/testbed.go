@@ -3,20 +3,12 @@ package testbed
 
 import (
 	"context"
-	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"runtime/debug"
-	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/subgate/subgate/internal/gateway/engine/install"
+	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
@@ -25,6 +17,7 @@ const Patience = time.Minute
 
 // Start returns a running gateway, which is stopped when the test ends.
 // Unless options say otherwise it keeps one spare of each kind.
+// A breach of the model's rules fails the test, unless the test allows it.
 func Start(t testing.TB, options trial.Options) *trial.Gateway {
 	t.Helper()
 	gateway := Prepare(t, options)
@@ -50,13 +43,12 @@ func StartWithRootsToken(t testing.TB) *trial.Gateway {
 // Prepare is [Start] for a test that has files to write first, and calls Start itself.
 func Prepare(t testing.TB, options trial.Options) *trial.Gateway {
 	t.Helper()
+	NeedPrograms(t)
 	gateway, err := New(options)
 	Must(t, err)
 	t.Cleanup(func() {
 		// A data race makes the gateway's exit status non-zero.
-		if err := gateway.Close(); err != nil {
-			t.Error(err)
-		}
+		finish(t, gateway.Model, gateway.Close())
 		if log := gateway.Log(); t.Failed() {
 			t.Logf("the end of the gateway's log:\n%s", log[max(0, len(log)-6000):])
 		}
@@ -76,46 +68,33 @@ func New(options trial.Options) (gateway *trial.Gateway, err error) {
 	return trial.New(options)
 }
 
-// Engine returns the path of the pinned engine, which it installs if need be.
-func Engine(t testing.TB) string {
+// Model returns a scripted model for a test that starts no gateway on it, or several.
+// A breach of its rules fails the test, unless the test allows it.
+func Model(t testing.TB, script scripted.Script) *scripted.Model {
 	t.Helper()
-	path, err := install.Ensure(context.Background(), os.Stderr)
+	model, err := scripted.Start(script)
 	Must(t, err)
-	return path
+	t.Cleanup(func() { finish(t, model, model.Close()) })
+	return model
 }
 
-// Binary returns the path of subgate, built from this checkout, with the race detector if the test has it.
-func Binary(t testing.TB) string {
-	t.Helper()
-	path, err := build()
-	Must(t, err)
-	return path
+func finish(t testing.TB, model *scripted.Model, closing error) {
+	if closing != nil {
+		t.Error(closing)
+	}
+	for _, warning := range model.Warnings() {
+		t.Log("warning:", warning)
+	}
 }
 
-var build = sync.OnceValues(func() (string, error) {
-	goMod, err := exec.Command("go", "env", "GOMOD").Output()
-	if err != nil {
-		return "", fmt.Errorf("find the module: %w", err)
-	}
-	root := filepath.Dir(strings.TrimSpace(string(goMod)))
-	path, flags := filepath.Join(root, "bin", "test", "subgate"), []string{"build"}
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		path, flags = filepath.Join(root, "bin", "test-race", "subgate"), append(flags, "-race")
-	}
-
-	// The tests of several packages may be building at once.
-	lock := flock.New(filepath.Join(root, "LICENSE")) // Any file will do that the go command doesn't lock itself.
-	if err := lock.Lock(); err != nil {
-		return "", err
-	}
-	defer lock.Close()
-	cmd := exec.Command("go", append(flags, "-o", path, "./cmd/subgate")...)
-	cmd.Dir = root
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build subgate: %w\n%s", err, output)
-	}
-	return path, nil
-})
+// Host returns a host of bridged tools, which is stopped when the test ends.
+func Host(t testing.TB, answer trial.HostFunc) *trial.Host {
+	t.Helper()
+	host, err := trial.StartHost(answer)
+	Must(t, err)
+	t.Cleanup(host.Close)
+	return host
+}
 
 // Must ends the test if err is not nil.
 func Must(t testing.TB, err error) {
@@ -135,14 +114,26 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 	}
 }
 
-// NeedRoot skips a test that must act as several users, unless it runs as root. In CI it fails instead.
+// NeedPrograms skips, under -short, a test that starts subgate, the engine or DSH. All that
+// hands out those programs calls it, so `make test-fast` needs no list of tests.
+func NeedPrograms(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("this test starts real programs, which -short leaves out")
+	}
+}
+
+// NeedRoot ends a test that must act as several users, unless it runs as root. It fails the
+// test, since `go test` shows no skip, until the developer asks for a skip. CI can't ask for one.
 func NeedRoot(t testing.TB) {
 	t.Helper()
 	switch {
 	case os.Geteuid() == 0:
 	case os.Getenv("CI") != "":
 		t.Fatal("this test acts as several users, so CI must run as root")
-	default:
+	case os.Getenv("SUBGATE_TEST_SKIP_ROOT") != "":
 		t.Skip("this test acts as several users, which needs root")
+	default:
+		t.Fatal("this test acts as several users: run it as root, or set SUBGATE_TEST_SKIP_ROOT=1 to leave such tests out")
 	}
 }

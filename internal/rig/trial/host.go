@@ -3,8 +3,8 @@ package trial
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"sync"
 
@@ -12,13 +12,16 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/loopback"
 )
 
 // Host is the smallest host of bridged tools: it answers each call with a function.
 type Host struct {
-	server *httptest.Server
+	url     string
+	server  *http.Server
+	serving sync.WaitGroup
 
-	mu    sync.Mutex
+	mu    sync.Mutex // guards calls
 	calls []HostCall
 }
 
@@ -31,10 +34,23 @@ type HostCall struct {
 	Ticket string
 }
 
-// NewHost starts a host on loopback.
+// NewHost is [StartHost], but panics if it fails.
 func NewHost(answer HostFunc) *Host {
-	h := &Host{}
-	h.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	h, err := StartHost(answer)
+	if err != nil {
+		panic(err)
+	}
+	return h
+}
+
+// StartHost starts a host on loopback.
+func StartHost(answer HostFunc) (*Host, error) {
+	listener, err := loopback.Listen(0)
+	if err != nil {
+		return nil, fmt.Errorf("start a host: %w", err)
+	}
+	h := &Host{url: "http://" + listener.Addr().String()}
+	h.server = &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		call := HostCall{Ticket: r.Header.Get(agentstream.TicketHeader)}
 		if err := json.UnmarshalRead(r.Body, &call.Invocation, jsonx.Options); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
@@ -44,8 +60,9 @@ func NewHost(answer HostFunc) *Host {
 		h.calls = append(h.calls, call)
 		h.mu.Unlock()
 		_ = json.MarshalWrite(w, answer(r.Context(), call.Invocation), jsonx.Options) // The gateway may have hung up.
-	}))
-	return h
+	})}
+	h.serving.Go(func() { _ = h.server.Serve(listener) }) // It ends only with Close.
+	return h, nil
 }
 
 // EchoArgs answers a call with its own arguments.
@@ -55,7 +72,7 @@ func EchoArgs(_ context.Context, call agentstream.Invocation) agentstream.Reply 
 
 // Bridge offers tools under a fresh ticket.
 func (h *Host) Bridge(name string, tools ...agentstream.Tool) *agentstream.Bridge {
-	return &agentstream.Bridge{URL: h.server.URL + "/invoke", Ticket: rand.Text(), Name: name, Tools: tools}
+	return &agentstream.Bridge{URL: h.url + "/invoke", Ticket: rand.Text(), Name: name, Tools: tools}
 }
 
 // Calls returns the calls so far, oldest first.
@@ -67,6 +84,6 @@ func (h *Host) Calls() []HostCall {
 
 // Close stops the host, and cancels the calls in progress.
 func (h *Host) Close() {
-	h.server.CloseClientConnections()
 	h.server.Close()
+	h.serving.Wait()
 }

@@ -96,6 +96,20 @@ func (g *Gateway) Stop() error { return g.end(syscall.SIGTERM) }
 // Kill ends the gateway with SIGKILL.
 func (g *Gateway) Kill() { _ = g.end(syscall.SIGKILL) }
 
+// Restart stops the gateway and starts it again, with its port and its files.
+func (g *Gateway) Restart(ctx context.Context) error {
+	if err := g.Stop(); err != nil {
+		return err
+	}
+	return g.Start(ctx)
+}
+
+// Crash kills the gateway and starts it again, with its port and its files.
+func (g *Gateway) Crash(ctx context.Context) error {
+	g.Kill()
+	return g.Start(ctx)
+}
+
 func (g *Gateway) end(signal syscall.Signal) error {
 	p := g.process
 	if p == nil {

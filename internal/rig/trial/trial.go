@@ -36,6 +36,8 @@ type Options struct {
 	Binary, Engine string
 	// Script defaults to [scripted.Echo].
 	Script scripted.Script
+	// Model, if set, is used in place of a new one with Script, and is left open. Gateways on one model share its cache and its plan.
+	Model *scripted.Model
 	// Auth defaults to [credential.Token].
 	Auth credential.Kind
 	// Env adds to the gateway's environment, as NAME=value.
@@ -50,15 +52,16 @@ type Gateway struct {
 	URL    string
 	Client *agentstream.Client
 	Model  *scripted.Model
-	// UID owns Home, TempDir and TokenFile, and runs the gateway.
-	UID                      int
-	Home, TempDir, TokenFile string
+	// UID owns the three folders and the file, and runs the gateway. StateDir outlives a restart, as they all do.
+	UID                                int
+	Home, TempDir, StateDir, TokenFile string
 	// Env is the gateway's environment. A change takes effect at the next Start.
 	Env []string
 	// Stdin, if set, is the gateway's standard input.
 	Stdin *os.File
 
 	dir, binary string
+	ownModel    bool
 	port        string
 	process     *process
 	log         logbuffer.Buffer
@@ -83,7 +86,8 @@ func New(options Options) (*Gateway, error) {
 
 func (g *Gateway) prepare(options Options) (err error) {
 	g.Home, g.TempDir, g.TokenFile = filepath.Join(g.dir, "home"), filepath.Join(g.dir, "tmp"), filepath.Join(g.dir, "token")
-	if err := errors.Join(os.Chmod(g.dir, 0o755), g.Mkdir(g.Home), g.Mkdir(g.TempDir)); err != nil {
+	g.StateDir = filepath.Join(g.dir, "state")
+	if err := errors.Join(os.Chmod(g.dir, 0o755), g.Mkdir(g.Home), g.Mkdir(g.TempDir), g.Mkdir(g.StateDir)); err != nil {
 		return err
 	}
 	if g.UID != os.Geteuid() {
@@ -110,21 +114,25 @@ func (g *Gateway) prepare(options Options) (err error) {
 	if script == nil {
 		script = scripted.Echo
 	}
-	if g.Model, err = scripted.Start(script); err != nil {
-		return err
+	if g.Model = options.Model; g.Model == nil {
+		if g.Model, err = scripted.Start(script); err != nil {
+			return err
+		}
+		g.ownModel = true
 	}
 	g.Env = append([]string{
 		"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=" + g.Home, "TMPDIR=" + g.TempDir, "LANG=C.UTF-8",
-		"ANTHROPIC_BASE_URL=" + g.Model.URL,
+		"ANTHROPIC_BASE_URL=" + g.Model.URL, "GATEWAY_STATE_DIR=" + g.StateDir,
 		"GATEWAY_ENGINE=" + options.Engine, "GATEWAY_AUTH=" + string(auth), "GATEWAY_TOKEN_FILE=" + g.TokenFile,
 	}, options.Env...)
 	return nil
 }
 
 // Close stops the gateway and the model, and removes the sandbox's files.
+// A request that broke one of the model's rules makes it return an error; see [scripted.Model.Close].
 func (g *Gateway) Close() error {
 	err := g.Stop()
-	if g.Model != nil {
+	if g.ownModel {
 		err = errors.Join(err, g.Model.Close())
 	}
 	return errors.Join(err, os.RemoveAll(g.dir))

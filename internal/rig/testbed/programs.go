@@ -1,0 +1,77 @@
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gofrs/flock"
+
+	"github.com/subgate/subgate/internal/gateway/engine/install"
+)
+
+// Engine returns the path of the pinned engine, which it installs if need be.
+func Engine(t testing.TB) string {
+	t.Helper()
+	NeedPrograms(t)
+	path, err := install.Ensure(context.Background(), os.Stderr)
+	Must(t, err)
+	return path
+}
+
+// Binary returns the path of subgate, built from this checkout, with the race detector if the test has it.
+func Binary(t testing.TB) string {
+	t.Helper()
+	NeedPrograms(t)
+	path, err := build()
+	Must(t, err)
+	return path
+}
+
+var build = sync.OnceValues(func() (string, error) {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the module: %w", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(goMod)))
+	if err := dependOnSource(root); err != nil {
+		return "", err
+	}
+	path, flags := filepath.Join(root, "bin", "test", "subgate"), []string{"build"}
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		path, flags = filepath.Join(root, "bin", "test-race", "subgate"), append(flags, "-race")
+	}
+
+	// The tests of several packages may be building at once.
+	lock := flock.New(filepath.Join(root, "LICENSE")) // Any file will do that the go command doesn't lock itself.
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	cmd := exec.Command("go", append(flags, "-o", path, "./cmd/subgate")...)
+	cmd.Dir = root
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build subgate: %w\n%s", err, output)
+	}
+	return path, nil
+})
+
+// dependOnSource makes the binary's source an input of the running test. Go's test cache knows
+// only the packages that a test imports and the files that it opens, and the binary is made of more.
+// Listing a folder is enough: the cache then notes the size and time of each file in it.
+func dependOnSource(root string) error {
+	for _, source := range []string{"go.mod", "go.sum", "agentstream", "cmd", "internal", "packaging"} {
+		if err := filepath.WalkDir(filepath.Join(root, source), func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
+			return fmt.Errorf("list subgate's source: %w", err)
+		}
+	}
+	return nil
+}
