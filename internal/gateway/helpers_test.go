@@ -249,11 +249,16 @@ func exists(path string) bool {
 }
 
 // heapBytes is the gateway's Go heap. Its RSS says little under the race detector.
-func heapBytes(t *testing.T, g *trial.Gateway) (heap float64) {
+func heapBytes(t *testing.T, g *trial.Gateway) float64 {
+	t.Helper()
+	return metric(t, g, "go_memstats_heap_inuse_bytes")
+}
+
+func metric(t *testing.T, g *trial.Gateway, name string) (value float64) {
 	t.Helper()
 	_, metrics := call(t, g, http.MethodGet, "/metrics", nil)
-	_, line, _ := strings.Cut(metrics, "\ngo_memstats_heap_inuse_bytes ")
-	_, err := fmt.Sscan(line, &heap)
+	_, line, _ := strings.Cut(metrics, "\n"+name+" ")
+	_, err := fmt.Sscan(line, &value)
 	must(t, err)
-	return heap
+	return value
 }

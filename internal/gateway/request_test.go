@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -20,10 +21,15 @@ import (
 // holdRun starts a run whose model waits. finish lets it answer, and returns how it ended.
 func holdRun(t *testing.T, g *trial.Gateway) (finish func() (string, error)) {
 	t.Helper()
-	called, release, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	return holdRuns(t, g, 1)
+}
+
+func holdRuns(t *testing.T, g *trial.Gateway, count int) (finish func() (string, error)) {
+	t.Helper()
+	called, release, ended := make(chan struct{}, count), make(chan struct{}), make(chan error, count)
 	g.Model.Play(func(call *scripted.Call) scripted.Reply {
 		if call.LastText() == "held" {
-			close(called)
+			called <- struct{}{}
 			select {
 			case <-release:
 			case <-call.Done():
@@ -31,23 +37,27 @@ func holdRun(t *testing.T, g *trial.Gateway) (finish func() (string, error)) {
 		}
 		return scripted.Echo(call)
 	})
-	var answer *agentstream.Answer
-	client := &agentstream.Client{URL: g.URL}
-	go func() {
-		var err error
-		answer, err = client.Ask(t.Context(), lean(user("held")))
-		client.Close()
-		ended <- err
-	}()
-	select {
-	case <-called:
-	case err := <-ended:
-		t.Fatalf("the run ended before it called the model: %v", err)
+	answers := make([]*agentstream.Answer, count)
+	for i := range count {
+		go func() {
+			client := &agentstream.Client{URL: g.URL}
+			defer client.Close()
+			var err error
+			answers[i], err = client.Ask(t.Context(), lean(user("held")))
+			ended <- err
+		}()
+		select {
+		case <-called:
+		case err := <-ended:
+			t.Fatalf("the run ended before it called the model: %v", err)
+		}
 	}
-	return func() (string, error) {
+	return func() (text string, err error) {
 		close(release)
-		err := <-ended
-		return answer.Text(), err
+		for range count {
+			err = errors.Join(err, <-ended)
+		}
+		return answers[0].Text(), err
 	}
 }
 
@@ -203,7 +213,7 @@ func TestRootGetsNoBuiltinTools(t *testing.T) {
 func TestStartUp(t *testing.T) {
 	t.Parallel()
 	g := start(t, "GATEWAY_MAX_TURNS= 7\r", "GATEWAY_MAXTURNS=9", "ANTHROPIC_API_KEY=sk-other")
-	contains(t, "the log", g.Log(), "GATEWAY_MAX_TURNS=7 (configured)", "GATEWAY_MAX_RUNS=64 (default)",
+	contains(t, "the log", g.Log(), "GATEWAY_MAX_TURNS=7 (configured)", "GATEWAY_MAX_RUNS=64 (default)", " is starting at "+g.URL,
 		`"unknown setting, ignored" name=GATEWAY_MAXTURNS`, "withheld=ANTHROPIC_API_KEY,")
 
 	for setting, want := range map[string]string{

@@ -49,7 +49,7 @@ func checkArguments(ctx context.Context, rawSchema, args jsontext.Value) error {
 	case matches:
 		return nil
 	}
-	work.steps = baseSteps
+	work.steps = baseSteps/10 + 2*shape.Tokens // Each step now keeps a reason, of about a kilobyte.
 	if err = schema.Validate(value); err == nil || work.err != nil {
 		return errors.New("the arguments don't match the tool's schema")
 	}

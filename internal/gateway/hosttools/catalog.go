@@ -21,7 +21,7 @@ const (
 	maxServerName = 64
 	// A token is a name, a value or a bracket. DSH's whole catalog has about 2,000.
 	maxSchemaTokens  = 20_000
-	maxCatalogTokens = 400_000
+	maxCatalogTokens = 200_000
 )
 
 var notInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
