@@ -55,9 +55,7 @@ func lean(messages ...message) *request {
 var modes = map[string]func(...message) *request{"full": full, "lean": lean}
 
 func newHost(t *testing.T, answer trial.HostFunc) *trial.Host {
-	host := trial.NewHost(answer)
-	t.Cleanup(host.Close)
-	return host
+	return testbed.Host(t, answer)
 }
 
 func ask(t *testing.T, g *trial.Gateway, r *request) *agentstream.Answer {
