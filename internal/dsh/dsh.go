@@ -17,16 +17,24 @@ import (
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/plugin"
+	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/dsh/rpc"
 	"github.com/subgate/subgate/internal/version"
 )
 
-var methodStart = rpc.NewMethod[startParams, rpc.None](rpc.Bridge, "host/start")
+// The methods of plugin/bridge.js.
+var (
+	methodStart = rpc.NewMethod[startParams, rpc.None](rpc.Bridge, "host/start")
+	methodPing  = rpc.NewMethod[rpc.None, rpc.None](rpc.Bridge, "host/ping")
+)
 
 type startParams struct {
 	Config map[string]jsontext.Value `json:"config,omitzero"`
 	// Digest is that of the plugin when it was installed.
-	Digest string `json:"digest"`
+	Digest  string `json:"digest"`
+	Profile string `json:"profile"`
+	// Program is the path of DSH's main script.
+	Program string `json:"program"`
 }
 
 // Serve answers the plugin until it hangs up or ctx ends, and then stops every run.
@@ -34,12 +42,16 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 	ctx, cancel := context.WithCancel(ctx)
 	conn := rpc.New(interruptible(in), out)
 	var stops []func()
+	methodPing.Handle(conn, func(context.Context, rpc.None) (none rpc.None, err error) { return none, nil })
 	methodStart.Handle(conn, func(_ context.Context, params startParams) (none rpc.None, err error) {
 		settings, err := readConfig(params, log)
 		if err != nil {
 			return none, err
 		}
 		dsh := &host.Host{Conn: conn, Config: settings, Log: log}
+		if err := startGuests(dsh, params.Profile); err != nil {
+			return none, err
+		}
 		rewrite, stopLimits := startLimits(ctx, dsh)
 		stops = append(stops, stopLimits)
 		provider, err := adapter.Start(dsh, rewrite)
@@ -67,7 +79,8 @@ func readConfig(params startParams, log *slog.Logger) (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	log.Info("bridge starting", "version", version.String(), "pid", os.Getpid())
+	dshVersion, _ := profile.DSHVersion(params.Program) // It is then called unknown.
+	log.Info("bridge starting", "version", version.String(), "dsh", host.DescribeVersion(dshVersion), "pid", os.Getpid())
 	if digest, _ := plugin.Digest(plugin.Files); digest != params.Digest {
 		log.Warn("the profile's plugin is from another build of subgate; run `subgate dsh install` again")
 	}

@@ -4,29 +4,36 @@ package config
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/tickets"
+	"github.com/subgate/subgate/internal/jsonx"
 )
 
 // Provider is the name by which DSH knows subgate.
 const Provider = "subgate"
 
+// DefaultModel is the model on which new sessions start: the engine's newest of that family.
+const DefaultModel = "opus"
+
 // Config is a profile's settings, with the defaults filled in.
 type Config struct {
+	// Home is DSH's home folder.
+	Home string
+
 	Gateway, GatewayUser, KeyFile                string
 	GuestGateway, GuestGatewayUser, GuestKeyFile string
 
+	// Models is empty for the engine's own list.
 	Models        []string
 	ContextWindow int
 	Hands         tickets.Hands
@@ -34,7 +41,14 @@ type Config struct {
 	ServerName string
 	Port       int
 	TicketTTL  time.Duration
-	Guests     tickets.Guests
+
+	// Guests includes UnlistedGuests: the prefixes that the key guests lacks, perhaps by a slip.
+	Guests         tickets.Guests
+	UnlistedGuests []string
+	// FormerGuests are the prefixes that the key guests sets to false.
+	FormerGuests []string
+	// OwnerSessions are the owner's although they can't be traced.
+	OwnerSessions []string
 
 	// LimitsDir, like every path here, is relative to DSH's working folder,
 	// which is the bridge process's too.
@@ -44,6 +58,8 @@ type Config struct {
 
 	// OstrovAPI is that key's value as written, or nil.
 	OstrovAPI jsontext.Value
+	// Declared has the value, as written, of each key that [Declare] added and the row sets.
+	Declared map[string]jsontext.Value
 
 	// Settings gives each key's value and origin.
 	Settings []agentstream.Setting
@@ -59,27 +75,17 @@ type Environment struct {
 	Getenv func(string) string
 }
 
-// Home returns DSH's home folder as DSH finds it: $DSH_HOME, or else ~/.dsh.
-func Home() (string, error) {
-	home := os.Getenv("DSH_HOME")
-	if strings.TrimSpace(home) == "" {
-		home = "~/.dsh"
-	}
-	if home == "~" || strings.HasPrefix(home, "~/") {
-		user, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("find DSH's home: %w; set DSH_HOME", err)
-		}
-		home = user + home[1:]
-	}
-	return filepath.Abs(home)
-}
+// declared holds the keys of the optional tools. It changes only while packages are initialized.
+var declared []string
+
+// Declare adds a key that an optional tool reads for itself, from [Config.Declared]. It is for an init function.
+func Declare(key string) { declared = append(declared, key) }
 
 // Parse reads a row's config. Its error names every key that has a bad value;
 // the config that comes with it has the defaults in their place.
 func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 	r := reader{unread: maps.Clone(row), getenv: env.Getenv}
-	var c Config
+	c := Config{Home: env.Home, Declared: map[string]jsontext.Value{}}
 	c.Gateway = read(&r, "gateway", agentstream.DefaultURL, loopbackURL)
 	c.GatewayUser = read(&r, "gatewayUser", strconv.Itoa(os.Getuid()), osUser)
 	c.KeyFile = read(&r, "keyFile", "", text)
@@ -89,21 +95,32 @@ func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 		c.GuestKeyFile = c.KeyFile
 	}
 	c.GuestKeyFile = read(&r, "guestKeyFile", c.GuestKeyFile, text)
-	// The short names are the engine's, each for the newest model of its family.
-	c.Models = read(&r, "models", []string{agentstream.DefaultModel, "opus", "sonnet", "haiku", "fable"}, names)
+	c.Models = read(&r, "models", nil, list)
 	c.ContextWindow = read(&r, "contextWindow", 200_000, integer(1, 100_000_000))
 	c.Hands = read(&r, "hands", tickets.PlatformHands, hands)
 	c.ServerName = read(&r, "serverName", "bridge", serverName)
 	c.Port = read(&r, "port", 0, integer(0, 65535))
 	c.TicketTTL = time.Duration(read(&r, "ticketTtlMinutes", 360, minutes) * float64(time.Minute))
-	c.Guests = read(&r, "guests", tickets.DefaultGuests(), guests)
+	c.Guests = read(&r, "guests", tickets.DefaultGuests(), c.readGuests)
+	c.OwnerSessions = read(&r, "ownerSessions", nil, list)
 	c.LimitsDir = r.textOrVariable("limitsDir", "AGENT_LIMITS_DIR", filepath.Join(env.Home, "limits"))
 	c.LimitsAgent = read(&r, "limitsAgent", "agent", fileName)
 	c.AlertCommand = r.textOrVariable("alertCommand", "DSH_ALERT_CMD", "")
 	c.HeartbeatNoticeDir = read(&r, "heartbeatNoticeDir", "", text)
-	c.OstrovAPI = read(&r, "ostrovApi", nil, asWritten)
+	for _, key := range slices.Compact(append([]string{"ostrovApi"}, declared...)) {
+		if value := read(&r, key, nil, asWritten); value != nil {
+			c.Declared[key] = value
+		}
+	}
+	c.OstrovAPI = c.Declared["ostrovApi"]
 
 	c.LimitsDir = cmp.Or(c.LimitsDir, filepath.Join(env.Home, "limits"))
 	c.Settings, c.Unknown = r.settings, slices.Sorted(maps.Keys(r.unread))
+	for _, key := range slices.Concat(c.Unknown, slices.Sorted(maps.Keys(c.Declared))) {
+		var value any
+		if json.Unmarshal(row[key], &value, jsonx.Options) == nil {
+			c.addStrayGuests(key, value)
+		}
+	}
 	return &c, errors.Join(r.problems...)
 }

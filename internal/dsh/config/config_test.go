@@ -38,12 +38,14 @@ func TestValuesAsPeopleWriteThem(t *testing.T) {
 	}
 	guests := tickets.DefaultGuests()
 	guests["chat-"], guests["telegram-site-"] = []string{"lookup"}, []string{}
+	guests["domains"] = nil
 	want := &config.Config{
 		Gateway: "http://localhost:9000/", GatewayUser: "1234", KeyFile: "/k",
 		GuestGateway: "http://localhost:9000/", GuestGatewayUser: "1234", GuestKeyFile: "/k",
 		Models: []string{"a", "b"}, ContextWindow: 200_000, Hands: tickets.EngineHands,
 		ServerName: "bridge", Port: 8790, TicketTTL: 30 * time.Second, Guests: guests,
 		LimitsDir: "$DSH_HOME/limits", LimitsAgent: "2", OstrovAPI: jsontext.Value(`{"enabled": true}`),
+		Home: "$DSH_HOME", UnlistedGuests: []string{"domains"}, Declared: map[string]jsontext.Value{"ostrovApi": jsontext.Value(`{"enabled": true}`)},
 		Unknown: []string{"Hands", "domains"}, Settings: got.Settings,
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -79,7 +81,7 @@ func TestABadValueIsNamed(t *testing.T) {
 	for _, field := range []string{
 		`"gateway": "https://example.com"`, `"gateway": "127.0.0.1:8788"`, `"guestGateway": ""`,
 		`"gatewayUser": "nobody-by-this-name"`, `"gatewayUser": ""`, `"hands": "both"`, `"port": 65536`, `"port": 1.5`,
-		`"contextWindow": 0`, `"ticketTtlMinutes": -1`, `"ticketTtlMinutes": "NaN"`, `"models": []`, `"models": "a"`,
+		`"contextWindow": 0`, `"ticketTtlMinutes": -1`, `"ticketTtlMinutes": "NaN"`, `"models": "a"`,
 		`"serverName": "a b"`, `"limitsAgent": "../a"`, `"limitsDir": ["a"]`, `"guests": ["chat-"]`, `"guests": {"": []}`,
 	} {
 		key, value, _ := strings.Cut(field, ": ")

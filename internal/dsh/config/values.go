@@ -61,6 +61,10 @@ func show(value any) string {
 	switch value := value.(type) {
 	case string:
 		return value
+	case []string:
+		if value == nil {
+			return ""
+		}
 	case jsontext.Value: // Nothing has checked it yet, so it may hold a secret in the wrong place.
 		if value == nil {
 			return ""
@@ -141,10 +145,11 @@ func minutes(raw jsontext.Value) (float64, error) {
 	return 0, fmt.Errorf("it must be a number of minutes above 0, and at most %d", maxTicketMinutes)
 }
 
-func names(raw jsontext.Value) ([]string, error) {
+// list drops repeated ids.
+func list(raw jsontext.Value) ([]string, error) {
 	var listed, distinct []string
-	if json.Unmarshal(raw, &listed, jsonx.Options) != nil || len(listed) == 0 || slices.Contains(listed, "") {
-		return nil, errors.New("it must be a list of one or more model ids")
+	if json.Unmarshal(raw, &listed, jsonx.Options) != nil || slices.Contains(listed, "") {
+		return nil, errors.New("it must be a list of ids, as in [a, b]")
 	}
 	for _, name := range listed {
 		if !slices.Contains(distinct, name) {
@@ -152,14 +157,4 @@ func names(raw jsontext.Value) ([]string, error) {
 		}
 	}
 	return distinct, nil
-}
-
-// guests adds to the default prefixes, so that naming a new one makes no guest an owner.
-func guests(raw jsontext.Value) (tickets.Guests, error) {
-	all := tickets.DefaultGuests()
-	err := json.Unmarshal(raw, &all, jsonx.Options)
-	if _, hasEmpty := all[""]; err != nil || hasEmpty {
-		return nil, errors.New("it must map each session id prefix to a list of tools, as in {chat-: [lookup]}")
-	}
-	return all, nil
 }

@@ -23,14 +23,16 @@ export function apply(ctx) {
   const methods = {
     ready: async () => void (await ctx.get('loader').await()),
 
-    async open({ id, resume, provider, model }) {
+    async open({ id, resume, forkOf, provider, model }) {
       const current = provider ? { provider, model } : ctx.agentDefaultModel.currentSelection()
       const selection = { current, assembled: undefined }
       const options = { agentOptions: current, setup: (agentCtx) => void installModelSelection(agentCtx, selection) }
       selections.set(id, selection)
+      const seed = forkOf && ctx.agents.get(forkOf).session.events
+      const meta = { cwd: process.cwd(), parentSession: forkOf, seedLength: seed?.length }
       const { agent } = await (resume
         ? ctx.agents.resume({ resumeSessionId: id, ...options })
-        : ctx.agents.create({ sessionId: id, meta: { cwd: process.cwd() }, ...options }))
+        : ctx.agents.create({ sessionId: id, meta, seed, ...options }))
       return agent.session.seq
     },
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/logbuffer"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -88,13 +89,16 @@ func Start(t TB, options Options) *DSH {
 // Install runs `subgate dsh install`, with flags, in a new home.
 func Install(t TB, options Options, flags ...string) *DSH {
 	t.Helper()
+	test, isTest := t.(testing.TB)
+	if isTest {
+		testbed.NeedPrograms(test)
+	}
 	root := t.TempDir()
 	d := &DSH{Home: filepath.Join(root, "home"), Work: filepath.Join(root, "work"), Options: options, t: t}
 	d.Options.Profile = cmp.Or(options.Profile, "test")
 	d.Options.Shapes = append(shapesOfTest(t), options.Shapes...)
 	d.check(os.Mkdir(d.Work, 0o755))
 	if options.Binary == "" {
-		test, isTest := t.(testing.TB)
 		if !isTest {
 			t.Fatalf("dshtest: outside a test, Options.Binary is required")
 		}
@@ -163,7 +167,7 @@ func (d *DSH) WriteFile(name, content string) string {
 // Dir returns the folder in which `make setup` installs DSH, with node and chromium in its bin.
 func Dir() string {
 	cache, _ := os.UserCacheDir()
-	return cmp.Or(os.Getenv("SUBGATE_TEST_DSH"), filepath.Join(cache, "subgate-dev/dsh-0.1.0-rc.8"))
+	return cmp.Or(os.Getenv("SUBGATE_TEST_DSH"), filepath.Join(cache, "subgate-dev/dsh-"+host.TestedVersion))
 }
 
 func (d *DSH) environment() []string {

@@ -1,6 +1,8 @@
 package dshtest
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -30,6 +32,22 @@ func (d *DSH) NewSession(id string) *Session {
 func (d *DSH) NewSessionOn(id, provider, model string) *Session {
 	d.t.Helper()
 	return &Session{ID: id, dsh: d, next: call[int](d, "open", params{"id": id, "provider": provider, "model": model})}
+}
+
+// Fork makes a session, on the default model, that inherits this one's whole log.
+func (s *Session) Fork(id string) *Session {
+	s.dsh.t.Helper()
+	return &Session{ID: id, dsh: s.dsh, next: call[int](s.dsh, "open", params{"id": id, "forkOf": s.ID})}
+}
+
+// Delete removes the session's stored log, as a person who tidies up would. DSH must be stopped.
+func (s *Session) Delete() {
+	s.dsh.t.Helper()
+	folders, _ := filepath.Glob(filepath.Join(s.dsh.Home, "sessions", "*", s.ID))
+	if len(folders) != 1 {
+		s.dsh.t.Fatalf("dshtest: session %s is stored in %v, want one folder", s.ID, folders)
+	}
+	s.dsh.check(os.RemoveAll(folders[0]))
 }
 
 // Session returns a live session that DSH made itself, such as a sub-agent's.

@@ -3,7 +3,9 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -20,22 +22,39 @@ type Host struct {
 	Log    *slog.Logger
 }
 
-// Guest returns nil unless the session is a guest's or descends from one.
+// Guest returns nil unless the session is a guest's, descends from one, or may.
 func (h *Host) Guest(session Session) *tickets.Guest {
-	return h.Config.Guests.Find(append([]string{session.ID}, session.Ancestors...))
+	lineage := append([]string{session.ID}, session.Ancestors...)
+	guest := h.Config.Guests.Find(lineage)
+	isOwners := func(id string) bool { return slices.Contains(h.Config.OwnerSessions, id) }
+	switch {
+	case guest == nil && session.Untraced && !slices.ContainsFunc(lineage, isOwners):
+		return &tickets.Guest{IsDoubtful: true, Reason: fmt.Sprintf(
+			"This session comes from one that is gone, which may have been a guest's. If it is yours, add %q to the profile key ownerSessions.", session.ID)}
+	case guest == nil:
+		return nil
+	case slices.Contains(h.Config.UnlistedGuests, guest.Prefix):
+		guest.Reason = fmt.Sprintf("Sessions that start with %[1]q were named as guests', but the profile key guests now lacks them. "+
+			"List the prefix there, or if they are yours, write %[1]q: false.", guest.Prefix)
+	default:
+		guest.Reason = fmt.Sprintf("Sessions that start with %[1]q are guests', and so are their forks and sub-agents. "+
+			"Set guestGateway to a gateway with an API key, or if they are yours, write %[1]q: false under the profile key guests.", guest.Prefix)
+	}
+	return guest
 }
 
-// Session is a session's header, as the plugin's describeSession gives it.
+// Session is a session as the plugin's describeSession gives it.
 type Session struct {
 	ID string `json:"id" ts:"dsh-session.SessionId"`
 	// CreatedAt is in Unix milliseconds.
-	CreatedAt int64  `json:"createdAt,omitzero"`
-	Cwd       string `json:"cwd,omitzero"`
-	Origin    string `json:"origin,omitzero"`
-	// SeedLength is the number of events that a fork inherited.
-	SeedLength int `json:"seedLength,omitzero"`
+	CreatedAt int64 `json:"createdAt,omitzero"`
+	// Cwd is the folder in which the session works now.
+	Cwd    string `json:"cwd,omitzero"`
+	Origin string `json:"origin,omitzero"`
 	// Ancestors are the sessions from which this one was forked or delegated, nearest first.
 	Ancestors []string `json:"ancestors,omitzero"`
+	// Untraced is true if an older ancestor is lost, and may have been a guest's.
+	Untraced bool `json:"untraced,omitzero"`
 }
 
 // IsSubagent reports whether another agent started this one, in the background or not.

@@ -1,8 +1,10 @@
-// The bridge process: started with DSH, started again by the first use after it dies.
+// The bridge process: started with DSH, and started again if it dies or stops answering.
 
 import { spawn } from 'node:child_process'
 import { readFileSync } from 'node:fs'
+import { basename } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
 import { Connection, messageOf } from './rpc.js'
 
 /** @import { Arguments, BridgeCall, BridgeNotification, CallOptions, Handler, PluginMethod, Result } from './contract/methods.js' */
@@ -10,6 +12,10 @@ import { Connection, messageOf } from './rpc.js'
 
 const START_TIMEOUT_MS = 30_000
 const STOP_TIMEOUT_MS = 2_000
+const PING_INTERVAL_MS = 5_000
+const MISSED_PINGS = 4
+const FIRST_RESTART_MS = 1_000
+const LAST_RESTART_MS = 300_000
 
 export class Bridge {
   #config
@@ -20,6 +26,10 @@ export class Bridge {
   #connection
   /** Resolves when the last process has ended, and so has freed its port. */
   #ended = Promise.resolve()
+  /** Grows while processes fail to start or die young. A use of the bridge doesn't wait for it. */
+  #restartMs = FIRST_RESTART_MS
+  /** @type {NodeJS.Timeout | undefined} */
+  #restart
 
   /** @param {Record<string, unknown> | undefined} config the profile row's, which only the bridge process reads */
   constructor(config) {
@@ -66,8 +76,12 @@ export class Bridge {
     if (this.#stopped) return Promise.reject(new Error('the plugin has stopped'))
     const forget = (/** @type {unknown} */ reason) => {
       this.#connection = undefined
-      if (!this.#stopped) log(messageOf(reason))
+      if (this.#stopped) return
+      log(messageOf(reason))
+      this.#restart = setTimeout(() => this.connect().catch(() => {}), this.#restartMs).unref()
+      this.#restartMs = Math.min(2 * this.#restartMs, LAST_RESTART_MS)
     }
+    clearTimeout(this.#restart)
     this.#connection = this.#start()
     this.#connection.then(({ closed }) => closed.addEventListener('abort', () => forget(closed.reason)), forget)
     return this.#connection
@@ -98,13 +112,34 @@ export class Bridge {
     })
     connection.closed.addEventListener('abort', () => setTimeout(() => child.kill('SIGKILL'), STOP_TIMEOUT_MS).unref())
     try {
-      await connection.call('host/start', { config: this.#config, digest }, { signal: AbortSignal.timeout(START_TIMEOUT_MS) })
+      const profile = basename(fileURLToPath(new URL('..', import.meta.url)))
+      const params = { config: this.#config, digest, profile, program: process.argv[1] ?? '' }
+      await connection.call('host/start', params, { signal: AbortSignal.timeout(START_TIMEOUT_MS) })
+      this.#watch(connection)
       return connection
     } catch (cause) {
       const error = new Error(`the bridge process can't start: ${messageOf(cause)}`, { cause })
       connection.close(error)
       throw error
     }
+  }
+
+  /**
+   * Closes a connection whose process has stopped answering. It counts ticks, not time,
+   * so that a pause of DSH itself, or of the machine, is not taken for one.
+   * @param {Connection} connection
+   */
+  #watch(connection) {
+    let missed = 0
+    const answered = () => {
+      missed = 0
+      this.#restartMs = FIRST_RESTART_MS
+    }
+    const timer = setInterval(() => {
+      if (missed++ < MISSED_PINGS) connection.call('host/ping').then(answered, () => {})
+      else connection.close(new Error(`the bridge process has not answered for ${(MISSED_PINGS * PING_INTERVAL_MS) / 1000} s`))
+    }, PING_INTERVAL_MS).unref()
+    connection.closed.addEventListener('abort', () => clearInterval(timer))
   }
 }
 

@@ -3,6 +3,7 @@
 import { Bridge } from './bridge.js'
 import { mountLimits } from './limits.js'
 import { mountProvider } from './provider.js'
+import { mountSessions } from './session.js'
 import { mountTools } from './tools.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
@@ -17,6 +18,7 @@ export const inject = ['agents', 'llm', 'tools']
 export async function apply(ctx, config) {
   const bridge = new Bridge(config)
   ctx.effect(() => () => bridge.stop())
+  mountSessions(ctx, bridge)
   mountProvider(ctx, bridge)
   mountLimits(ctx, bridge)
   // A bridge that can't start has logged why. That fails each use of it, and not DSH's boot.

@@ -11,7 +11,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/renameio/v2"
 
-	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/plugin"
 	"github.com/subgate/subgate/internal/version"
@@ -29,7 +28,7 @@ const bundleManifest = `{
 
 const bundleRows = `# Each "subgate dsh install" rewrites this folder. Settings go in ../` + patchFile + `.
 - id: ` + rowDefaultModel + `
-  config: {provider: ` + config.Provider + `, model: ` + agentstream.DefaultModel + `}
+  config: {provider: ` + config.Provider + `, model: ` + config.DefaultModel + `}
 - insert:
     - {id: ` + rowSubgate + `, name: ` + packageName + `}
 `

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/tickets"
@@ -105,7 +104,7 @@ func (p *profile) editPatch(before rows, options Options, isFirst bool) error {
 	}
 	// The bundle's default model loses to one in the profile. After the first install, that is its owner's choice.
 	if provider, source := p.defaultProvider(before); isFirst && provider != config.Provider && source == p.patch.path {
-		model := mappingOf("provider", config.Provider, "model", agentstream.DefaultModel)
+		model := mappingOf("provider", config.Provider, "model", config.DefaultModel)
 		return p.addEntry("New sessions start on subgate.", mappingOf("id", rowDefaultModel, "config", model))
 	}
 	return nil

@@ -281,7 +281,7 @@ func TestRemoveKeepsWhatAPersonEdited(t *testing.T) {
 	h := newHome(t, theirDefault)
 	h.install(profile.Options{})
 	h.edit("    hands: platform\n", "    hands: platform\n    limitsAgent: ada\n")
-	h.edit("claude-opus-5\n", "claude-sonnet-5\n- id: hmr\n  disabled: true\n")
+	h.edit("opus\n", "claude-sonnet-5\n- id: hmr\n  disabled: true\n")
 
 	expectText(t, h.remove(), "Your edited entry for subgate stays")
 	expectText(t, h.files()[patchFile], theirDefault, "limitsAgent: ada", "#     model: claude-sonnet-5\n- id: hmr\n")

@@ -15,6 +15,10 @@ type Guest struct {
 	Prefix string
 	// Tools cuts the session's catalog down. It grants nothing.
 	Tools []string
+	// IsDoubtful is true for a session that can't be traced. It may be the owner's, so no gateway serves it.
+	IsDoubtful bool
+	// Reason ends a refusal: it says why the session counts as a guest's, and the way out.
+	Reason string
 }
 
 // DefaultGuests returns the prefixes that are guests' in every profile.

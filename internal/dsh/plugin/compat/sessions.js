@@ -32,6 +32,16 @@ export function ownEventsOf(session) {
 }
 
 /**
+ * Returns the folder in which a session works now. In later versions that can change.
+ * @param {Context} ctx
+ * @param {Session} session
+ * @returns {string | undefined}
+ */
+export function folderOf(ctx, session) {
+  return ctx.get('workingDirectory')?.get(session) ?? session.header.cwd
+}
+
+/**
  * Lists the stored sessions. A revision changes whenever its session's log does.
  * @param {Context} ctx
  * @returns {Promise<{ header: SessionHeader, revision: string }[]>}
@@ -47,19 +57,19 @@ export async function storedSessions(ctx) {
  * Reads a stored session's log, and doesn't bring the session to life.
  * @param {Context} ctx
  * @param {SessionId} id
- * @returns {Promise<{ events: readonly SessionEvent[], inheritedCount: number }>}
+ * @returns {Promise<{ header: SessionHeader, events: readonly SessionEvent[], inheritedCount: number }>}
  */
 export async function readStored(ctx, id) {
   /** @type {any} */
   const store = ctx.get('sessionPersistence')
   if (store.inspect) {
     const { events, meta, inheritedEventCount } = await store.inspect(id)
-    return { events, inheritedCount: inheritedEventCount ?? meta.seedLength ?? 0 }
+    return { header: meta, events, inheritedCount: inheritedEventCount ?? meta.seedLength ?? 0 }
   }
   const handle = await store.open(id, 'read')
   try {
     const read = await handle.read()
-    return { events: read.events ?? read, inheritedCount: handle.inheritedEventCount }
+    return { header: handle.header, events: read.events ?? read, inheritedCount: handle.inheritedEventCount }
   } finally {
     await handle.close()
   }

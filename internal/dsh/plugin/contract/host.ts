@@ -4,11 +4,47 @@ import type {} from './methods.js'
 
 declare module './methods.js' {
   interface BridgeCalls {
+    'host/ping': { params: void; result: void }
     'host/start': { params: StartParams; result: void }
+    'host/trace': { params: TraceParams; result: Session }
   }
+  interface BridgeNotifications {
+    'host/opened': { params: Origin }
+  }
+  interface PluginCalls {
+    'host/listSessions': { params: void; result: ReadonlyArray<string> }
+    'host/readOrigin': { params: SessionRef; result: Origin | null }
+  }
+}
+
+export interface Origin {
+  id: string
+  parent?: string
+  opening?: string
+  inherited?: ReadonlyArray<string>
+}
+
+export interface Session {
+  id: import('@deepseek-ai/dsh-session').SessionId
+  createdAt?: number
+  cwd?: string
+  origin?: string
+  ancestors?: ReadonlyArray<string>
+  untraced?: boolean
+}
+
+export interface SessionRef {
+  id: import('@deepseek-ai/dsh-session').SessionId
 }
 
 export interface StartParams {
   config?: Record<string, unknown>
   digest: string
+  profile: string
+  program: string
+}
+
+export interface TraceParams {
+  session: Session
+  origin: Origin
 }
