@@ -57,3 +57,22 @@ async function alert(command, text) {
   await promisify(execFile)(command, [text], { timeout: ALERT_TIMEOUT_MS })
   log(`alert sent: ${JSON.stringify(text)}`)
 }
+
+/** When the last alert about an outage went out. */
+let outageAlertedAt = 0
+
+/**
+ * Tells the owner, at most once a day, that the bridge process can't start. Only this can't be left to that process.
+ * @param {{ alertCommand?: string } | undefined} config the profile row's
+ * @param {string} text
+ */
+export function reportOutage(config, text) {
+  log(`notice: ${text}`)
+  const command = config?.alertCommand ?? process.env.DSH_ALERT_CMD
+  if (!command || Date.now() - outageAlertedAt < ALERT_PAUSE_MS) return
+  outageAlertedAt = Date.now()
+  alert(command, `subgate: ${process.env.USER ?? process.getuid?.()}: ${text}`).catch((error) => {
+    outageAlertedAt = 0
+    log(`alert failed: ${messageOf(error)}`)
+  })
+}

@@ -1,0 +1,110 @@
+// Package agenda is the file in which the bridge says what each session will do next, and why one is quiet.
+//
+// The bridge writes it with a [Publisher]. The operator's commands [Read] it, also while
+// DSH is down. It is a report: deleting it loses no work.
+package agenda
+
+import (
+	"slices"
+	"time"
+)
+
+// Agenda is what the bridges of one DSH home have published.
+type Agenda struct {
+	// Written is when the file last changed.
+	Written time.Time `json:"written"`
+	// Running means that a DSH which wakes these sessions runs now; see [Publisher.Claim].
+	Running bool `json:"running"`
+	// Sessions are in the order of their last change.
+	Sessions []Session `json:"sessions"`
+}
+
+// Session is one of DSH's sessions.
+type Session struct {
+	ID        string     `json:"id"`
+	Title     string     `json:"title,omitzero"`
+	Reminders []Reminder `json:"reminders,omitempty"`
+	Goal      *Goal      `json:"goal,omitzero"`
+	Counts    []Count    `json:"counts,omitempty"`
+	Hold      *Hold      `json:"hold,omitzero"`
+	// Busy means that a turn is open, and Waiting that this turn only waits for a hold to end.
+	Busy    bool `json:"busy,omitzero"`
+	Waiting bool `json:"waiting,omitzero"`
+}
+
+// Reminder is one that is still to be delivered.
+type Reminder struct {
+	ID   string    `json:"id"`
+	Text string    `json:"text"`
+	Due  time.Time `json:"due"`
+	// Repeats is empty for a one-shot reminder, and otherwise words such as "every 10m".
+	Repeats string `json:"repeats,omitzero"`
+}
+
+// Goal is a session's goal.
+type Goal struct {
+	Text string `json:"text"`
+	// State is DSH's word for it.
+	State     string `json:"state"`
+	Rounds    int    `json:"rounds"`
+	MaxRounds int    `json:"maxRounds,omitzero"`
+	// Running means that the goal wants further rounds.
+	Running bool `json:"running,omitzero"`
+}
+
+// Count is how much of one of the policy's limits a session has used.
+type Count struct {
+	Name string `json:"name"`
+	Used int    `json:"used"`
+	// Limit is 0 if there is none.
+	Limit int `json:"limit,omitzero"`
+}
+
+// Hold is why a session's unattended work waits.
+type Hold struct {
+	// Reason is one word, and Why a sentence.
+	Reason string `json:"reason"`
+	Why    string `json:"why"`
+	// Work names what is held, such as a reminder by its text.
+	Work  []string  `json:"work,omitempty"`
+	Since time.Time `json:"since,omitzero"`
+	// Until is zero if the end is not known.
+	Until time.Time `json:"until,omitzero"`
+	// NeedsHuman means that the work doesn't go on by itself.
+	NeedsHuman bool `json:"needsHuman,omitzero"`
+}
+
+// HasWork reports whether there is more to say of the session than its title and counts.
+func (s Session) HasWork() bool {
+	return len(s.Reminders) > 0 || s.Goal != nil || s.Hold != nil || s.Busy
+}
+
+// Held returns the sessions that have a hold.
+func (a *Agenda) Held() []Session {
+	return a.where(func(s Session) bool { return s.Hold != nil })
+}
+
+// Due returns the sessions with work that a running DSH would do, or try again, at now.
+func (a *Agenda) Due(now time.Time) []Session {
+	return a.where(func(s Session) bool {
+		if s.Hold != nil {
+			return !s.Hold.NeedsHuman && !s.Hold.Until.After(now)
+		}
+		return s.Goal != nil && s.Goal.Running || slices.ContainsFunc(s.Reminders, func(r Reminder) bool { return !r.Due.After(now) })
+	})
+}
+
+func (a *Agenda) where(match func(Session) bool) []Session {
+	return slices.DeleteFunc(slices.Clone(a.Sessions), func(s Session) bool { return !match(s) })
+}
+
+// Titles returns the titles by session id, for the sessions that have one.
+func (a *Agenda) Titles() map[string]string {
+	titles := map[string]string{}
+	for _, s := range a.Sessions {
+		if s.Title != "" {
+			titles[s.ID] = s.Title
+		}
+	}
+	return titles
+}
