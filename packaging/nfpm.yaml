@@ -14,6 +14,7 @@ description: |
   subgate fetches it with npm and checks it against a pinned digest.
 recommends:
   - npm
+  - nftables
   - ca-certificates
 umask: 0o022
 
@@ -23,8 +24,8 @@ contents:
     dst: /usr/bin/subgate
     expand: true
     file_info: {mode: 0755}
-  - src: packaging/gateway@.service
-    dst: /lib/systemd/system/gateway@.service
+  - src: packaging/*.service
+    dst: /lib/systemd/system/
     file_info: {mode: 0644}
   - src: ${DIST}/completion/bash
     dst: /usr/share/bash-completion/completions/subgate

@@ -33,9 +33,7 @@ type machine struct {
 
 // testInside is one story: each step starts from what the last one left.
 func testInside(t *testing.T, engine string) {
-	model, err := scripted.Start(scripted.Echo)
-	testbed.Must(t, err)
-	defer model.Close()
+	model := testbed.Model(t, scripted.Echo)
 	m := machine{model, engine}
 	sh(t, `mkdir /etc/systemd/system/gateway@.service.d
 		printf '[Service]\nEnvironment=ANTHROPIC_BASE_URL=%s\n' "$1" >/etc/systemd/system/gateway@.service.d/model.conf`, model.URL)

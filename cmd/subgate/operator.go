@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/subgate/subgate/internal/gateway/settings"
-	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/ops/signin"
 )
 
@@ -16,7 +15,7 @@ func operatorCommands() []*cobra.Command {
 	return []*cobra.Command{
 		loginCommand(),
 		parent("token", "Manage the token file", tokenSetCommand()),
-		parent("agent", "Manage the agents' gateways under systemd", agentAddCommand(), agentRemoveCommand()),
+		parent("agent", "Manage the agents' gateways and DSH under systemd", agentAddCommand(), agentRemoveCommand(), agentUpgradeCommand(), agentGuardCommand()),
 		statusCommand(),
 		doctorCommand(),
 	}
@@ -53,43 +52,5 @@ func tokenSetCommand() *cobra.Command {
 		},
 	}
 	command.Flags().StringVar(&file, "file", "", "the token file's `path` (default $GATEWAY_TOKEN_FILE, or "+settings.DefaultTokenFile+")")
-	return command
-}
-
-func agentAddCommand() *cobra.Command {
-	var options instance.Options
-	command := &cobra.Command{
-		Use:   "add USER",
-		Short: "Run a gateway as USER, and wait until it is healthy",
-		Long: `Install the engine, write the instance's settings, start gateway@USER and wait until it is healthy.
-Run it again to change a setting or apply an edit. It restarts the gateway only if something changed.`,
-		Example: "  sudo subgate agent add ada --create-user --allow dsh\n  sudo subgate agent add ada --auth login",
-		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			options.User = args[0]
-			return instance.Machine{}.Add(cmd.Context(), options, cmd.OutOrStdout())
-		},
-	}
-	flags := command.Flags()
-	flags.BoolVar(&options.CreateUser, "create-user", false, "make the OS user, with a home, if there is none")
-	flags.StringSliceVar(&options.Allow, "allow", nil, "another OS `user` who may call, such as the platform's; may be repeated")
-	flags.IntVar(&options.Port, "port", 0, "the `port` (default: the first free one from 8788)")
-	flags.StringVar(&options.Auth, "auth", "", "the `kind` of credential: token, login or api-key (default token, or login if USER is signed in and there is no token)")
-	flags.StringVar(&options.TokenFile, "token-file", "", "the `path` of a token or key of this agent's own (default "+settings.DefaultTokenFile+")")
-	return command
-}
-
-func agentRemoveCommand() *cobra.Command {
-	var purge bool
-	command := &cobra.Command{
-		Use:   "remove USER",
-		Short: "Stop and disable USER's gateway",
-		Long:  "Stop and disable gateway@USER. The OS user, their home and the token stay.",
-		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return instance.Machine{}.Remove(cmd.Context(), args[0], purge, cmd.OutOrStdout())
-		},
-	}
-	command.Flags().BoolVar(&purge, "purge", false, "delete the instance's settings too")
 	return command
 }

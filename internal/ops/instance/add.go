@@ -8,24 +8,13 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"time"
 
-	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/engine/install"
 	"github.com/subgate/subgate/internal/ops/fileperm"
-	"github.com/subgate/subgate/internal/version"
+	"github.com/subgate/subgate/internal/peer"
 )
-
-const (
-	healthTimeout  = time.Minute
-	healthInterval = 50 * time.Millisecond
-)
-
-// userName matches the names that need no escaping in the name of a unit or a file.
-var userName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 
 // Options says what to add. A zero field keeps what the instance has, or takes the default.
 type Options struct {
@@ -33,13 +22,19 @@ type Options struct {
 	// CreateUser makes the OS user, with a home, if there is none.
 	CreateUser bool
 	Port       int
-	// Allow adds to GATEWAY_ALLOW_USERS.
+	// Allow adds to GATEWAY_ALLOW_USERS, who also reach DSH's page.
 	Allow           []string
 	Auth, TokenFile string
+	// Wait bounds the wait for open turns before a restart.
+	Wait time.Duration
+
+	// WithDSH says whether systemd runs the agent's DSH too, and DSH says how.
+	WithDSH *bool
+	DSH     DSHOptions
 }
 
 // Add makes a user's instance exist, run and answer, and tells out what it does.
-// It changes only what differs, and restarts a healthy gateway only if that is out of date.
+// It changes only what differs, and restarts a healthy gateway or DSH only if that is out of date.
 func (m Machine) Add(ctx context.Context, options Options, out io.Writer) error {
 	unlock, err := m.takeControl(options.User)
 	if err != nil {
@@ -57,6 +52,19 @@ func (m Machine) Add(ctx context.Context, options Options, out io.Writer) error 
 	if err != nil {
 		return err
 	}
+	withDSH, oldGuests := i.DSH != nil, i.DSH.guests()
+	if options.WithDSH != nil {
+		withDSH = *options.WithDSH
+	}
+	switch {
+	case withDSH:
+		err = m.planDSH(ctx, i, options.DSH)
+	case options.DSH != DSHOptions{}:
+		err = errors.New("the flags for DSH need --dsh")
+	}
+	if err != nil {
+		return err
+	}
 
 	engine, err := install.Resolve(ctx, i.Settings.Engine, out)
 	if err != nil {
@@ -68,24 +76,59 @@ func (m Machine) Add(ctx context.Context, options Options, out io.Writer) error 
 		}
 		fmt.Fprintf(out, "Created user %s, with home %s.\n", account.Username, account.HomeDir)
 	}
-	program, err := m.installUnit(out)
+	program, err := m.installUnits(out)
 	if err != nil {
 		return err
 	}
-	if err := checkOutOfReach(account, program, engine); err != nil {
+	if err := checkOutOfReach(i.User, "take the credential", program, engine); err != nil {
+		return err
+	}
+	if withDSH {
+		err = m.addDSH(ctx, i, options, oldGuests, out)
+	} else if i.DSH != nil {
+		err = errors.Join(m.describe(ctx, i), m.removeDSH(ctx, i, true, out))
+		i.DSH = nil
+	}
+	if err != nil {
 		return err
 	}
 	if err := m.save(i, out); err != nil {
 		return err
 	}
-	status, err := m.start(ctx, i, program, out)
-	if err != nil {
+	if err := m.enable(ctx, i); err != nil {
 		return err
 	}
-	if err := m.closeToken(ctx, out); err != nil {
+	err = m.start(ctx, i, restart{program: program, wait: options.Wait}, out)
+	return errors.Join(err, m.closeToken(ctx, out))
+}
+
+// addDSH makes all that the instance's DSH needs in order to start.
+func (m Machine) addDSH(ctx context.Context, i *Instance, options Options, oldGuests string, out io.Writer) error {
+	if err := i.checkDSHPrograms(ctx); err != nil {
 		return err
 	}
-	return report(i, status, out)
+	if guests := i.DSH.guests(); guests != oldGuests {
+		if err := m.admitToGuests(ctx, i.User, oldGuests, false, options.Wait, out); err != nil {
+			return err
+		}
+	}
+	if err := m.admitToGuests(ctx, i.User, i.DSH.guests(), true, options.Wait, out); err != nil {
+		return err
+	}
+	return m.saveDSH(i, options.DSH, out)
+}
+
+// enable has systemd read the instance's units again, and start them at boot.
+func (m Machine) enable(ctx context.Context, i *Instance) error {
+	if _, err := m.systemctl(ctx, "daemon-reload"); err != nil {
+		return err
+	}
+	args := []string{"enable", "--no-reload", UnitName(i.User)}
+	if i.DSH != nil {
+		args = append(args, DSHUnitName(i.User))
+	}
+	_, err := m.systemctl(ctx, args...)
+	return err
 }
 
 // findUser returns the agent's account, or nil if it is yet to be created.
@@ -112,86 +155,22 @@ func createUser(ctx context.Context, name string) (*user.User, error) {
 	return user.Lookup(name)
 }
 
-// checkOutOfReach refuses programs that the agent could swap for its own, since they are given the credential.
-func checkOutOfReach(account *user.User, programs ...string) error {
-	uid, err := strconv.Atoi(account.Uid)
+// checkOutOfReach refuses programs that the agent could swap for its own. Harm says what it could then do.
+func checkOutOfReach(agent, harm string, programs ...string) error {
+	uid, err := peer.ParseUser(agent)
 	if err != nil {
 		return err
 	}
 	for _, program := range programs {
-		opening, err := fileperm.Of(uid).Opening(program)
+		opening, err := fileperm.Of(int(uid)).Opening(program)
 		if err != nil {
 			return err
 		}
 		if opening != "" {
-			return fmt.Errorf("%s could replace %s and so take the credential; make %s writable by root alone", account.Username, program, opening)
+			return fmt.Errorf("%s could replace %s and so %s; make %s writable by root alone", agent, program, harm, opening)
 		}
 	}
 	return nil
-}
-
-// start enables the unit, brings its process up to date, and waits until that knows its health.
-func (m Machine) start(ctx context.Context, i *Instance, program string, out io.Writer) (status agentstream.Status, err error) {
-	unit := UnitName(i.User)
-	if _, err := m.systemctl(ctx, "daemon-reload"); err != nil {
-		return status, err
-	}
-	if _, err := m.systemctl(ctx, "enable", "--no-reload", unit); err != nil {
-		return status, err
-	}
-	if err := m.describe(ctx, i); err != nil {
-		return status, err
-	}
-	if i.Unit.URL != "" {
-		if status, err := awaitStatus(ctx, i); err == nil && isCurrent(i, status, program) {
-			return status, nil
-		}
-	}
-	fmt.Fprintf(out, "Starting %s.\n", unit)
-	if err := errors.Join(m.restart(ctx, unit), m.describe(ctx, i)); err != nil {
-		return status, err
-	}
-	return awaitStatus(ctx, i)
-}
-
-// isCurrent reports whether a restart would gain nothing. It would only hide a refused credential.
-func isCurrent(i *Instance, status agentstream.Status, program string) bool {
-	started := status.Process.StartedAt
-	built, err := os.Stat(program)
-	return err == nil && built.ModTime().Before(started) && i.ChangedSince(started) == "" &&
-		status.Versions.Subgate == version.String() && status.Health.SDK && status.Health.Token != agentstream.CredentialMissing
-}
-
-func awaitStatus(ctx context.Context, i *Instance) (agentstream.Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
-	defer cancel()
-	client := &agentstream.Client{URL: i.URL(), Owner: i.User}
-	defer client.Close()
-	for {
-		status, err := client.Status(ctx)
-		if err != nil {
-			return status, fmt.Errorf("%s does not answer: %w; see `journalctl -u %[1]s`", UnitName(i.User), err)
-		}
-		if !status.Engines.Starting {
-			return status, nil
-		}
-		time.Sleep(healthInterval)
-	}
-}
-
-// report says where a healthy gateway is, or what an unhealthy one lacks.
-func report(i *Instance, status agentstream.Status, out io.Writer) error {
-	unit := UnitName(i.User)
-	switch {
-	case status.Health.OK:
-		fmt.Fprintf(out, "%s is healthy at %s. Its settings are in %s.\n", unit, i.URL(), i.SettingsFile)
-		return nil
-	case !status.Health.SDK:
-		return fmt.Errorf("%s is running, but %s", unit, status.Engines.Problem)
-	default:
-		return fmt.Errorf("%s is running, but its credential is %s. To mend that, with no restart: %s",
-			unit, status.Health.Token, i.CredentialRemedy(credential.Kind(status.Credential.Kind), i.Settings.TokenFile))
-	}
 }
 
 // isSignedIn reports whether the account has the engine's own sign-in.

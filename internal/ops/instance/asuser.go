@@ -23,7 +23,11 @@ const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 // open, and any program may be the agent's own. Its output is likewise the agent's to choose.
 func (a *Agent) Command(ctx context.Context, args ...string) *exec.Cmd {
 	// The kernel runs the program by this name even from a folder that is closed to the agent.
-	cmd := exec.CommandContext(ctx, "/proc/self/exe", args...)
+	return a.program(ctx, "/proc/self/exe", args...)
+}
+
+func (a *Agent) program(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, args...)
 	account, err := user.Lookup(a.User)
 	if err != nil {
 		cmd.Err = err

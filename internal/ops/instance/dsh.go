@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/ops/envfile"
@@ -16,11 +17,15 @@ const DSHProfile = "web"
 
 // The variables of a DSH's settings file that subgate reads or writes. DSH gets these and any others.
 const (
-	settingFormat   = "SUBGATE_FORMAT"
-	settingPagePort = "SUBGATE_PAGE_PORT"
-	settingPageOpen = "SUBGATE_PAGE_OPEN"
-	settingHome     = "DSH_HOME"
-	settingPath     = "PATH"
+	settingFormat       = "SUBGATE_FORMAT"
+	settingPagePort     = "SUBGATE_PAGE_PORT"
+	settingPageOpen     = "SUBGATE_PAGE_OPEN"
+	settingGateway      = "SUBGATE_GATEWAY"
+	settingGuestUser    = "SUBGATE_GUEST_USER"
+	settingGuestGateway = "SUBGATE_GUEST_GATEWAY"
+	settingAlertCommand = "DSH_ALERT_CMD"
+	settingHome         = "DSH_HOME"
+	settingPath         = "PATH"
 
 	dshFormat = "1"
 )
@@ -61,17 +66,25 @@ func (m Machine) readDSH(user string) *DSH {
 	return d
 }
 
-func (d *DSH) load(file *envfile.File) error {
+func checkFormat(file *envfile.File) error {
 	if format := file.Get(settingFormat); format != dshFormat {
 		return fmt.Errorf("%s must be %s, not %.20q; a later subgate may have written this file", settingFormat, dshFormat, format)
+	}
+	return nil
+}
+
+func (d *DSH) load(file *envfile.File) error {
+	if err := checkFormat(file); err != nil {
+		return err
 	}
 	var faults []error
 	port, err := strconv.ParseUint(file.Get(settingPagePort), 10, 16)
 	if d.Port = int(port); err != nil || port == 0 {
 		faults = append(faults, fmt.Errorf("%s must be a whole number from 1 to 65535, not %.20q", settingPagePort, file.Get(settingPagePort)))
 	}
+	d.Open = false
 	if open := file.Get(settingPageOpen); open != "" {
-		if d.Open, err = strconv.ParseBool(open); err != nil {
+		if d.Open, err = strconv.ParseBool(strings.ToLower(open)); err != nil {
 			faults = append(faults, fmt.Errorf("%s must be true or false, not %.20q", settingPageOpen, open))
 		}
 	}

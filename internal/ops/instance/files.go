@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
+	"github.com/subgate/subgate/internal/diskfile"
 	"github.com/subgate/subgate/internal/folder"
 	"github.com/subgate/subgate/packaging"
 )
@@ -28,10 +31,22 @@ const (
 	lockFile     = "/run/subgate.lock"
 )
 
-// takeControl checks that user's instance can be managed, and waits for any other command that manages one.
-func (m Machine) takeControl(user string) (release func(), err error) {
+// userName matches the names that need no escaping in the name of a unit or a file.
+var userName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
+
+func checkName(user string) error {
 	if !userName.MatchString(user) {
-		return nil, fmt.Errorf("%.100q is not a user's name: it may hold letters, digits and _.-, and starts with a letter or _", user)
+		return fmt.Errorf("%.100q is not a user's name: it may hold letters, digits and _.-, and starts with a letter or _", user)
+	}
+	return nil
+}
+
+// takeControl checks that the users' instances can be managed, and waits for any other command that manages one.
+func (m Machine) takeControl(users ...string) (release func(), err error) {
+	for _, user := range users {
+		if err := checkName(user); err != nil {
+			return nil, err
+		}
 	}
 	if err := m.checkControl(); err != nil {
 		return nil, err
@@ -51,47 +66,42 @@ func (m Machine) checkNoOldUnit() error {
 		"then run `mv %[1]s %[1]s.old` and this command again; running gateways go on meanwhile", path)
 }
 
-// installUnit makes sure that systemd has the template, and returns the program that this starts.
+// installUnits makes sure that systemd has the units, and returns the program that they start.
 // Without the package, that is a copy of this one, since `go install` leaves it in somebody's home.
-func (m Machine) installUnit(out io.Writer) (program string, err error) {
-	localUnit := m.path(localUnits, template)
+func (m Machine) installUnits(out io.Writer) (program string, err error) {
+	units := packaging.Units(localProgram)
+	names := slices.Sorted(maps.Keys(units))
 	if packaged, err := os.ReadFile(m.path(packageUnits, template)); err == nil && bytes.Contains(packaged, []byte(packaging.Program)) {
-		return m.path(packaging.Program), removeFile(localUnit, out)
+		for _, name := range names {
+			err = errors.Join(err, removeFile(m.path(localUnits, name), out))
+		}
+		return m.path(packaging.Program), err
 	}
 	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
 		return "", err
 	}
-	if err := writeFile(m.path(localProgram), self, 0o755, out); err != nil {
-		return "", err
+	err = writeFile(m.path(localProgram), self, 0o755, out)
+	for _, name := range names {
+		err = errors.Join(err, writeFile(m.path(localUnits, name), []byte(units[name]), 0o644, out))
 	}
-	return m.path(localProgram), writeFile(localUnit, []byte(packaging.Unit(localProgram)), 0o644, out)
+	return m.path(localProgram), err
 }
 
-// writeFile replaces a file in one step. One that is already right keeps its time, which tells if a restart is due.
+// writeFile gives a file of root's its content and mode, and says so if the content is new.
 func writeFile(path string, data []byte, mode fs.FileMode, out io.Writer) error {
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
-		return os.Chmod(path, mode)
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
 	if err := folder.MakeOpen(filepath.Dir(path)); err != nil {
 		return err
 	}
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
-	if err != nil {
+	// The mode comes first, since the new content would take the old file's.
+	if err := os.Chmod(path, mode); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	defer pending.Cleanup() //nolint:errcheck // It matters only after another error.
-	if _, err := pending.Write(data); err != nil {
-		return err
+	changed, err := diskfile.WriteIfChanged(path, data, mode)
+	if changed {
+		fmt.Fprintf(out, "Wrote %s.\n", path)
 	}
-	if err := pending.CloseAtomicallyReplace(); err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "Wrote %s.\n", path)
-	return nil
+	return err
 }
 
 func removeFile(path string, out io.Writer) error {

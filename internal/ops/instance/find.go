@@ -113,13 +113,11 @@ func pick(instances []*Instance, own *settings.Settings, name string) (agent *Ag
 	}
 	switch n := slices.IndexFunc(instances, matches); {
 	case n >= 0:
-		agent = &Agent{User: instances[n].User, URL: instances[n].URL(), Instance: instances[n], DSHHome: instances[n].dshHome()}
+		agent = instances[n].agent()
 	case name == "" || name == caller:
 		agent = &Agent{User: name, URL: ownURL}
-	case len(instances) == 0:
-		return nil, fmt.Errorf("there is no agent %.100q; `sudo subgate agent add` makes one", name)
 	default:
-		return nil, fmt.Errorf("there is no agent %.100q; this machine has %s", name, names(instances))
+		return nil, noSuchAgent(name, instances)
 	}
 	if agent.Instance == nil || agent.User == caller && os.Getenv("DSH_HOME") != "" {
 		agent.DSHHome, _ = config.Home() // With no home, there is no DSH.
@@ -137,12 +135,23 @@ func hasPort(own *settings.Settings) bool {
 	return agentstream.FindSetting(own.Report, settingPort).Origin == agentstream.OriginConfigured
 }
 
+func noSuchAgent(name string, instances []*Instance) error {
+	if len(instances) == 0 {
+		return fmt.Errorf("there is no agent %.100q; `sudo subgate agent add` makes one", name)
+	}
+	return fmt.Errorf("there is no agent %.100q; this machine has %s", name, names(instances))
+}
+
 func names(instances []*Instance) string {
 	var users []string
 	for _, i := range instances {
 		users = append(users, i.User)
 	}
 	return strings.Join(users, ", ")
+}
+
+func (i *Instance) agent() *Agent {
+	return &Agent{User: i.User, URL: i.URL(), Instance: i, DSHHome: i.dshHome()}
 }
 
 // dshHome returns the DSH home of an instance's user, or "" if that user is gone.

@@ -54,9 +54,21 @@ func (i *Instance) URL() string {
 	return loopback.URL(i.Settings.Port)
 }
 
-// ChangedSince returns a file of the instance's that was written after its process started, or "".
+// ChangedSince returns a file of the gateway's that was written after its process started, or "".
 func (i *Instance) ChangedSince(started time.Time) string {
-	for _, path := range append([]string{i.SettingsFile}, i.Unit.Files...) {
+	return changedSince(started, append([]string{i.SettingsFile}, i.Unit.Files...))
+}
+
+// settingsErr returns what is wrong in the settings of the gateway and of DSH.
+func (i *Instance) settingsErr() error {
+	if i.DSH == nil {
+		return i.Err
+	}
+	return errors.Join(i.Err, i.DSH.Err)
+}
+
+func changedSince(started time.Time, paths []string) string {
+	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil && info.ModTime().After(started) {
 			return path
 		}
@@ -73,7 +85,7 @@ func (m Machine) List(ctx context.Context) ([]*Instance, error) {
 	if err := m.describe(ctx, instances...); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(instances, func(i *Instance) bool { return !i.Unit.Enabled && i.Unit.State == stateInactive }), nil
+	return slices.DeleteFunc(instances, func(i *Instance) bool { return i.Unit.isOff() }), nil
 }
 
 // configured returns an instance for each settings file.

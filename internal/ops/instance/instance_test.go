@@ -158,15 +158,15 @@ func TestAnOldFolderOpensAndItsFilesDoNot(t *testing.T) {
 
 func TestThePackageTakesOverFromACopy(t *testing.T) {
 	m := scratch(t, nil, nil)
-	program, err := m.installUnit(io.Discard)
+	program, err := m.installUnits(io.Discard)
 	testbed.Must(t, err)
 	wantFile(t, m, localProgram, 0o755, "")
 	if unit, _ := os.ReadFile(m.path(localUnits, template)); program != m.path(localProgram) || !strings.Contains(string(unit), "\nExecStart=/usr/local/bin/subgate serve\n") {
 		t.Errorf("the program is %s, and the unit:\n%s", program, unit)
 	}
 
-	testbed.Must(t, writeFile(m.path(packageUnits, template), []byte(packaging.Unit(packaging.Program)), 0o644, io.Discard))
-	program, err = m.installUnit(io.Discard)
+	testbed.Must(t, writeFile(m.path(packageUnits, template), []byte(packaging.Units(packaging.Program)[template]), 0o644, io.Discard))
+	program, err = m.installUnits(io.Discard)
 	if _, gone := os.Stat(m.path(localUnits, template)); err != nil || program != m.path(packaging.Program) || !errors.Is(gone, fs.ErrNotExist) {
 		t.Errorf("got %s and %v; the copy's unit: %v", program, err, gone)
 	}
@@ -175,7 +175,7 @@ func TestThePackageTakesOverFromACopy(t *testing.T) {
 func TestAProgramInTheAgentsReachIsRefused(t *testing.T) {
 	account, err := user.Current()
 	testbed.Must(t, err)
-	if err := checkOutOfReach(account, filepath.Join(t.TempDir(), "engine")); err == nil || !strings.Contains(err.Error(), "could replace") {
+	if err := checkOutOfReach(account.Username, "do harm", filepath.Join(t.TempDir(), "engine")); err == nil || !strings.Contains(err.Error(), "could replace") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -32,18 +33,20 @@ func (m Machine) plan(options Options, account *user.User) (*Instance, error) {
 	i := m.read(options.User)
 	isNew := errors.Is(i.Err, fs.ErrNotExist)
 	if isNew {
-		header := fmt.Sprintf("# Settings of %s. After an edit, run: subgate agent add %s\n", UnitName(i.User), i.User)
-		i.File, i.Err = envfile.Parse([]byte(header))
+		i.File, i.Err = envfile.Parse([]byte(settingsHeader(UnitName(i.User), i.User)))
 	}
 	if i.Err != nil {
 		return nil, i.Err
 	}
 
-	port, err := m.choosePort(i, options.Port, isNew)
-	if err != nil {
-		return nil, err
+	// GATEWAY_PORT=0, which takes a free port at each start, stays.
+	if isNew || i.Settings.Port != 0 || options.Port != 0 {
+		port, err := m.choosePort(i.SettingsFile, i.port(), options.Port, settings.DefaultPort, "--port", i)
+		if err != nil {
+			return nil, err
+		}
+		i.File.Set(settingPort, strconv.Itoa(port))
 	}
-	i.File.Set(settingPort, strconv.Itoa(port))
 	switch {
 	case options.Auth != "":
 		i.File.Set(settingAuth, options.Auth)
@@ -65,49 +68,57 @@ func (m Machine) plan(options Options, account *user.User) (*Instance, error) {
 	return i, i.load(i.File)
 }
 
-// choosePort returns the port that was asked for, or the one that the instance has, or the first free one.
-func (m Machine) choosePort(i *Instance, asked int, isNew bool) (int, error) {
-	others, err := m.configured()
+func settingsHeader(unit, user string) string {
+	return fmt.Sprintf("# Settings of %s. After an edit, run: subgate agent add %s\n", unit, user)
+}
+
+// port returns the gateway's port by its settings, or 0.
+func (i *Instance) port() int {
+	if i.Settings == nil {
+		return 0
+	}
+	return i.Settings.Port
+}
+
+// choosePort returns the port for one of an instance's settings files: the one that a flag asked for,
+// or else the one that the file has, or else the first free one from first.
+func (m Machine) choosePort(file string, has, asked, first int, flag string, planned *Instance) (int, error) {
+	instances, err := m.configured()
 	if err != nil {
 		return 0, err
 	}
-	// A stopped or removed instance keeps its port, since its callers still name it.
+	// A stopped or removed instance keeps its ports, since its callers still name them.
 	holders := map[int]string{}
-	for _, other := range others {
-		if other.User != i.User && other.Settings != nil && other.Settings.Port != 0 {
-			holders[other.Settings.Port] = other.SettingsFile
+	for _, i := range append(slices.DeleteFunc(instances, func(i *Instance) bool { return i.User == planned.User }), planned) {
+		if i.SettingsFile != file {
+			holders[i.port()] = i.SettingsFile
+		}
+		if i.DSH != nil && i.DSH.SettingsFile != file {
+			holders[i.DSH.Port] = i.DSH.SettingsFile
 		}
 	}
-	switch {
-	case !isNew && (asked == 0 || asked == i.Settings.Port):
-		return i.Settings.Port, checkUnclaimed(i.Settings.Port, holders)
-	case asked != 0:
-		return asked, checkFree(asked, holders)
+	check := func(port int) error {
+		if holder, taken := holders[port]; taken {
+			return fmt.Errorf("port %d is taken by %s; choose another with %s", port, holder, flag)
+		}
+		if port == has {
+			return nil
+		}
+		listener, err := loopback.Listen(port)
+		if err != nil {
+			return fmt.Errorf("%w; choose another port with %s", err, flag)
+		}
+		return listener.Close()
 	}
-	for port := settings.DefaultPort; port <= math.MaxUint16; port++ {
-		if err = checkFree(port, holders); err == nil {
+	if port := cmp.Or(asked, has); port != 0 {
+		return port, check(port)
+	}
+	for port := first; port <= math.MaxUint16; port++ {
+		if err = check(port); err == nil {
 			return port, nil
 		}
 	}
 	return 0, err
-}
-
-func checkUnclaimed(port int, holders map[int]string) error {
-	if file, taken := holders[port]; taken {
-		return fmt.Errorf("port %d is taken by %s; choose another with --port", port, file)
-	}
-	return nil
-}
-
-func checkFree(port int, holders map[int]string) error {
-	if err := checkUnclaimed(port, holders); err != nil {
-		return err
-	}
-	listener, err := loopback.Listen(port)
-	if err != nil {
-		return fmt.Errorf("%w; choose another port with --port", err)
-	}
-	return listener.Close()
 }
 
 func (i *Instance) allow(callers []string) error {

@@ -10,28 +10,21 @@ import (
 	"path/filepath"
 )
 
-// Remove stops a user's instance and disables it. The user, their home and the token stay,
-// and unless purge is set so do the settings, with which [Machine.Add] brings it back as it was.
+// Remove stops a user's gateway and DSH, and disables them. The user, their home and sessions, the policy, the
+// ledger and the token stay. Unless purge is set so do the settings, with which [Machine.Add] brings all back as it was.
 func (m Machine) Remove(ctx context.Context, user string, purge bool, out io.Writer) error {
 	unlock, err := m.takeControl(user)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	i, unit := m.read(user), UnitName(user)
+	i := m.read(user)
 	if err := m.describe(ctx, i); err != nil {
 		return err
 	}
-	if i.Unit.Enabled || i.Unit.State != stateInactive {
-		if _, err := m.systemctl(ctx, "disable", "--now", unit); err != nil {
-			return err
-		}
-		_, _ = m.systemctl(ctx, "reset-failed", unit) // It fails for a unit that stopped cleanly.
-		fmt.Fprintf(out, "Stopped and disabled %s.\n", unit)
-	} else {
-		fmt.Fprintf(out, "%s is neither running nor enabled.\n", unit)
+	if err := errors.Join(m.removeDSH(ctx, i, purge, out), m.disable(ctx, UnitName(user), i.Unit, out)); err != nil {
+		return err
 	}
-
 	if !purge {
 		if !errors.Is(i.Err, fs.ErrNotExist) {
 			fmt.Fprintf(out, "Kept %s; --purge deletes it.\n", i.SettingsFile)
@@ -42,4 +35,41 @@ func (m Machine) Remove(ctx context.Context, user string, purge bool, out io.Wri
 	err = errors.Join(removeFile(i.SettingsFile, out), removeFile(dropIn, out))
 	_ = os.Remove(filepath.Dir(dropIn)) // It stays if it holds the operator's own drop-ins.
 	return err
+}
+
+// removeDSH stops the instance's DSH, if it has one, takes the plugin out of its profile, and
+// takes back its right to call the guests' gateway.
+func (m Machine) removeDSH(ctx context.Context, i *Instance, purge bool, out io.Writer) error {
+	d := i.DSH
+	if d == nil {
+		return nil
+	}
+	if err := errors.Join(m.stopDSH(ctx, i.User), m.disable(ctx, DSHUnitName(i.User), d.Unit, out)); err != nil {
+		return err
+	}
+	// The user may be gone, or may have broken the profile. Neither may keep an agent from being removed.
+	removing, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	if err := i.agent().Command(removing, "dsh", "remove", "--profile", DSHProfile).Run(); err != nil {
+		fmt.Fprintf(out, "The plugin may still be in the profile (%v); `sudo -iu %s subgate dsh remove --profile %s` says why.\n", err, i.User, DSHProfile)
+	} else {
+		fmt.Fprintf(out, "Took the plugin out of the profile. The sessions stay in %s, and the policy in %s.\n", i.dshHome(), limitsDir)
+	}
+	if err := m.admitToGuests(ctx, i.User, d.guests(), false, DefaultWait, out); err != nil || !purge {
+		return err
+	}
+	return removeFile(d.SettingsFile, out)
+}
+
+func (m Machine) disable(ctx context.Context, name string, unit Unit, out io.Writer) error {
+	if unit.isOff() {
+		fmt.Fprintf(out, "%s is neither running nor enabled.\n", name)
+		return nil
+	}
+	if _, err := m.systemctl(ctx, "disable", "--now", name); err != nil {
+		return err
+	}
+	_, _ = m.systemctl(ctx, "reset-failed", name) // It fails for a unit that stopped cleanly.
+	fmt.Fprintf(out, "Stopped and disabled %s.\n", name)
+	return nil
 }

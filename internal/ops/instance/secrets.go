@@ -105,7 +105,7 @@ func (m Machine) closeToken(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	for _, i := range instances {
-		if i.Unit.State == stateActive && i.Unit.URL == "" {
+		if i.Unit.IsActive() && i.Unit.URL == "" {
 			fmt.Fprintf(out, "%s stays open to its group while %s runs under the old unit; run `subgate agent add %s` next.\n", path, UnitName(i.User), i.User)
 			return nil
 		}

@@ -5,11 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
-	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/subgate/subgate/internal/printable"
 )
 
 // The values of ActiveState that we tell apart.
@@ -19,23 +24,30 @@ const (
 )
 
 // logLines holds a failed start's reason, and what systemd made of it.
-const logLines = 6
+const logLines = 12
 
 // Unit is what systemd says of one of an instance's units. Any user may ask.
 type Unit struct {
 	// State is systemd's word, such as "active" or "failed".
 	State   string
 	Enabled bool
+	// Started is when it last began to start.
+	Started time.Time
 	// URL is where the gateway told systemd that it listens. Under the Node gateway's unit it is empty.
 	URL string
 	// Files are the unit's own and its drop-ins.
 	Files []string
 	// Groups are those that the unit gives on top of the user's own.
 	Groups []string
+
+	// invocation marks the lines that it has logged since it last started.
+	invocation string
 }
 
 // IsActive reports whether the unit has started, and runs.
 func (u Unit) IsActive() bool { return u.State == stateActive }
+
+func (u Unit) isOff() bool { return !u.Enabled && u.State == stateInactive }
 
 // UnitName returns the name of the unit that runs a user's gateway.
 func UnitName(user string) string { return "gateway@" + user + ".service" }
@@ -66,7 +78,7 @@ func (m Machine) systemctl(ctx context.Context, args ...string) (string, error) 
 
 // describe asks systemd about each instance's units.
 func (m Machine) describe(ctx context.Context, instances ...*Instance) error {
-	args := []string{"show", "--property=ActiveState,UnitFileState,StatusText,FragmentPath,DropInPaths,Group,SupplementaryGroups"}
+	args := []string{"show", "--property=ActiveState,UnitFileState,InvocationID,InactiveExitTimestampMonotonic,StatusText,FragmentPath,DropInPaths,Group,SupplementaryGroups"}
 	var units []*Unit
 	for _, i := range instances {
 		args, units = append(args, UnitName(i.User)), append(units, &i.Unit)
@@ -99,6 +111,13 @@ func parseUnit(block string) Unit {
 		Enabled: strings.HasPrefix(properties["UnitFileState"], "enabled"),
 		Files:   strings.Fields(properties["FragmentPath"] + " " + properties["DropInPaths"]),
 		Groups:  strings.Fields(properties["Group"] + " " + properties["SupplementaryGroups"]),
+
+		invocation: properties["InvocationID"],
+	}
+	// Only the figure on the monotonic clock is finer than a second.
+	var now unix.Timespec
+	if micros, err := strconv.ParseInt(properties["InactiveExitTimestampMonotonic"], 10, 64); err == nil && unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) == nil {
+		unit.Started = time.Now().Add(time.Duration(micros)*time.Microsecond - time.Duration(now.Nano()))
 	}
 	if url, ok := strings.CutPrefix(properties["StatusText"], "listening on "); ok && unit.State == stateActive {
 		unit.URL = url
@@ -106,19 +125,32 @@ func parseUnit(block string) Unit {
 	return unit
 }
 
-// restart returns once the gateway listens, or else with the end of its log.
-func (m Machine) restart(ctx context.Context, unit string) error {
-	since := fmt.Sprintf("--since=@%d", time.Now().Unix())
-	// This lifts the limit on starts. It fails for a unit that was never loaded, which has none.
-	_, _ = m.systemctl(ctx, "reset-failed", unit)
+// restartUnit restarts a unit and calls ready, which waits until it works. If either
+// fails, the error ends with the last lines of the unit's log, and those of its helpers.
+func (m Machine) restartUnit(ctx context.Context, out io.Writer, unit string, ready func() error, helpers ...string) error {
+	fmt.Fprintf(out, "Starting %s.\n", unit)
+	journal := []string{"--quiet", "--output=cat", fmt.Sprintf("--since=@%.6f", float64(time.Now().UnixMicro())/1e6)}
+	for _, name := range append(helpers, unit) {
+		// This lifts the limit on starts. It fails for a unit that was never loaded, which has none.
+		_, _ = m.systemctl(ctx, "reset-failed", name)
+		journal = append(journal, "--unit="+name)
+	}
 	_, err := m.systemctl(ctx, "restart", unit)
 	if err == nil {
-		return nil
+		if err = ready(); err == nil {
+			return nil
+		}
+		err = fmt.Errorf("%s does not answer: %w; see `journalctl -u %[1]s`", unit, err)
 	}
 	_, _ = run(ctx, "journalctl", "--sync") // The log is a courtesy; err stands without it.
-	log, _ := run(ctx, "journalctl", "--quiet", "--output=cat", since, "--unit="+unit)
-	// The gateway's own records are routine; its last words are plain text.
-	lines := slices.DeleteFunc(strings.Split(strings.TrimSpace(log), "\n"), func(line string) bool { return strings.HasPrefix(line, "msg=") })
+	log, _ := run(ctx, "journalctl", journal...)
+	var lines []string
+	for line := range strings.Lines(log) {
+		// Our own records are routine, and Node's stack traces are long. The reason is in plain text.
+		if line = printable.Line(line); len(line) > 1 && !strings.HasPrefix(line, "msg=") && !strings.HasPrefix(line, "at ") {
+			lines = append(lines, fmt.Sprintf("%.400s", line))
+		}
+	}
 	return fmt.Errorf("%w\n%s", err, strings.Join(lines[max(0, len(lines)-logLines):], "\n"))
 }
 

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 const (
@@ -144,11 +144,4 @@ func span(d time.Duration) string {
 }
 
 // OneLine makes another process's text safe to show on one line of a terminal.
-func OneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, strings.ReplaceAll(strings.TrimSpace(text), "\n", "; "))
-}
+func OneLine(text string) string { return printable.Line(text) }

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/ops/instance"
+)
+
+func agentAddCommand() *cobra.Command {
+	var options instance.Options
+	command := &cobra.Command{
+		Use:   "add USER",
+		Short: "Run a gateway as USER, and with --dsh a DSH on it",
+		Long: `Install the engine, write the agent's settings, start its units and wait until they work.
+Run it again to change a setting or apply an edit. It restarts them only if something changed.`,
+		Example: "  sudo subgate agent add ada --create-user --dsh --allow $USER\n  sudo subgate agent add ada --alert-command /usr/local/bin/notify",
+		Args:    cobra.ExactArgs(1),
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&options.CreateUser, "create-user", false, "make the OS user, with a home, if there is none")
+	flags.StringSliceVar(&options.Allow, "allow", nil, "another OS `user` who may call the gateway and open DSH's page, and so has the agent's shell; may be repeated")
+	flags.IntVar(&options.Port, "port", 0, "the gateway's `port` (default: the first free one from 8788)")
+	flags.StringVar(&options.Auth, "auth", "", "the `kind` of credential: token, login or api-key (default token, or login if USER is signed in and there is no token)")
+	flags.StringVar(&options.TokenFile, "token-file", "", "the `path` of a token or key of this agent's own (default "+settings.DefaultTokenFile+")")
+	withDSH := flags.Bool("dsh", false, "also run the agent's DeepSeek Harness; --dsh=false stops that")
+	flags.StringVar(&options.DSH.Path, "dsh-path", "", "the `folders` of dsh and node, with a colon between, if they aren't on PATH")
+	flags.IntVar(&options.DSH.PagePort, "page-port", 0, "the `port` of DSH's page (default: the first free one from 3080)")
+	openPage := flags.Bool("open-page", false, "let every local user open DSH's page, and so have the agent's shell")
+	flags.StringVar(&options.DSH.AlertCommand, "alert-command", "", "the `program` that is run with each alert; agents that are added later get it too")
+	flags.StringVar(&options.DSH.Guests, "guests", "", "the `agent` whose gateway, with an API key, serves this one's guests")
+	waitFlag(command, &options.Wait)
+
+	command.RunE = func(cmd *cobra.Command, args []string) error {
+		options.User = args[0]
+		if flags.Changed("dsh") {
+			options.WithDSH = withDSH
+		}
+		if flags.Changed("open-page") {
+			options.DSH.OpenPage = openPage
+		}
+		return instance.Machine{}.Add(cmd.Context(), options, cmd.OutOrStdout())
+	}
+	return command
+}
+
+func agentRemoveCommand() *cobra.Command {
+	var purge bool
+	command := &cobra.Command{
+		Use:   "remove USER",
+		Short: "Stop and disable USER's gateway and DSH",
+		Long:  "Stop and disable USER's gateway and DSH. The OS user, their home and sessions, the policy, the ledger and the token stay.",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return instance.Machine{}.Remove(cmd.Context(), args[0], purge, cmd.OutOrStdout())
+		},
+	}
+	command.Flags().BoolVar(&purge, "purge", false, "delete the agent's settings too")
+	return command
+}
+
+func agentUpgradeCommand() *cobra.Command {
+	var wait time.Duration
+	command := &cobra.Command{
+		Use:   "upgrade [USER...]",
+		Short: "Restart every agent, or those named, on this build of subgate",
+		Long: `Restart each agent's gateway and DSH on this build of subgate, with its engine and its plugin.
+Open turns may finish first. The package runs this by itself.`,
+		RunE: func(cmd *cobra.Command, users []string) error {
+			return instance.Machine{}.Upgrade(cmd.Context(), users, wait, cmd.OutOrStdout())
+		},
+	}
+	waitFlag(command, &wait)
+	return command
+}
+
+func agentGuardCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "guard USER",
+		Short:  "Keep other users from the page of USER's DSH (systemd starts this)",
+		Args:   cobra.ExactArgs(1),
+		Hidden: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// If systemd doesn't hear this, it starts no DSH.
+			return instance.Machine{}.Guard(cmd.Context(), args[0], func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) })
+		},
+	}
+}
+
+func waitFlag(command *cobra.Command, wait *time.Duration) {
+	command.Flags().DurationVar(wait, "wait", instance.DefaultWait, "the longest `time` for which a restart waits for open turns")
+}

@@ -1,0 +1,237 @@
+package instance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/subgate/subgate/internal/dsh/policy"
+	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/ops/envfile"
+)
+
+const (
+	// limitsDir holds the agents' policies, where only root can change them. DSH's unit names it too.
+	limitsDir = settings.ConfigDir + "/limits"
+	// defaultsFile holds the variables with which each new DSH's settings begin.
+	defaultsFile = settings.ConfigDir + "/dsh.env"
+
+	firstPagePort = 3080 // DSH's own default
+
+	getDSH = "install Node 22.19 or later and run `sudo npm install -g @deepseek-ai/dsh`, or name the folders of dsh and node with --dsh-path"
+	// nodeIsRecent is a script that fails on a Node too old for DSH, whose own error wouldn't say so.
+	nodeIsRecent = `const [major, minor] = process.versions.node.split(".").map(Number); process.exit(major * 100 + minor >= 2219 ? 0 : 1)`
+)
+
+// DSHOptions says how an agent's DSH runs. A zero field keeps what it has, or takes the default.
+type DSHOptions struct {
+	// Path lists the folders of the programs dsh and node, as PATH does.
+	Path     string
+	PagePort int
+	// OpenPage lets every local user reach the page.
+	OpenPage *bool
+	// AlertCommand also becomes the default for later agents.
+	AlertCommand string
+	// Guests names the agent whose gateway serves guests.
+	Guests string
+}
+
+// planDSH applies options to the settings of the instance's DSH, and checks them. It writes nothing.
+func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (err error) {
+	if i.DSH == nil {
+		i.DSH = &DSH{SettingsFile: m.dshFile(i.User)}
+		if i.DSH.File, i.DSH.Err = m.readDefaults(settingsHeader(DSHUnitName(i.User), i.User)); i.DSH.Err == nil {
+			i.DSH.File.Set(settingFormat, dshFormat)
+		}
+	}
+	d := i.DSH
+	if d.Err != nil {
+		return d.Err
+	}
+	port, err := m.choosePort(d.SettingsFile, d.Port, options.PagePort, firstPagePort, "--page-port", i)
+	if err != nil {
+		return err
+	}
+	d.File.Set(settingPagePort, strconv.Itoa(port))
+	if options.OpenPage != nil {
+		d.File.Set(settingPageOpen, strconv.FormatBool(*options.OpenPage))
+	}
+	if i.Settings.Port == 0 {
+		return errors.New("DSH needs a gateway with a fixed port; give one with --port")
+	}
+	d.File.Set(settingGateway, loopback.URL(i.Settings.Port))
+	if err := errors.Join(d.setPath(options.Path), d.setAlertCommand(options.AlertCommand), m.setGuests(i, options.Guests), d.load(d.File)); err != nil {
+		return err
+	}
+	if err := m.checkNoOtherPolicy(i); err != nil || d.Open {
+		return err
+	}
+	return m.checkFirewall(ctx)
+}
+
+// readDefaults returns a file that holds header and then the variables of [defaultsFile].
+func (m Machine) readDefaults(header string) (*envfile.File, error) {
+	file, _ := envfile.Parse([]byte(header)) // It is a comment.
+	_, err := readSettings(m.path(defaultsFile), func(defaults *envfile.File) error {
+		for _, entry := range defaults.Environ() {
+			name, value, _ := strings.Cut(entry, "=")
+			file.Set(name, value)
+		}
+		return checkFormat(defaults)
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return file, nil
+	}
+	return file, err
+}
+
+// setPath sees that DSH's PATH leads to dsh and node: those in the given folders, or else those
+// that it leads to already, or else those on the PATH of this command.
+func (d *DSH) setPath(given string) error {
+	search := filepath.SplitList(strings.Join([]string{given, d.File.Get(settingPath), os.Getenv("PATH"), systemPath}, ":"))
+	path := filepath.SplitList(cmp.Or(d.File.Get(settingPath), systemPath))
+	for _, program := range []string{"node", "dsh"} {
+		dir := folderWith(program, search)
+		if dir == "" {
+			return fmt.Errorf("this machine has no %s; %s", program, getDSH)
+		}
+		if folderWith(program, path) != dir {
+			path = append([]string{dir}, slices.DeleteFunc(path, func(other string) bool { return other == dir })...)
+		}
+	}
+	d.File.Set(settingPath, strings.Join(path, ":"))
+	return nil
+}
+
+// folderWith returns the first of some folders that holds a program, or "".
+func folderWith(program string, folders []string) string {
+	for _, dir := range folders {
+		if _, err := exec.LookPath(filepath.Join(dir, program)); err == nil && filepath.IsAbs(dir) {
+			return dir
+		}
+	}
+	return ""
+}
+
+func (d *DSH) setAlertCommand(command string) error {
+	if command == "" {
+		return nil
+	}
+	path, err := exec.LookPath(command)
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	if err != nil {
+		return fmt.Errorf("--alert-command must name one program, with no arguments: %w", err)
+	}
+	d.File.Set(settingAlertCommand, path)
+	return nil
+}
+
+// setGuests points the instance's DSH at the gateway of the named agent, or else of the one that it has.
+func (m Machine) setGuests(i *Instance, name string) error {
+	if name = cmp.Or(name, i.DSH.File.Get(settingGuestUser)); name == "" {
+		return nil
+	}
+	if err := checkName(name); err != nil {
+		return err
+	}
+	guests := i
+	if name != i.User {
+		guests = m.read(name)
+	}
+	if errors.Is(guests.Err, fs.ErrNotExist) || guests.Err == nil && guests.Settings.Auth != credential.APIKey {
+		key := settings.ConfigDir + "/" + name + ".key"
+		return fmt.Errorf("guests need a gateway with an API key, and %s has none. To make it:\n"+
+			"  sudo subgate token set --file %s\n  sudo subgate agent add %[1]s --create-user --auth api-key --token-file %s", name, key)
+	}
+	if guests.Err != nil {
+		return guests.Err
+	}
+	i.DSH.File.Set(settingGuestUser, name)
+	i.DSH.File.Set(settingGuestGateway, loopback.URL(guests.Settings.Port))
+	return nil
+}
+
+// checkNoOtherPolicy refuses to put the default limits in place of those that an agent has lived under.
+// Root won't copy them, since the agent could have written anything there.
+func (m Machine) checkNoOtherPolicy(i *Instance) error {
+	if _, err := policy.Load(m.path(limitsDir), i.User); !errors.Is(err, policy.ErrNoFile) || i.dshHome() == "" {
+		return nil
+	}
+	for _, used := range []string{"limits", "profiles/" + DSHProfile} {
+		if _, err := os.Lstat(m.path(i.dshHome(), used)); err == nil {
+			return fmt.Errorf("%s has used DSH before, and the default limits may be looser than its own, which `sudo -iu %[1]s subgate policy explain` shows. "+
+				"Write those that it should have to %s/%[1]s.yml, where an empty file means the defaults; stop its DSH; and run this again", i.User, limitsDir)
+		}
+	}
+	return nil
+}
+
+// checkDSHPrograms returns an error unless the agent's user can run DSH and the alert command.
+func (i *Instance) checkDSHPrograms(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	agent := i.agent()
+	if err := agent.program(ctx, "/usr/bin/env", "node", "-e", nodeIsRecent).Run(); err != nil {
+		return fmt.Errorf("%s can't run a recent node (%w); %s", i.User, err, getDSH)
+	}
+	if err := agent.program(ctx, "/usr/bin/env", "dsh", "--version").Run(); err != nil {
+		return fmt.Errorf("%s can't run dsh (%w); %s", i.User, err, getDSH)
+	}
+	command := i.DSH.File.Get(settingAlertCommand)
+	if command == "" {
+		return nil
+	}
+	if err := agent.program(ctx, "/bin/sh", "-c", `test -r "$0" && test -x "$0"`, command).Run(); err != nil {
+		return fmt.Errorf("%s can't run the alert command %s; put it in /usr/local/bin, with mode 755", i.User, command)
+	}
+	// Later agents inherit the command, so one that could change it would have their shells.
+	return checkOutOfReach(i.User, "have other agents run what it likes", command)
+}
+
+// saveDSH writes the settings of the instance's DSH, and a policy if it has none.
+func (m Machine) saveDSH(i *Instance, options DSHOptions, out io.Writer) error {
+	if err := folder.MakeOpen(m.path(limitsDir)); err != nil {
+		return err
+	}
+	path, created, err := policy.WriteDefault(m.path(limitsDir), i.User)
+	if created {
+		fmt.Fprintf(out, "Wrote the default limits on wake-ups and goals to %s.\n", path)
+		err = os.Chmod(path, 0o644) // Root's umask may have closed it to DSH.
+	}
+	if err != nil {
+		return err
+	}
+	if options.AlertCommand != "" {
+		if err := m.saveDefault(settingAlertCommand, i.DSH.File.Get(settingAlertCommand), out); err != nil {
+			return err
+		}
+	}
+	// The operator may add keys for DSH's other providers, and it is systemd that reads the file.
+	return writeFile(i.DSH.SettingsFile, []byte(i.DSH.File.String()), 0o600, out)
+}
+
+func (m Machine) saveDefault(name, value string, out io.Writer) error {
+	defaults, err := readSettings(m.path(defaultsFile), checkFormat)
+	if errors.Is(err, fs.ErrNotExist) {
+		defaults, err = envfile.Parse([]byte("# `subgate agent add --dsh` copies these variables to each new agent.\n" + settingFormat + "=" + dshFormat + "\n"))
+	}
+	if err != nil {
+		return err
+	}
+	defaults.Set(name, value)
+	return writeFile(m.path(defaultsFile), []byte(defaults.String()), 0o600, out)
+}

@@ -1,0 +1,238 @@
+package instance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/printable"
+	"github.com/subgate/subgate/internal/version"
+)
+
+// DefaultWait is how long a restart waits for an agent's open turns.
+const DefaultWait = 2 * time.Minute
+
+const (
+	startTimeout = time.Minute
+	callTimeout  = 8 * time.Second
+	pollInterval = 50 * time.Millisecond
+	// restartTime is more than any restart takes.
+	restartTime = 4 * time.Minute
+)
+
+// restart says how [Machine.start] treats what is running.
+type restart struct {
+	// program is the subgate that the units start.
+	program string
+	// always also restarts what seems up to date.
+	always bool
+	// wait bounds the wait for open turns.
+	wait time.Duration
+}
+
+// start brings the processes of an instance up to date, and returns an error unless they can work.
+func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Writer) error {
+	if err := m.describe(ctx, i); err != nil {
+		return err
+	}
+	client := &agentstream.Client{URL: i.URL(), Owner: i.User}
+	defer client.Close()
+	status, down := agentstream.Status{}, ErrNoAddress
+	if i.Unit.IsActive() {
+		status, down = AwaitStatus(ctx, client)
+	}
+	// A gateway under the Node gateway's unit has told systemd no address.
+	staleGateway := r.always || down != nil || i.Unit.URL == "" || !i.isCurrent(status, r.program)
+	staleDSH := i.DSH != nil && (staleGateway || !i.dshIsCurrent())
+	if down == nil && (staleGateway || staleDSH) {
+		defer i.drain(ctx, client, r.wait, out)()
+	}
+
+	if staleDSH {
+		// DSH goes first, so that no turn meets a gateway that is down, or of another build.
+		if err := m.stopDSH(ctx, i.User); err != nil {
+			return err
+		}
+	}
+	var err error
+	if staleGateway {
+		status, err = m.startGateway(ctx, i, out)
+	}
+	if err == nil {
+		err = i.report(status, out)
+	}
+	// DSH starts even so: it holds its work until the gateway is mended, and alerts the owner.
+	if staleDSH {
+		if failed := m.startDSH(ctx, i, out); failed != nil {
+			return errors.Join(err, failed)
+		}
+	}
+	if i.DSH != nil {
+		return errors.Join(err, i.reportPage(ctx, out))
+	}
+	return err
+}
+
+// isCurrent reports whether a restart of the gateway would gain nothing. It would only hide a refused credential.
+func (i *Instance) isCurrent(status agentstream.Status, program string) bool {
+	started := status.Process.StartedAt
+	built, err := os.Stat(program)
+	return err == nil && built.ModTime().Before(started) && i.ChangedSince(started) == "" &&
+		status.Versions.Subgate == version.String() && status.Health.SDK && status.Health.Token != agentstream.CredentialMissing
+}
+
+// dshIsCurrent reports whether DSH and its guard run, and have seen the last change of their files.
+func (i *Instance) dshIsCurrent() bool {
+	d := i.DSH
+	return d.Unit.IsActive() && d.Guard.IsActive() &&
+		changedSince(d.Unit.Started, append(d.Unit.Files, d.SettingsFile)) == "" &&
+		changedSince(d.Guard.Started, append(d.Guard.Files, d.SettingsFile, i.SettingsFile)) == ""
+}
+
+// drain waits, for a bounded time, until the gateway has no open run. Meanwhile unattended work is
+// paused, or a goal's rounds would follow one another with no gap. It returns what ends that pause.
+func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait time.Duration, out io.Writer) (resume func()) {
+	resume = func() {}
+	asking, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	status, err := client.Status(asking)
+	if err != nil || status.Runs.Active == 0 {
+		return resume
+	}
+	fmt.Fprintf(out, "Waiting up to %s for the open turns of %s.\n", wait, i.User)
+	// The owner's own pause is left alone. Ours has an end, in case this command is killed.
+	if _, paused := pauseOf(status.Spending); !paused {
+		if spending, err := client.Pause(asking, wait+restartTime); err == nil {
+			ours, _ := pauseOf(spending)
+			resume = func() { i.resume(context.WithoutCancel(ctx), ours) }
+		}
+	}
+	err = await(ctx, wait, func(ctx context.Context) (bool, error) {
+		status, err := client.Status(ctx)
+		return err == nil && status.Runs.Active == 0 || err != nil && ctx.Err() == nil, nil
+	})
+	if err != nil && ctx.Err() == nil {
+		fmt.Fprintf(out, "A turn of %s is still open, and is cut short.\n", i.User)
+	}
+	return resume
+}
+
+// resume ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.
+func (i *Instance) resume(ctx context.Context, until time.Time) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	client := &agentstream.Client{URL: i.URL(), Owner: i.User}
+	defer client.Close()
+	if status, err := client.Status(ctx); err == nil {
+		if end, paused := pauseOf(status.Spending); paused && end.Sub(until).Abs() < time.Second {
+			_, _ = client.Resume(ctx)
+		}
+	}
+}
+
+func pauseOf(spending agentstream.Spending) (until time.Time, paused bool) {
+	n := slices.IndexFunc(spending.Holds, func(hold agentstream.Hold) bool { return hold.Reason == agentstream.HoldPaused })
+	if n < 0 {
+		return time.Time{}, false
+	}
+	return spending.Holds[n].Until, true
+}
+
+func (m Machine) startGateway(ctx context.Context, i *Instance, out io.Writer) (status agentstream.Status, err error) {
+	unit := UnitName(i.User)
+	err = m.restartUnit(ctx, out, unit, func() error {
+		if err := m.describe(ctx, i); err != nil {
+			return err
+		}
+		client := &agentstream.Client{URL: i.URL(), Owner: i.User}
+		defer client.Close()
+		// Under the Node gateway's unit, systemd doesn't wait until the gateway listens.
+		return await(ctx, startTimeout, func(ctx context.Context) (bool, error) {
+			status, err = AwaitStatus(ctx, client)
+			return err == nil || i.Unit.URL != "", err
+		})
+	})
+	return status, err
+}
+
+func (m Machine) stopDSH(ctx context.Context, user string) error {
+	_, err := m.systemctl(ctx, "stop", DSHUnitName(user), GuardUnitName(user))
+	return err
+}
+
+// startDSH returns once the page is up, and has refused a stranger.
+func (m Machine) startDSH(ctx context.Context, i *Instance, out io.Writer) error {
+	err := m.restartUnit(ctx, out, DSHUnitName(i.User), func() error {
+		// The page listens before the plugins are loaded, and DSH logs its address after.
+		// A profile may turn that line off, so a page that is up at the end will do.
+		err := await(ctx, startTimeout, func(context.Context) (bool, error) {
+			if err := m.describe(ctx, i); err != nil || !i.DSH.Unit.IsActive() {
+				return true, cmp.Or(err, errors.New("it has ended"))
+			}
+			return i.DSH.loggedAddress(ctx) != "", nil
+		})
+		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		return i.reachPage(ctx)
+	}, GuardUnitName(i.User))
+	if err != nil || i.DSH.Open {
+		return err
+	}
+	if err := i.TryPage(ctx); err != nil {
+		return errors.Join(fmt.Errorf("stopped %s, since its page isn't known to be guarded: %w", DSHUnitName(i.User), err), m.stopDSH(ctx, i.User))
+	}
+	return nil
+}
+
+// report says where a healthy gateway is, or what an unhealthy one lacks.
+func (i *Instance) report(status agentstream.Status, out io.Writer) error {
+	unit := UnitName(i.User)
+	switch {
+	case status.Health.OK:
+		fmt.Fprintf(out, "%s is healthy at %s. Its settings are in %s.\n", unit, i.URL(), i.SettingsFile)
+		return nil
+	case !status.Health.SDK:
+		return fmt.Errorf("%s is running, but %s", unit, printable.Line(status.Engines.Problem))
+	case status.Health.Problem != "":
+		return fmt.Errorf("%s is running, but %s", unit, printable.Line(status.Health.Problem))
+	default:
+		return fmt.Errorf("%s is running, but its credential is %s. To mend that, with no restart: %s",
+			unit, status.Health.Token, i.CredentialRemedy(credential.Kind(status.Credential.Kind), i.Settings.TokenFile))
+	}
+}
+
+// AwaitStatus returns a gateway's status once that has tried its engine, and so knows its health.
+func AwaitStatus(ctx context.Context, client *agentstream.Client) (status agentstream.Status, err error) {
+	err = await(ctx, startTimeout, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		status, err = client.Status(ctx)
+		return err != nil || !status.Engines.Starting, err
+	})
+	return status, err
+}
+
+// await calls try until that says it is done, and returns its last error. It gives up after a time.
+func await(ctx context.Context, limit time.Duration, try func(context.Context) (done bool, err error)) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for pause := pollInterval; ; pause = min(pause+pollInterval, 5*pollInterval) {
+		done, err := try(ctx)
+		if done {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return cmp.Or(err, ctx.Err())
+		}
+	}
+}

@@ -1,0 +1,79 @@
+package instance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/subgate/subgate/internal/gateway/engine/install"
+)
+
+// Upgrade moves the named agents, or all, to this build: it restarts each one's gateway and DSH, which
+// rewrites the plugin. It waits for their open turns, but no longer than wait. It changes no setting.
+func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration, out io.Writer) error {
+	unlock, err := m.takeControl(users...)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	instances, err := m.List(ctx)
+	if err != nil {
+		return err
+	}
+	for _, user := range users {
+		if !slices.ContainsFunc(instances, func(i *Instance) bool { return i.User == user }) {
+			return noSuchAgent(user, instances)
+		}
+	}
+	instances = slices.DeleteFunc(instances, func(i *Instance) bool { return len(users) > 0 && !slices.Contains(users, i.User) })
+	if len(instances) == 0 {
+		return errors.New("there is no agent; `sudo subgate agent add` makes one")
+	}
+	// This build may pin a new engine. Without it, a running gateway is better left alone.
+	for _, i := range instances {
+		if i.Err == nil {
+			if _, err := install.Resolve(ctx, i.Settings.Engine, out); err != nil {
+				return fmt.Errorf("no agent was restarted: %w", err)
+			}
+		}
+	}
+	program, err := m.installUnits(out)
+	if err != nil {
+		return err
+	}
+	if _, err := m.systemctl(ctx, "daemon-reload"); err != nil {
+		return err
+	}
+
+	// All wait at once, so that the bound doesn't grow with their number.
+	out = &sharedWriter{to: out}
+	failures := make([]error, len(instances))
+	var upgrading sync.WaitGroup
+	for n, i := range instances {
+		upgrading.Go(func() {
+			if err := i.settingsErr(); err != nil {
+				failures[n] = fmt.Errorf("%s was not restarted, since it couldn't start again: %w", i.User, err)
+				return
+			}
+			failures[n] = m.start(ctx, i, restart{program: program, always: true, wait: wait}, out)
+		})
+	}
+	upgrading.Wait()
+	return errors.Join(failures...)
+}
+
+// sharedWriter lets goroutines write to one writer.
+type sharedWriter struct {
+	mu sync.Mutex // guards to
+	to io.Writer
+}
+
+func (w *sharedWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.to.Write(p)
+}
