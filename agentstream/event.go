@@ -126,6 +126,11 @@ const (
 	CodeEngineFailed    Code = "engine_failed"
 	CodeShuttingDown    Code = "shutting_down"
 	CodeHeld            Code = "held"
+
+	CodeMaxTokens       Code = "max_tokens"
+	CodeRefusal         Code = "refusal"
+	CodeCreditsRequired Code = "credits_required"
+	CodeEngineOutdated  Code = "engine_outdated"
 )
 
 // HoldReason says why the gateway lets a run make no more model calls for now.
