@@ -3,10 +3,12 @@ package credential
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json"
@@ -40,6 +42,12 @@ type Credential struct {
 	fingerprint [sha256.Size]byte
 }
 
+// ID tells credentials apart in stored state. Nothing of the secret can be learned from it.
+func (c Credential) ID() string {
+	sum := sha256.Sum256(append([]byte("subgate state "), c.fingerprint[:]...))
+	return hex.EncodeToString(sum[:8])
+}
+
 // Token returns the secret if it is a plan token, and otherwise "".
 func (c Credential) Token() string { return c.secretIf(Token) }
 
@@ -59,8 +67,10 @@ type Source struct {
 	path string
 	held *os.File
 
-	mu       sync.Mutex
-	rejected [sha256.Size]byte
+	mu sync.Mutex // guards the fields below
+	// rejected is the fingerprint of the credential that the vendor last refused, and rejection says why.
+	rejected  [sha256.Size]byte
+	rejection string
 }
 
 // NewSource returns a source that reads the file at path: the token file or, for [Login],
@@ -83,29 +93,35 @@ func (s *Source) Current() (Credential, error) {
 }
 
 func (s *Source) login() (Credential, error) {
-	// Only the presence of a sign-in is decoded. Its tokens are the engine's business.
+	// The tokens are the engine's business. It blanks them when the vendor ends a sign-in.
 	var file struct {
-		SignIn *struct{} `json:"claudeAiOauth"`
+		SignIn struct {
+			Access  string `json:"accessToken"`
+			Refresh string `json:"refreshToken"`
+		} `json:"claudeAiOauth"`
 	}
 	data, err := os.ReadFile(s.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Credential{Kind: Login}, fmt.Errorf("the engine's sign-in can't be read: %w", err)
 	}
-	if json.Unmarshal(data, &file, jsonx.Options) != nil || file.SignIn == nil {
+	if json.Unmarshal(data, &file, jsonx.Options) != nil || strings.TrimSpace(file.SignIn.Access+file.SignIn.Refresh) == "" {
 		return Credential{Kind: Login}, errors.New("the engine is not signed in; run `subgate login` as the gateway's user")
 	}
 	return Credential{Kind: Login, fingerprint: sha256.Sum256(data)}, nil
 }
 
 // Rejected records that the vendor refused c.
-func (s *Source) Rejected(c Credential) {
+func (s *Source) Rejected(c Credential) { s.Reject(c, "the vendor refused it; "+s.kind.Remedy()) }
+
+// Reject records that the vendor refused c. rejection says why, and what to do.
+func (s *Source) Reject(c Credential, rejection string) {
 	// A slow run may report on a credential that has since been replaced.
 	if current, err := s.Current(); err != nil || current.Secret != c.Secret {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.rejected = c.fingerprint
+	s.rejected, s.rejection = c.fingerprint, rejection
 }
 
 // Accepted records that a request paid with c succeeded.
@@ -127,7 +143,7 @@ func (s *Source) Status() agentstream.CredentialStatus {
 	case err != nil:
 		status.State, status.Problem = agentstream.CredentialMissing, err.Error()
 	case current.fingerprint == s.rejected:
-		status.State, status.Problem = agentstream.CredentialRejected, "the vendor refused it; "+s.kind.Remedy()
+		status.State, status.Problem = agentstream.CredentialRejected, s.rejection
 	}
 	return status
 }

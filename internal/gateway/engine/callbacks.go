@@ -10,9 +10,33 @@ import (
 
 // The hooks that we register.
 const (
-	hookAllowTool  = "allow-tool"
+	// hookAllowTool decides on each call for an engine that has no permission to run any.
+	hookAllowTool = "allow-tool"
+	// hookCheckTool can only add a refusal to those of the user's own rules.
+	hookCheckTool  = "check-tool"
+	hookToolEnded  = "tool-ended"
 	hookBatchEnded = "batch-ended"
 )
+
+// hookSeconds is about the longest timer that the engine can set. When a hook times out,
+// the engine goes on as if it had been allowed to.
+const hookSeconds = 2_000_000
+
+// mcpPrefix starts the name of each MCP tool, bridged or not.
+const mcpPrefix = "mcp__"
+
+// hooks returns the hooks that an engine must be initialized with.
+func hooks(builtinTools bool) object {
+	hook := func(id string) []object { return []object{{"hookCallbackIds": []string{id}, "timeout": hookSeconds}} }
+	if builtinTools {
+		return object{"PreToolUse": hook(hookCheckTool), "PostToolBatch": hook(hookBatchEnded)}
+	}
+	// A hook allows the servers' tools, since an allow rule can't spell every server's name.
+	return object{"PreToolUse": hook(hookAllowTool), "PostToolUse": hook(hookToolEnded), "PostToolBatch": hook(hookBatchEnded)}
+}
+
+// Probe asks the engine for a sign of life, which [Engine.Next] returns as an output of no other use.
+func (e *Engine) Probe() { e.request("get_binary_version", object{}) }
 
 // callbackFrame is a control request from the engine.
 type callbackFrame struct {
@@ -28,12 +52,23 @@ type callbackFrame struct {
 
 type hookInput struct {
 	Subagent string `json:"agent_id"`
-	Tool     string `json:"tool_name"`
-	Calls    []struct {
-		ID    string         `json:"tool_use_id"`
-		Name  string         `json:"tool_name"`
-		Input jsontext.Value `json:"tool_input"`
-	} `json:"tool_calls"`
+	Model    string `json:"model"`
+	hookCall
+	Result jsontext.Value `json:"tool_response"`
+	Server struct {
+		Source string `json:"source"`
+	} `json:"mcp_server"`
+	Calls []hookCall `json:"tool_calls"`
+}
+
+type hookCall struct {
+	ID    string         `json:"tool_use_id"`
+	Name  string         `json:"tool_name"`
+	Input jsontext.Value `json:"tool_input"`
+}
+
+func (c hookCall) block() agentstream.Block {
+	return agentstream.Block{Type: agentstream.BlockToolUse, ID: c.ID, Name: c.Name, Input: c.Input}
 }
 
 func (d *decoder) controlRequest(line []byte, emit func(Output)) error {
@@ -48,24 +83,55 @@ func (d *decoder) controlRequest(line []byte, emit func(Output)) error {
 	switch request := frame.Request; {
 	case request.Subtype == "mcp_message":
 		return with(request.Message, func(message mcpMessage) { d.tools.serve(message, answer, emit) })
-	case request.Hook == hookAllowTool:
-		decision := "deny"
-		if strings.HasPrefix(request.Input.Tool, "mcp__") {
-			decision = "allow"
-		}
-		answer(object{"hookSpecificOutput": object{"hookEventName": "PreToolUse", "permissionDecision": decision}})
+	case request.Hook == hookAllowTool, request.Hook == hookCheckTool:
+		emit(toolCheck(request.Hook, request.Input, answer))
+	case request.Hook == hookToolEnded:
+		answer(toolEnded(request.Input, emit))
 	case request.Hook == hookBatchEnded:
-		batch := BatchEnded{
-			Subagent: request.Input.Subagent,
-			Continue: func() { answer(object{}) },
-			Stop:     func(reason string) { answer(object{"continue": false, "stopReason": reason}) },
-		}
-		for _, call := range request.Input.Calls {
-			batch.Calls = append(batch.Calls, agentstream.Block{Type: agentstream.BlockToolUse, ID: call.ID, Name: call.Name, Input: call.Input})
-		}
-		emit(batch)
+		emit(batchEnded(request.Input, answer))
 	default:
 		d.send(object{"type": "control_response", "response": object{"subtype": "error", "request_id": id, "error": "subgate has no one to ask"}})
 	}
 	return nil
+}
+
+func toolCheck(hook string, input hookInput, answer func(object)) ToolCheck {
+	decide := func(decision, reason string) {
+		answer(object{"hookSpecificOutput": object{"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}})
+	}
+	allow := func() {
+		if hook == hookAllowTool && (strings.HasPrefix(input.Name, mcpPrefix) || input.Name == "WebSearch") {
+			decide("allow", "")
+		} else {
+			answer(object{})
+		}
+	}
+	return ToolCheck{Call: input.block(), Model: input.Model, Allow: allow, Deny: func(reason string) { decide("deny", reason) }}
+}
+
+// toolEnded cuts the result of an external server's tool to what the engine passes on. The engine
+// would save it to a file, and give the model a path that it has no tool to read.
+func toolEnded(input hookInput, emit func(Output)) object {
+	if input.Server.Source == "sdk" {
+		return object{}
+	}
+	result, warning := fitExternal(input.Name, input.Result)
+	if warning == "" {
+		return object{}
+	}
+	emit(Notice(warning))
+	return object{"hookSpecificOutput": object{"hookEventName": "PostToolUse", "updatedToolOutput": result}}
+}
+
+func batchEnded(input hookInput, answer func(object)) BatchEnded {
+	batch := BatchEnded{
+		Subagent: input.Subagent,
+		Model:    input.Model,
+		Continue: func() { answer(object{}) },
+		Stop:     func(reason string) { answer(object{"continue": false, "stopReason": reason}) },
+	}
+	for _, call := range input.Calls {
+		batch.Calls = append(batch.Calls, call.block())
+	}
+	return batch
 }

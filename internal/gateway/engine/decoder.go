@@ -25,8 +25,8 @@ type decoder struct {
 	tools *toolServer
 	send  func(object)
 
-	usage     usage  // of the stream in progress
-	errorKind string // of the turn in progress
+	stream  stream  // the main agent's latest
+	problem Problem // the main agent's latest
 }
 
 // readAll decodes r to its end. It returns an error only for a frame that it can't read.
@@ -63,7 +63,7 @@ func (d *decoder) decode(line []byte, emit func(Output)) error {
 	}
 	switch head.Type {
 	case "stream_event":
-		return with(line, func(f streamFrame) { d.stream(f, emit) })
+		return with(line, func(f streamFrame) { d.stream.read(f, emit) })
 	case "assistant":
 		return with(line, func(f assistantFrame) { d.assistant(f, emit) })
 	case "control_request":
@@ -71,14 +71,14 @@ func (d *decoder) decode(line []byte, emit func(Output)) error {
 	case "control_response":
 		return with(line, func(f replyFrame) { emit(f.Reply) })
 	case "rate_limit_event":
-		return with(line, func(f limitsFrame) { emit(f.Limits) })
+		return with(line, func(f limitsFrame) { emit(f.Limits.withNearest()) })
 	case "result":
 		return with(line, func(result Result) {
-			result.errorKind, d.errorKind = d.errorKind, ""
+			result.Problem, d.problem, d.stream = d.problem, Problem{}, stream{}
 			emit(result)
 		})
 	case "system":
-		return system(head.Subtype, line, emit)
+		return d.system(head.Subtype, line, emit)
 	default:
 		return nil
 	}
@@ -101,74 +101,40 @@ type limitsFrame struct {
 	Limits PlanLimits `json:"rate_limit_info"`
 }
 
+type statusFrame struct {
+	Status string `json:"status"`
+}
+
 type noticeFrame struct {
 	Content string `json:"content"`
 }
 
-func system(subtype string, line []byte, emit func(Output)) error {
+func (d *decoder) system(subtype string, line []byte, emit func(Output)) error {
 	switch subtype {
 	case "init":
 		return with(line, func(started TurnStarted) { emit(started) })
+	case "status":
+		return with(line, func(f statusFrame) {
+			if f.Status == "requesting" {
+				d.problem = Problem{}
+				emit(Requesting{ContextFull: d.stream.stopReason == stopContextFull})
+			}
+		})
 	case "api_retry":
 		return with(line, func(retry Retry) { emit(retry) })
 	case "informational":
 		return with(line, func(f noticeFrame) { emit(Notice(f.Content)) })
 	case "compact_boundary":
+		d.stream = stream{}
 		emit(Notice("the engine compacted its context: the model now sees a summary of the earlier conversation"))
 	}
 	return nil
 }
 
-type usage struct {
-	InputTokens      int64 `json:"input_tokens"`
-	OutputTokens     int64 `json:"output_tokens"`
-	CacheReadTokens  int64 `json:"cache_read_input_tokens"`
-	CacheWriteTokens int64 `json:"cache_creation_input_tokens"`
-}
-
-type streamFrame struct {
-	Parent string `json:"parent_tool_use_id"`
-	Event  struct {
-		Type    string `json:"type"`
-		Message struct {
-			ID    string `json:"id"`
-			Usage usage  `json:"usage"`
-		} `json:"message"`
-		Delta struct {
-			Text     string `json:"text"`
-			Thinking string `json:"thinking"`
-		} `json:"delta"`
-		Usage usage `json:"usage"`
-	} `json:"event"`
-}
-
-func (d *decoder) stream(frame streamFrame, emit func(Output)) {
-	switch event := frame.Event; {
-	case frame.Parent != "":
-	case event.Type == "message_start":
-		d.usage = event.Message.Usage
-		emit(StreamStarted{MessageID: event.Message.ID})
-	case event.Delta.Text != "":
-		emit(Delta{Type: agentstream.BlockText, Text: event.Delta.Text})
-	case event.Delta.Thinking != "":
-		emit(Delta{Type: agentstream.BlockThinking, Text: event.Delta.Thinking})
-	case event.Type == "message_delta":
-		// Each number is a running total, and is absent if it hasn't changed.
-		d.usage = usage{
-			InputTokens:      cmp.Or(event.Usage.InputTokens, d.usage.InputTokens),
-			OutputTokens:     cmp.Or(event.Usage.OutputTokens, d.usage.OutputTokens),
-			CacheReadTokens:  cmp.Or(event.Usage.CacheReadTokens, d.usage.CacheReadTokens),
-			CacheWriteTokens: cmp.Or(event.Usage.CacheWriteTokens, d.usage.CacheWriteTokens),
-		}
-	case event.Type == "message_stop":
-		emit(StreamEnded{Usage: agentstream.Usage(d.usage)})
-	}
-}
-
 type assistantFrame struct {
-	Parent    string `json:"parent_tool_use_id"`
-	ErrorKind string `json:"error"`
-	Message   struct {
+	Parent string `json:"parent_tool_use_id"`
+	Problem
+	Message struct {
 		ID      string `json:"id"`
 		Model   string `json:"model"`
 		Usage   usage  `json:"usage"`
@@ -184,19 +150,25 @@ type assistantFrame struct {
 }
 
 func (d *decoder) assistant(frame assistantFrame, emit func(Output)) {
+	message := frame.Message
 	// The engine words its errors as if the model had said them.
-	if frame.ErrorKind != "" || frame.Message.Model == "<synthetic>" {
-		if frame.Parent == "" {
-			d.errorKind = frame.ErrorKind
+	if frame.Kind != "" || message.Model == "<synthetic>" {
+		if frame.Name == "media_removed" {
+			emit(Notice(fmt.Sprintf("the vendor refused an attachment (%s, %s), and the model was asked again without it",
+				frame.Details.Media, frame.Details.MediaReason)))
+		} else if frame.Parent == "" {
+			d.problem = frame.Problem
 		}
 		return
 	}
-	for _, b := range frame.Message.Content {
+	for _, b := range message.Content {
 		emit(Block{
 			Block:     agentstream.Block{Type: b.Type, Text: cmp.Or(b.Text, b.Thinking), ID: b.ID, Name: b.Name, Input: b.Input},
-			MessageID: frame.Message.ID,
+			MessageID: message.ID,
+			Model:     message.Model,
 			Subagent:  frame.Parent != "",
-			Usage:     agentstream.Usage(frame.Message.Usage),
+			Usage:     agentstream.Usage(message.Usage),
+			Written:   d.stream.written(b.ID),
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -24,8 +25,21 @@ type TurnStarted struct {
 	} `json:"mcp_servers"`
 }
 
+// Requesting says that the main agent is calling the model. It can't be held back.
+type Requesting struct {
+	// ContextFull means that the last answer filled the model's context, and that nothing was compacted since.
+	ContextFull bool
+}
+
 // StreamStarted opens the stream of one of the main agent's model calls.
-type StreamStarted struct{ MessageID string }
+type StreamStarted struct {
+	MessageID, Model string
+	// Usage has the call's input, and next to none of its output.
+	Usage agentstream.Usage
+}
+
+// Progress is a piece of a stream that has no words, such as part of a tool call's arguments.
+type Progress struct{}
 
 // Delta is a piece of text or thinking. It is void if the stream ends before its [Block].
 type Delta struct {
@@ -34,17 +48,38 @@ type Delta struct {
 }
 
 // StreamEnded closes a stream, whole or cut.
-type StreamEnded struct{ Usage agentstream.Usage }
+type StreamEnded struct {
+	Usage agentstream.Usage
+	// Cut means that the vendor never finished the answer, so Usage is a lower bound.
+	Cut bool
+	// Refused means that the vendor's safeguards stopped the answer.
+	Refused bool
+}
 
 // Block is a whole block of a model's message. If a stream failed,
 // the engine may call again without one, and then no [Delta] comes first.
 type Block struct {
 	// The words of a thinking block are in Text.
 	agentstream.Block
-	MessageID string
-	Subagent  bool
-	// Usage is final only if the call wasn't streamed.
+	MessageID, Model string
+	Subagent         bool
+	// Usage is final only if the call was the main agent's and wasn't streamed.
+	// What a sub-agent's call put out is known only from the [Result].
 	Usage agentstream.Usage
+	// Written is the input of a streamed MCP call as the model wrote it.
+	// In Input, the engine has rounded each number to a float64.
+	Written jsontext.Value
+}
+
+// ToolCheck asks whether a tool of any kind may run. The engine waits for Allow or Deny.
+type ToolCheck struct {
+	Call agentstream.Block
+	// Model is that of the agent that made the call.
+	Model string
+	// Allow leaves the user's own rules in force.
+	Allow func()
+	// Deny gives the model reason as the call's result.
+	Deny func(reason string)
 }
 
 // ToolRequest asks us to run one of the tools that [Engine.Claim] offered.
@@ -71,6 +106,8 @@ type ToolResult struct {
 type BatchEnded struct {
 	// Subagent is the sub-agent's ID, and empty for the main agent.
 	Subagent string
+	// Model is the one that the agent would call next.
+	Model    string
 	Calls    []agentstream.Block
 	Continue func()
 	Stop     func(reason string)
@@ -89,8 +126,13 @@ type Retry struct {
 // Delay is how long the engine will wait.
 func (r Retry) Delay() time.Duration { return time.Duration(r.DelayMs) * time.Millisecond }
 
-// Code is that of the error in which the retries would end.
-func (r Retry) Code() agentstream.Code { return upstreamCode(r.Status, r.Kind) }
+// Ending is the one that the turn would have if the retries failed too.
+func (r Retry) Ending() Ending {
+	if r.Status == 0 {
+		return Ending{Code: agentstream.CodeUpstream, Passing: true}
+	}
+	return Result{Status: r.Status, Problem: Problem{Kind: r.Kind}}.ending()
+}
 
 // Cause says in a few words why the call failed.
 func (r Retry) Cause() string {
@@ -110,7 +152,31 @@ type PlanLimits struct {
 	// Name and Window describe the limit that is nearest.
 	Name string `json:"rateLimitType"`
 	Window
+	// Windows has each limit whose use is known, the nearest included.
 	Windows map[string]Window `json:"unifiedWindows"`
+
+	// OverageStatus is the Status of paid extra usage.
+	OverageStatus string `json:"overageStatus"`
+	// Either of these means that the last call was billed as extra usage.
+	IsUsingOverage bool `json:"isUsingOverage"`
+	OverageInUse   bool `json:"overageInUse"`
+}
+
+// withNearest adds the nearest limit to Windows. The vendor lists only two there,
+// and a model's own limit, such as seven_day_opus, is not one of them.
+func (l PlanLimits) withNearest() PlanLimits {
+	nearest := cmp.Or(l.Windows[l.Name], l.Window)
+	if l.Status == "rejected" {
+		nearest.Utilization = max(nearest.Utilization, 1)
+	}
+	if l.Name == "" || l.Name == "overage" || nearest.Utilization == 0 {
+		return l
+	}
+	if l.Windows == nil {
+		l.Windows = map[string]Window{}
+	}
+	l.Windows[l.Name] = nearest
+	return l
 }
 
 // Window is the use of one of the plan's limits.
@@ -121,7 +187,10 @@ type Window struct {
 }
 
 func (TurnStarted) isOutput()   {}
+func (Requesting) isOutput()    {}
 func (StreamStarted) isOutput() {}
+func (Progress) isOutput()      {}
+func (ToolCheck) isOutput()     {}
 func (Delta) isOutput()         {}
 func (StreamEnded) isOutput()   {}
 func (Block) isOutput()         {}
@@ -136,7 +205,7 @@ func (reply) isOutput()         {}
 // isNote reports whether output may come outside a turn.
 func isNote(output Output) bool {
 	switch output.(type) {
-	case Notice, PlanLimits:
+	case Notice, PlanLimits, reply:
 		return true
 	default:
 		return false

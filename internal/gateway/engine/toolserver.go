@@ -10,10 +10,6 @@ import (
 	"github.com/subgate/subgate/internal/version"
 )
 
-// MaxResultChars is the most text that the engine passes on from one tool call.
-// It would save a longer result to a file, and show the model only its start.
-const MaxResultChars = 500_000
-
 const rpcMethodNotFound = -32601
 
 // toolServer is the MCP server of the host's tools. The engine wraps each MCP message,
@@ -87,7 +83,7 @@ func (s *toolServer) listing() []object {
 	if list == nil {
 		return nil
 	}
-	meta := object{"anthropic/alwaysLoad": true, "anthropic/maxResultSizeChars": MaxResultChars}
+	meta := object{"anthropic/alwaysLoad": true, "anthropic/maxResultSizeChars": maxResultChars}
 	var listing []object
 	for _, tool := range list() {
 		listing = append(listing, object{"name": tool.Name, "description": tool.Description, "inputSchema": tool.InputSchema, "_meta": meta})

@@ -11,7 +11,7 @@ import (
 // as a note of its own, or inside the tool's result. So the turn is ended after the
 // batch, and the words open the next.
 type interjection struct {
-	mu    sync.Mutex
+	mu    sync.Mutex // guards the fields below
 	words agentstream.Content
 	// ending means that a tool's result has told the engine to end the turn.
 	ending bool
@@ -33,8 +33,8 @@ func (in *interjection) endsTurn() bool {
 	return in.ending
 }
 
-// needsStop reports whether words are waiting that no result could end the turn for.
-// Stopping is the second choice, because the engine tells the model of it.
+// needsStop reports whether the user has spoken and no result has ended the turn, as a failed one can't.
+// The turn must then be stopped, which is the second choice because the engine tells the model of it.
 func (in *interjection) needsStop() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()

@@ -11,20 +11,21 @@ type Outcome struct {
 	Usage agentstream.Usage
 	// ToolsRan means that running the request again could repeat their effects.
 	ToolsRan bool
-	// CredentialRefused means that the vendor answered 401.
+	// Idle means that the engine ended its turn. If it didn't, it may still be at work.
+	Idle bool
+	// Rejection says why the vendor takes no request with the credential, and what to do. It is empty if that wasn't seen.
+	Rejection         string
 	CredentialRefused bool
 }
 
 // Failure words the error that ended a run as its last event.
 func (o Outcome) Failure(err error) *agentstream.Error {
-	failure := agentstream.Error{Code: agentstream.CodeEngineFailed, Message: err.Error()}
+	// An engine that broke is replaced, and a gateway that shuts down comes back.
+	failure := agentstream.Error{Code: agentstream.CodeEngineFailed, Message: err.Error(), Passing: true}
 	if typed, ok := errors.AsType[*agentstream.Error](err); ok {
 		failure = *typed
 	}
-	switch failure.Code {
-	case agentstream.CodeRateLimit, agentstream.CodeOverloaded, agentstream.CodeUpstream,
-		agentstream.CodeEngineFailed, agentstream.CodeShuttingDown:
-		failure.Retryable = !o.ToolsRan
-	}
+	failure.Passing = failure.Passing || failure.Code == agentstream.CodeShuttingDown
+	failure.Retryable = failure.Passing && !o.ToolsRan
 	return &failure
 }

@@ -1,17 +1,17 @@
 package run
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
-	"github.com/subgate/subgate/internal/gateway/hosttools"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
@@ -19,78 +19,138 @@ const briefChars = 200
 
 var briefFields = []string{"command", "file_path", "pattern", "url", "path", "query"}
 
-// toolUse announces a built-in tool's call. A bridged call waits until the engine
-// asks us to run it, when we know whether it will be posted.
+var (
+	errNoTools = errors.New("no tool can run for this request; answer in words")
+	errRefused = errors.New("the vendor's safeguards stopped the message that made this call")
+)
+
+// call is a tool call whose batch has not ended.
+type call struct {
+	engine.Block
+	// tool is the name of a bridged tool without its prefix, and empty for any other.
+	tool      string
+	announced bool
+	// next is the call that follows in the main agent's message.
+	next *call
+	// posted is set once a bridged call is on its way to the host.
+	posted *posting
+}
+
+// callsModel reports whether the call is of a built-in tool that makes model calls of its own.
+func (c *call) callsModel() bool {
+	return c.Name == "Agent" || c.Name == "WebSearch" || c.Name == "WebFetch"
+}
+
+// track returns the record of a call. The engine may ask about a sub-agent's call before it shows the block.
+func (r *run) track(block agentstream.Block) *call {
+	if r.calls[block.ID] == nil {
+		c := &call{Block: engine.Block{Block: block, Subagent: true}}
+		if name, ok := strings.CutPrefix(block.Name, r.Tools.Prefix()); ok && r.Tools.Has(name) {
+			c.tool = name
+		}
+		r.calls[block.ID] = c
+	}
+	return r.calls[block.ID]
+}
+
+// toolUse announces a built-in tool's call. A bridged call waits until it is known whether it will be posted.
 func (r *run) toolUse(block engine.Block) {
-	r.mainCalls[block.ID] = !block.Subagent
-	if name, ok := strings.CutPrefix(block.Name, r.Tools.Prefix()); !ok || !r.Tools.Has(name) {
-		r.announce(block.Block, false)
+	c := r.track(block.Block)
+	c.Block = block
+	if !block.Subagent {
+		if r.lastCall != nil {
+			r.lastCall.next = c
+		}
+		r.lastCall = c
+	}
+	if c.tool == "" {
+		r.announce(c, false)
 	}
 }
 
-func (r *run) announce(call agentstream.Block, bridged bool) {
-	if r.announced[call.ID] && !bridged {
+// announce tells the caller of a call, once. more says that another bridged call follows.
+func (r *run) announce(c *call, more bool) {
+	if c.announced {
 		return
 	}
-	r.announced[call.ID], r.outcome.ToolsRan = true, true
-	r.Memory.Called(call.ID)
-	r.Emit(agentstream.ToolCall{CallID: call.ID, Name: call.Name, Brief: brief(call.Input), Subagent: !r.mainCalls[call.ID], Bridged: bridged})
+	c.announced, r.outcome.ToolsRan = true, !r.RefuseTools
+	r.Memory.Called(c.ID)
+	r.Emit(agentstream.ToolCall{
+		CallID: c.ID, Name: c.Name, Brief: fmt.Sprintf("%.*s", briefChars, r.Secrets.Hide(textField(c.Input, briefFields...))),
+		Subagent: c.Subagent, Bridged: c.posted != nil, More: more,
+	})
 }
 
-// releaseCalls runs the bridged calls that have been asked for, unless their message is
-// still streaming: a host that ends a step at a call must have that message's text and usage.
-func (r *run) releaseCalls(ctx context.Context) {
-	if r.streaming {
-		return
+// forbidden returns the reason, if there is one, why no tool may start.
+func (r *run) forbidden() error {
+	switch {
+	case r.RefuseTools:
+		return errNoTools
+	case r.refused:
+		return errRefused
+	default:
+		return nil
 	}
-	for _, request := range r.held {
-		invocation, err := r.Tools.Prepare(ctx, request.Tool, request.CallID, request.Args)
-		if err == nil {
-			err = request.Withdrawn.Err()
-		}
-		r.announce(agentstream.Block{ID: request.CallID, Name: r.Tools.Prefix() + request.Tool, Input: request.Args}, err == nil)
-		if err != nil {
-			request.Answer(engine.ToolResult{Content: hosttools.Refusal(err).Content, IsError: true})
-			continue
-		}
-		fromMain := r.mainCalls[request.CallID]
-		r.invocations.Go(func() { r.invoke(ctx, request, invocation, fromMain) })
-	}
-	r.held = nil
 }
 
-func (r *run) invoke(ctx context.Context, request engine.ToolRequest, invocation agentstream.Invocation, fromMain bool) {
-	callCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(request.Withdrawn, cancel)()
-
-	outcome := r.Host.Invoke(callCtx, invocation)
-	if ctx.Err() != nil {
-		return // An answer would only set off another model call.
-	}
-	chars := 0
-	for _, block := range outcome.Content {
-		chars += utf8.RuneCountInString(block.Text)
-	}
-	if chars > engine.MaxResultChars {
-		r.warn("the result of %q has %d characters; past %d, the model sees only its start", invocation.Tool, chars, engine.MaxResultChars)
-	}
-	for i, message := range outcome.Messages {
-		if err := r.interjection.add(message); err != nil {
-			r.warn("the reply to %q has a message that the model doesn't get: messages[%d].%v", invocation.Tool, i, err)
+// toolCheck decides whether the engine may start a tool.
+func (r *run) toolCheck(ctx context.Context, check engine.ToolCheck) {
+	c := r.track(check.Call)
+	decide := func() {
+		switch {
+		case r.forbidden() != nil:
+			check.Deny(r.forbidden().Error())
+		case c.tool == "" && strings.HasPrefix(c.Name, "mcp__") && hasLargeNumber(check.Call.Input):
+			check.Deny(errRounded.Error())
+		case c.callsModel() && !r.admit(ctx, cmp.Or(textField(check.Call.Input, "model"), check.Model)):
+			check.Deny(stopReason)
+		default:
+			check.Allow()
 		}
 	}
-	endTurn := fromMain && !outcome.Refused && r.interjection.endsTurn()
-	request.Answer(engine.ToolResult{Content: outcome.Content, IsError: outcome.Refused, EndTurn: endTurn})
+	if c.callsModel() {
+		r.afterStream(decide)
+	} else {
+		decide()
+	}
 }
 
-func brief(input jsontext.Value) string {
+// endCalls forgets the calls of a batch. The main agent's takes with it all that its sub-agents left.
+func (r *run) endCalls(batch engine.BatchEnded) {
+	for _, block := range batch.Calls {
+		c := r.track(block)
+		r.announce(c, false) // One that the engine refused never reached us.
+		if c.posted != nil && !c.posted.asked {
+			c.posted.cancel()
+			r.warn("the engine refused the call %s of %q after it was posted to the host with others, and the model doesn't get its result", c.ID, c.tool)
+		}
+		delete(r.calls, c.ID)
+	}
+	if batch.Subagent == "" {
+		clear(r.calls)
+	}
+}
+
+// running counts the open calls of tools that call the model, and of all others.
+func (r *run) running() (agents, commands int) {
+	for _, c := range r.calls {
+		if c.callsModel() {
+			agents++
+		} else {
+			commands++
+		}
+	}
+	return agents, commands
+}
+
+// textField returns the first of the named fields that holds text.
+func textField(input jsontext.Value, names ...string) string {
 	var fields map[string]jsontext.Value
-	_ = json.Unmarshal(input, &fields, jsonx.Options) // Input that is no object has no brief.
-	for _, name := range briefFields {
+	_ = json.Unmarshal(input, &fields, jsonx.Options) // Input that is no object has no fields.
+	for _, name := range names {
 		var text string
 		if json.Unmarshal(fields[name], &text, jsonx.Options) == nil && text != "" {
-			return fmt.Sprintf("%.*s", briefChars, text)
+			return text
 		}
 	}
 	return ""

@@ -1,11 +1,10 @@
 package run
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"time"
 
-	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
@@ -20,21 +19,25 @@ func (r *run) retry(retry engine.Retry) error {
 		r.warn("the model call failed (%s); retry %d of %d in %.1f s", retry.Cause(), retry.Attempt, retry.MaxRetries, retry.Delay().Seconds())
 		return nil
 	}
-	return &agentstream.Error{
-		Code:              retry.Code(),
-		Message:           fmt.Sprintf("the model call failed (%s), and the next try is %.0f s away", retry.Cause(), retry.Delay().Seconds()),
-		RetryAfterSeconds: seconds(retry.Delay()),
+	ending := retry.Ending()
+	ending.Cause = fmt.Sprintf("the model call failed (%s), and the next try is %.0f s away", retry.Cause(), retry.Delay().Seconds())
+	ending.RetryAfter = retry.Delay()
+	return r.fail(ending)
+}
+
+// fail returns an ending's error, and notes what it shows of the credential.
+func (r *run) fail(ending engine.Ending) error {
+	if !ending.Rejected {
+		return ending.Failure()
 	}
+	ending.Advice = cmp.Or(ending.Advice, r.Auth.Remedy())
+	failure := ending.Failure()
+	r.outcome.Rejection, r.outcome.CredentialRefused = failure.Message, true
+	return failure
 }
 
 func (r *run) planLimits(limits engine.PlanLimits) {
-	resets := time.Unix(limits.ResetsAt, 0)
-	switch limits.Status {
-	case "rejected":
-		r.limitResets = resets
-	case "allowed_warning":
-		r.warn("the plan's %s limit is close; it resets at %s", limits.Name, resets.UTC().Format(time.RFC3339))
+	if limits.Status == "allowed_warning" {
+		r.warn("the plan's %s limit is close; it resets at %s", limits.Name, time.Unix(limits.ResetsAt, 0).UTC().Format(time.RFC3339))
 	}
 }
-
-func seconds(wait time.Duration) int64 { return max(0, int64(math.Ceil(wait.Seconds()))) }

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/agentstream"
+)
+
+type usage struct {
+	InputTokens      int64 `json:"input_tokens"`
+	OutputTokens     int64 `json:"output_tokens"`
+	CacheReadTokens  int64 `json:"cache_read_input_tokens"`
+	CacheWriteTokens int64 `json:"cache_creation_input_tokens"`
+}
+
+// streamFrame carries one of the vendor's events.
+type streamFrame struct {
+	Parent string `json:"parent_tool_use_id"`
+	Event  struct {
+		Type    string `json:"type"`
+		Message struct {
+			ID    string `json:"id"`
+			Model string `json:"model"`
+			Usage usage  `json:"usage"`
+		} `json:"message"`
+		Block struct {
+			ID   string `json:"id"`
+			Name string `json:"name"`
+		} `json:"content_block"`
+		Delta struct {
+			Text       string `json:"text"`
+			Thinking   string `json:"thinking"`
+			JSON       string `json:"partial_json"`
+			StopReason string `json:"stop_reason"`
+		} `json:"delta"`
+		Usage usage `json:"usage"`
+	} `json:"event"`
+}
+
+// stream follows the events of one of the main agent's model calls.
+type stream struct {
+	usage      usage
+	stopReason string
+	// callID and input are those of the latest block, if it is an MCP call.
+	callID string
+	input  jsontext.Value
+}
+
+func (s *stream) read(frame streamFrame, emit func(Output)) {
+	switch event := frame.Event; {
+	case frame.Parent != "":
+	case event.Type == "message_start":
+		*s = stream{usage: event.Message.Usage}
+		emit(StreamStarted{MessageID: event.Message.ID, Model: event.Message.Model, Usage: agentstream.Usage(s.usage)})
+	case event.Type == "content_block_start":
+		s.callID, s.input = "", nil
+		if strings.HasPrefix(event.Block.Name, mcpPrefix) {
+			s.callID = event.Block.ID
+		}
+	case event.Delta.Text != "":
+		emit(Delta{Type: agentstream.BlockText, Text: event.Delta.Text})
+	case event.Delta.Thinking != "":
+		emit(Delta{Type: agentstream.BlockThinking, Text: event.Delta.Thinking})
+	case event.Type == "content_block_delta":
+		if s.callID != "" {
+			s.input = append(s.input, event.Delta.JSON...)
+		}
+		emit(Progress{})
+	case event.Type == "message_delta":
+		s.stopReason = event.Delta.StopReason
+		// Each number is a running total, and is absent if it hasn't changed.
+		s.usage = usage{
+			InputTokens:      cmp.Or(event.Usage.InputTokens, s.usage.InputTokens),
+			OutputTokens:     cmp.Or(event.Usage.OutputTokens, s.usage.OutputTokens),
+			CacheReadTokens:  cmp.Or(event.Usage.CacheReadTokens, s.usage.CacheReadTokens),
+			CacheWriteTokens: cmp.Or(event.Usage.CacheWriteTokens, s.usage.CacheWriteTokens),
+		}
+	case event.Type == "message_stop":
+		emit(StreamEnded{Usage: agentstream.Usage(s.usage), Cut: s.stopReason == "", Refused: s.stopReason == stopRefusal})
+	}
+}
+
+// written returns a call's input as it was streamed, or nil if it wasn't.
+func (s *stream) written(callID string) jsontext.Value {
+	if callID != s.callID {
+		return nil
+	}
+	return s.input
+}

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"unicode/utf16"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// The most text of one tool's result that the engine passes on, in UTF-16 units as it counts them.
+const (
+	maxResultChars   = 500_000
+	maxErrorChars    = 10_000
+	maxExternalChars = 50_000 // from an external server, whose tools we can't give a higher limit
+)
+
+// noteChars is room for the note that tells the model of a cut.
+const noteChars = 200
+
+// Fit returns the result cut to what the engine passes on and, if that is not all of it, a warning.
+func (r ToolResult) Fit(tool string) (fitted ToolResult, warning string) {
+	limit := maxResultChars
+	if r.IsError {
+		limit = maxErrorChars
+	}
+	r.Content = slices.Clone(r.Content)
+	var texts []*string
+	for i := range r.Content {
+		texts = append(texts, &r.Content[i].Text)
+	}
+	warning = cut(tool, texts, limit)
+	if warning != "" {
+		r.Content = slices.DeleteFunc(r.Content, func(b agentstream.MCPBlock) bool { return b.Type == agentstream.BlockText && b.Text == "" })
+	}
+	return r, warning
+}
+
+// fitExternal is [ToolResult.Fit] for a result in the engine's own form: a string, or a list of blocks.
+func fitExternal(tool string, result jsontext.Value) (fitted any, warning string) {
+	if len(result) <= maxExternalChars {
+		return nil, ""
+	}
+	var text string
+	if json.Unmarshal(result, &text, jsonx.Options) == nil {
+		warning = cut(tool, []*string{&text}, maxExternalChars)
+		return text, warning
+	}
+	var blocks []struct {
+		Text string         `json:"text,omitzero"`
+		Rest jsontext.Value `json:",inline"`
+	}
+	if json.Unmarshal(result, &blocks, jsonx.Options) != nil {
+		return nil, ""
+	}
+	var texts []*string
+	for i := range blocks {
+		texts = append(texts, &blocks[i].Text)
+	}
+	whole := slices.Clone(blocks)
+	warning = cut(tool, texts, maxExternalChars)
+	var kept []any
+	for i, block := range blocks {
+		if block.Text != "" || whole[i].Text == "" {
+			kept = append(kept, block)
+		}
+	}
+	return kept, warning
+}
+
+// cut shortens texts that together pass limit: one then ends in a note, and those after it are empty.
+// It returns a warning if it did.
+func cut(tool string, texts []*string, limit int) (warning string) {
+	kept, total := limit-noteChars, 0
+	last, end := -1, 0 // where the kept part ends
+	for i, text := range texts {
+		for at, r := range *text {
+			if total += utf16.RuneLen(r); total > kept && last < 0 {
+				last, end = i, at
+			}
+		}
+	}
+	if total <= limit {
+		return ""
+	}
+	*texts[last] = (*texts[last])[:end] + fmt.Sprintf("\n[Cut: these are the first %d of %d characters. Ask for less at a time to see the rest.]", kept, total)
+	for _, text := range texts[last+1:] {
+		*text = ""
+	}
+	return fmt.Sprintf("the result of %q has %d characters, and the model gets only the first %d", tool, total, kept)
+}
