@@ -100,7 +100,7 @@ func toolCheck(hook string, input hookInput, answer func(object)) ToolCheck {
 		answer(object{"hookSpecificOutput": object{"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}})
 	}
 	allow := func() {
-		if hook == hookAllowTool && (strings.HasPrefix(input.Name, mcpPrefix) || input.Name == "WebSearch") {
+		if hook == hookAllowTool && strings.HasPrefix(input.Name, mcpPrefix) {
 			decide("allow", "")
 		} else {
 			answer(object{})

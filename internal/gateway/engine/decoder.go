@@ -77,6 +77,9 @@ func (d *decoder) decode(line []byte, emit func(Output)) error {
 			result.Problem, d.problem, d.stream = d.problem, Problem{}, stream{}
 			emit(result)
 		})
+	case "transcript_mirror":
+		emit(mirrorFrame(line))
+		return nil
 	case "system":
 		return d.system(head.Subtype, line, emit)
 	default:

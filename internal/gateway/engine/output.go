@@ -142,6 +142,9 @@ func (r Retry) Cause() string {
 	return fmt.Sprintf("HTTP %d, %s", r.Status, r.Kind)
 }
 
+// mirrorFrame repeats what the engine added to its transcript. It never leaves the package.
+type mirrorFrame []byte
+
 // Notice is something that a caller should be warned of.
 type Notice string
 
@@ -200,6 +203,7 @@ func (Retry) isOutput()         {}
 func (Notice) isOutput()        {}
 func (PlanLimits) isOutput()    {}
 func (Result) isOutput()        {}
+func (mirrorFrame) isOutput()   {}
 func (reply) isOutput()         {}
 
 // isNote reports whether output may come outside a turn.

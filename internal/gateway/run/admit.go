@@ -34,7 +34,7 @@ func (r *run) admit(ctx context.Context, model string) bool {
 // admitMain is admit for the main agent, whose calls are counted.
 func (r *run) admitMain(ctx context.Context) bool {
 	if r.ending == nil {
-		r.ending = CheckTurnLimit(r.ModelCalls, r.MaxTurns)
+		r.ending = CheckTurnLimit(r.modelCalls, r.MaxTurns)
 	}
 	r.permitted = r.admit(ctx, "")
 	return r.permitted

@@ -30,14 +30,14 @@ func (r *run) toolRequest(ctx context.Context, request engine.ToolRequest) {
 	if c.posted == nil {
 		err := cmp.Or(r.forbidden(), request.Withdrawn.Err())
 		if err == nil {
-			err = r.prepare(c, request.Args)
+			err = r.prepare(ctx, c, request.Args)
 		}
 		if err != nil {
 			r.announce(c, false)
 			request.Answer(engine.ToolResult{Content: hosttools.Refusal(err).Content, IsError: true})
 			return
 		}
-		r.post(ctx, r.group(c))
+		r.post(ctx, r.group(ctx, c))
 	}
 	posted, fromMain := c.posted, !c.Subagent
 	posted.asked = true
@@ -60,12 +60,12 @@ func (r *run) toolRequest(ctx context.Context, request engine.ToolRequest) {
 }
 
 // prepare checks a call's arguments, as the engine parsed them, and readies it for posting.
-func (r *run) prepare(c *call, parsed jsontext.Value) error {
+func (r *run) prepare(ctx context.Context, c *call, parsed jsontext.Value) error {
 	args, err := exactArguments(c.Written, parsed)
 	if err != nil {
 		return err
 	}
-	invocation, err := r.Tools.Prepare(c.tool, c.ID, args)
+	invocation, err := r.Tools.Prepare(ctx, c.tool, c.ID, args)
 	if err != nil {
 		return err
 	}
@@ -76,11 +76,11 @@ func (r *run) prepare(c *call, parsed jsontext.Value) error {
 // group returns the calls to post with first. The engine asks for one call at a time, so for a host
 // that takes them together, those that follow in the message go ahead of its asking. A built-in tool's
 // call ends the group, to keep the order. A call that would be refused is left until the engine asks.
-func (r *run) group(first *call) []*call {
+func (r *run) group(ctx context.Context, first *call) []*call {
 	group := []*call{first}
 	for c := first.next; r.Parallel && c != nil && c.tool != ""; c = c.next {
 		readable := len(c.Written) == 0 || c.Written.IsValid(jsonx.Options)
-		if readable && slices.Contains(r.Turn.Tools, c.Name) && r.prepare(c, c.Input) == nil {
+		if readable && slices.Contains(r.Turn.Tools, c.Name) && r.prepare(ctx, c, c.Input) == nil {
 			group = append(group, c)
 		}
 	}
@@ -105,8 +105,10 @@ func (r *run) post(ctx context.Context, group []*call) {
 func (r *run) invoke(ctx context.Context, invocation agentstream.Invocation) engine.ToolResult {
 	outcome := r.Host.Invoke(ctx, invocation)
 	result, warning := engine.ToolResult{Content: outcome.Content, IsError: outcome.Refused}.Fit(invocation.Tool)
-	if warning != "" {
-		r.warn("%s", warning)
+	for _, warning := range []string{outcome.Warning, warning} {
+		if warning != "" {
+			r.warn("%s", warning)
+		}
 	}
 	for i, message := range outcome.Messages {
 		if err := r.interjection.add(message); err != nil {

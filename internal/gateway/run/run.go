@@ -35,8 +35,8 @@ type Job struct {
 
 	// MaxTurns bounds the main agent's model calls, and SubagentTurns those of each sub-agent.
 	MaxTurns, SubagentTurns int
-	// ModelCalls is how many of MaxTurns earlier runs have used.
-	ModelCalls int
+	// EarlierCalls is how many of MaxTurns the turn has used in earlier runs.
+	EarlierCalls int
 	// Stream sends text as it comes, and not in whole blocks.
 	Stream bool
 	// Parallel posts the bridged calls of one message together.
@@ -72,6 +72,7 @@ type run struct {
 
 	// permitted means that the main agent's next model call has been admitted.
 	permitted     bool
+	modelCalls    int
 	subagentCalls map[string]int
 	// ending, once set, admits no more model calls, and is the run's error.
 	ending  error
@@ -100,7 +101,7 @@ const (
 func Follow(ctx context.Context, job Job) (Outcome, error) {
 	r := &run{
 		Job: job, answer: answer{emit: job.Emit}, hostWaits: hostWaits{tell: job.Waiting},
-		permitted: true, subagentCalls: map[string]int{}, calls: map[string]*call{},
+		permitted: true, modelCalls: job.EarlierCalls, subagentCalls: map[string]int{}, calls: map[string]*call{},
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	err := r.follow(ctx)
@@ -156,7 +157,7 @@ func (r *run) follow(ctx context.Context) error {
 func (r *run) block(block engine.Block) {
 	if !block.Subagent && block.MessageID != r.countedID {
 		r.countedID, r.lastCall = block.MessageID, nil
-		r.ModelCalls++
+		r.modelCalls++
 		if block.MessageID != r.streamID {
 			r.phase = betweenCalls
 			r.usage(block.Usage)

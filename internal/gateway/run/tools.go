@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -38,7 +39,7 @@ type call struct {
 
 // callsModel reports whether the call is of a built-in tool that makes model calls of its own.
 func (c *call) callsModel() bool {
-	return c.Name == "Agent" || c.Name == "WebSearch" || c.Name == "WebFetch"
+	return slices.Contains([]string{"Agent", "Task", "WebSearch", "WebFetch"}, c.Name)
 }
 
 // track returns the record of a call. The engine may ask about a sub-agent's call before it shows the block.
