@@ -83,7 +83,7 @@ func (s *toolServer) listing() []object {
 	if list == nil {
 		return nil
 	}
-	meta := object{"anthropic/alwaysLoad": true, "anthropic/maxResultSizeChars": maxResultChars}
+	meta := object{"anthropic/alwaysLoad": true, "anthropic/maxResultSizeChars": MaxResultChars}
 	var listing []object
 	for _, tool := range list() {
 		listing = append(listing, object{"name": tool.Name, "description": tool.Description, "inputSchema": tool.InputSchema, "_meta": meta})

@@ -14,7 +14,7 @@ import (
 
 // The most text of one tool's result that the engine passes on, in UTF-16 units as it counts them.
 const (
-	maxResultChars   = 500_000
+	MaxResultChars   = 500_000
 	maxErrorChars    = 10_000
 	maxExternalChars = 50_000 // from an external server, whose tools we can't give a higher limit
 )
@@ -24,7 +24,7 @@ const noteChars = 200
 
 // Fit returns the result cut to what the engine passes on and, if that is not all of it, a warning.
 func (r ToolResult) Fit(tool string) (fitted ToolResult, warning string) {
-	limit := maxResultChars
+	limit := MaxResultChars
 	if r.IsError {
 		limit = maxErrorChars
 	}
