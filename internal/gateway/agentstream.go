@@ -49,7 +49,6 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 
 	switch {
 	case err == nil:
-		s.credentials.Accepted(job.credential)
 		s.tally.addDone(done)
 		stream.end(done)
 		log.Info("done", "model", done.Model, "engine", done.Engine, "tookMs", done.TookMs, "input", done.Usage.InputTokens,
@@ -62,10 +61,6 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 	default:
 		failure := outcome.Failure(err)
 		failure.Message = job.secrets.Hide(failure.Message)
-		if outcome.CredentialRefused {
-			s.credentials.Rejected(job.credential)
-			failure.Message += "; " + job.credential.Kind.Remedy()
-		}
 		s.tally.addFailure(failure)
 		stream.end(failure)
 		log.Error("failed", "code", failure.Code, "reason", failure.Message, "tookMs", done.TookMs)
@@ -101,13 +96,19 @@ func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Eve
 
 	outcome, err := run.Follow(ctx, run.Job{
 		Engine: lease.Engine, Memory: lease.Memory, Tools: job.Tools, Host: job.host,
-		MaxTurns: job.maxTurns, SubagentTurns: s.config.MaxTurns, Stream: job.stream,
+		Turn: lease.Turn, Auth: job.credential.Kind, Secrets: job.secrets, RefuseTools: job.Session.RefuseTools,
+		MaxTurns: job.maxTurns, SubagentTurns: s.config.MaxTurns, EarlierCalls: job.earlierCalls, Stream: job.stream,
 		Parallel: job.parallel, Emit: emit, Observe: meter.observe, Permit: meter.permit, Waiting: s.runs.setWaiting,
 	})
 	if err != nil {
 		lease.Discard()
 	} else {
 		lease.Keep()
+	}
+	if err == nil {
+		s.credentials.Accepted(job.credential)
+	} else if outcome.Rejection != "" {
+		s.credentials.Reject(job.credential, job.secrets.Hide(outcome.Rejection))
 	}
 	return agentstream.Done{Model: lease.Turn.Model, Usage: outcome.Usage, Engine: lease.Warmth}, outcome, err
 }
@@ -116,7 +117,6 @@ func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Eve
 func report(log *slog.Logger, job *job, event agentstream.Event) agentstream.Event {
 	switch event := event.(type) {
 	case agentstream.ToolCall:
-		event.Brief = job.secrets.Hide(event.Brief)
 		log.Info("tool", "name", event.Name, "callId", event.CallID, "brief", event.Brief)
 		return event
 	case agentstream.Warning:

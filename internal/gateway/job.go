@@ -19,6 +19,7 @@ import (
 	"github.com/subgate/subgate/internal/gateway/hosttools"
 	"github.com/subgate/subgate/internal/gateway/pool"
 	"github.com/subgate/subgate/internal/gateway/redact"
+	"github.com/subgate/subgate/internal/gateway/run"
 )
 
 var errRoot = errors.New("the engine won't run its built-in tools as root: run the gateway as the agent's own user " +
@@ -94,20 +95,13 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 
 // checkHopeless returns the error of a job that could only fail, so that it costs no engine and no model call.
 func (j *job) checkHopeless() error {
-	switch size := j.History.VendorBytes() + len(j.Session.System); {
-	case size > history.MaxVendorBytes:
+	if size := j.History.VendorBytes() + len(j.Session.System); size > history.MaxVendorBytes {
 		return &agentstream.Error{
 			Code:    agentstream.CodeContextOverflow,
 			Message: fmt.Sprintf("the conversation has %d bytes, and the vendor takes %d; shorten it", size, history.MaxVendorBytes),
 		}
-	case j.earlierCalls >= j.maxTurns:
-		return &agentstream.Error{
-			Code:    agentstream.CodeMaxTurns,
-			Message: fmt.Sprintf("stopped unfinished after %d model calls; the limit is %d (GATEWAY_MAX_TURNS, or the request's maxTurns)", j.earlierCalls, j.maxTurns),
-		}
-	default:
-		return nil
 	}
+	return run.CheckTurnLimit(j.earlierCalls, j.maxTurns)
 }
 
 // chooseTools gives a job the tools that its request asks for and may have, and their folder.
