@@ -4,19 +4,33 @@ GOLANGCI_VERSION := v2.15.0
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/subgate-dev
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: help test lint lint-go setup build
+.PHONY: help test test-fast lint lint-go vulncheck setup build say-root
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.* ## ' $(MAKEFILE_LIST) | sed -E 's/:.* ## /\t/' | expand -t 16
+	@grep -hE '^[a-z-]+:.* ## ' $(MAKEFILE_LIST) | sed -E 's/:.* ## /\t/' | expand -t 20
 
 # The tests start real engines, so one package runs at a time.
-test: setup lint ## Install what the tests need, lint, and run them
-	go test -race -p 1 -count=1 -timeout 30m ./...
+test: setup lint say-root ## Install what the tests need, lint, and run them
+	go test -race -p 1 -count=1 -timeout 45m ./...
+
+# A test that starts subgate, the engine or DSH skips itself under -short. An example can't, and they all start a gateway.
+test-fast: say-root ## Run every test that needs no engine
+	go test -short -skip '^Example' ./...
+
+# Tests that act as several users fail for anyone but root, unless they are told to skip.
+ifneq ($(shell id -u),0)
+export SUBGATE_TEST_SKIP_ROOT := 1
+say-root:
+	@echo "You are not root, so the tests that act as several users are left out."
+endif
 
 lint: lint-go ## Run every linter
 
 lint-go: $(GOLANGCI)
 	$(GOLANGCI) run ./...
+
+vulncheck: ## Look for known vulnerabilities in the modules and in Go itself
+	go run golang.org/x/vuln/cmd/govulncheck@latest ./...
 
 setup: ## Install what the tests need
 

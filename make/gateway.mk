@@ -7,12 +7,17 @@ setup: setup-engine
 setup-engine:
 	go run ./cmd/subgate engine install
 
-test-slow: setup ## Run the tests that wait for minutes
+test-slow: setup say-root ## Run the tests that wait for minutes
 	go test -race -count=1 -parallel 8 -timeout 30m -tags slow -run '^TestSlow' ./...
 
 soak: setup-engine ## Send 2,000 mixed requests, 16 at once, under faults
 	go test -count=1 -timeout 60m -run TestSoak -v ./internal/gateway -soak.requests 2000 -soak.at-once 16
 
-fuzz: ## Fuzz the request decoder and the engine's frame reader
-	go test -run '^$$' -fuzz FuzzDecodeRequest -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/gateway
-	go test -run '^$$' -fuzz FuzzDecoder -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/gateway/engine
+# `go test -list` prints each package's targets, and then a line that names the package.
+fuzz: ## Run every fuzz target, each for FUZZTIME
+	@listed=$$(go test -list '^Fuzz' ./...) || { echo "$$listed"; exit 1; }; \
+	echo "$$listed" | awk '/^Fuzz/ { found[++n] = $$1 } /^ok/ { for (; n; n--) print $$2, found[n] }' | \
+	while read -r package target; do \
+		echo "$$package $$target" && \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s $$package || exit; \
+	done
