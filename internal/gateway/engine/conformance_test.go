@@ -78,6 +78,8 @@ func (r *rig) turn(result ToolResult, messages ...agentstream.Message) []Output 
 		must(r.t, err)
 		outputs = append(outputs, output)
 		switch output := output.(type) {
+		case ToolCheck:
+			output.Allow()
 		case ToolRequest:
 			output.Answer(result)
 		case BatchEnded:

@@ -21,6 +21,7 @@ var errUnasked = errors.New("the engine started a turn by itself")
 
 // Engine is one running engine. Stop may be called from any goroutine, the rest from one at a time.
 type Engine struct {
+	kind    Kind
 	process *process
 	outbox  *outbox
 	tools   toolServer

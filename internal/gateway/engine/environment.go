@@ -122,6 +122,7 @@ func (env environment) ours(kind Kind, tempDir string) map[string]string {
 		"CLAUDE_CODE_DISABLE_CRON":                 "1",
 		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
 		"CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK":     "1",
+		"CLAUDE_CODE_DISABLE_REFUSAL_RETRY":        "1",
 
 		// The folder's CLAUDE.md loads, though its settings don't.
 		"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
@@ -136,6 +137,7 @@ func (env environment) ours(kind Kind, tempDir string) map[string]string {
 	}
 	if !kind.BuiltinTools {
 		ours["ENABLE_TOOL_SEARCH"] = "false"
+		ours["MAX_MCP_OUTPUT_TOKENS"] = "1000000000" // Our hook cuts a long result, and saves no file.
 		ours["DISABLE_COMPACT"] = "1"
 		ours["DISABLE_AUTO_COMPACT"] = "1"
 		ours["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"

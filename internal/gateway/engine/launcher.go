@@ -89,6 +89,7 @@ func (l *Launcher) start(ctx context.Context, how launch) (*Engine, error) {
 		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, os.RemoveAll(traces.tempDir)))
 	}
 	e := newEngine(process)
+	e.kind = how.Kind
 	e.secrets = redact.Secrets{how.APIKey, how.token}
 	if err := e.initialize(ctx, how, l.settings(how.Kind, pinned)); err != nil {
 		e.Stop()
@@ -132,6 +133,9 @@ func arguments(kind Kind) []string {
 		"--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
 		"--await-initialize", "--initialize-fields=settings", "--strict-mcp-config", "--no-session-persistence", "--permission-prompts=none",
 	}
+	if kind.SearchOnly {
+		return append(args, "--tools=WebSearch", "--allowedTools=WebSearch", "--setting-sources=", "--permission-mode=dontAsk")
+	}
 	if !kind.BuiltinTools {
 		return append(args, "--tools=", "--setting-sources=", "--permission-mode=dontAsk")
 	}
@@ -151,18 +155,13 @@ func (l *Launcher) settings(kind Kind, pinned map[string]string) object {
 }
 
 func (e *Engine) initialize(ctx context.Context, how launch, settings object) error {
-	hook := func(id string) []object { return []object{{"hookCallbackIds": []string{id}}} }
-	hooks := object{"PostToolBatch": hook(hookBatchEnded)}
 	// The settings go on stdin, since a proxy's URL may hold a password.
-	initialize := object{"hooks": hooks, "settings": settings}
-	if how.system != "" {
+	initialize := object{"hooks": hooks(how.BuiltinTools), "settings": settings, "forwardSubagentText": true}
+	switch {
+	case !how.BuiltinTools:
+		initialize["systemPrompt"] = []string{how.system}
+	case how.system != "":
 		initialize["appendSystemPrompt"] = how.system
-	}
-	if !how.BuiltinTools {
-		// An empty prompt makes what is appended the whole of it.
-		initialize["systemPrompt"] = []string{""}
-		// A hook allows the servers' tools, since an allow rule can't spell every server's name.
-		hooks["PreToolUse"] = hook(hookAllowTool)
 	}
 	e.request("initialize", initialize)
 	e.request("set_max_thinking_tokens", object{"max_thinking_tokens": nil, "thinking_display": "summarized"})

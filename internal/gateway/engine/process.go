@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unicode"
 )
 
 const (
@@ -121,12 +122,14 @@ func readOnce(secret string) (*os.File, error) {
 type tail struct {
 	mu   sync.Mutex
 	data []byte
+	cut  bool // the start of data is gone
 }
 
 func (t *tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.data = append(t.data, p...)
+	t.cut = t.cut || len(t.data) > stderrBytes
 	t.data = t.data[max(0, len(t.data)-stderrBytes):]
 	return len(p), nil
 }
@@ -134,5 +137,10 @@ func (t *tail) Write(p []byte) (int, error) {
 func (t *tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return string(bytes.TrimSpace(t.data))
+	data := t.data
+	if t.cut {
+		// The first word may be the end of a secret, which could no longer be recognised and hidden.
+		data = bytes.TrimLeftFunc(data, func(r rune) bool { return !unicode.IsSpace(r) })
+	}
+	return string(bytes.TrimSpace(data))
 }

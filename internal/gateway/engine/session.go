@@ -41,8 +41,13 @@ func (e *Engine) Claim(session Session, tools func() []agentstream.Tool) {
 	if session.Cwd != "" {
 		claim["additional_directories"] = []string{session.Cwd}
 	}
-	if session.System != "" {
+	switch {
+	case session.System == "":
+	case e.kind.BuiltinTools:
 		claim["append_system_prompt"] = session.System
+	default:
+		// An appended prompt would open by saying that the model is the vendor's CLI.
+		claim["system_prompt"] = []string{session.System}
 	}
 	if session.Token != "" {
 		claim["env"] = object{"CLAUDE_CODE_OAUTH_TOKEN": session.Token}

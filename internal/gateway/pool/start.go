@@ -51,6 +51,9 @@ func (p *Pool) start(ctx context.Context, kind engine.Kind) (*engine.Engine, err
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
+	if kind.SearchOnly {
+		return e, err
+	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
