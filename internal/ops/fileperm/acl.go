@@ -32,7 +32,8 @@ func grants(n node) []grant {
 	owningGroup := int(n.info.Sys().(*syscall.Stat_t).Gid)
 	acl := make([]byte, aclMaxBytes)
 	size, err := unix.Getxattr(n.path, aclAttribute, acl)
-	if err != nil || size < aclHeaderBytes {
+	// The kernel passes over an ACL whose mask is empty, so those whom it names get the rights of others.
+	if err != nil || size < aclHeaderBytes || n.info.Mode()&0o070 == 0 {
 		return []grant{{true, owningGroup, read | write | search}}
 	}
 	var all []grant

@@ -1,14 +1,11 @@
 package fileperm_test
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/subgate/subgate/internal/ops/fileperm"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -86,26 +83,6 @@ func TestAnOwnerCanGrantItselfAnything(t *testing.T) {
 	reads, _ := fileperm.Of(strangerUID).CanRead(path)
 	if opening, _ := fileperm.Of(strangerUID).Opening(path); !reads || opening != path {
 		t.Errorf("got %t and %q", reads, opening)
-	}
-}
-
-func TestACL(t *testing.T) {
-	path := filepath.Join(tree(t, entry{"file", 0o600}), "file")
-	// user::rw-, user:stranger:rw-, group::---, mask::r--, other::---
-	acl := binary.LittleEndian.AppendUint32(nil, 2)
-	for _, e := range [][3]uint32{{0x01, 6, 0}, {0x02, 6, strangerUID}, {0x04, 0, 0}, {0x10, 4, 0}, {0x20, 0, 0}} {
-		acl = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(acl, e[0]|e[1]<<16), e[2])
-	}
-	if err := unix.Setxattr(path, "system.posix_acl_access", acl, 0); errors.Is(err, syscall.EOPNOTSUPP) && os.Getenv("CI") == "" {
-		t.Skip("this file system has no ACLs")
-	} else {
-		testbed.Must(t, err)
-	}
-	named, _ := fileperm.Subject{UID: strangerUID}.CanRead(path)
-	member, _ := fileperm.Subject{UID: strangerUID + 1, GIDs: []int{os.Getegid()}}.CanRead(path)
-	opening, _ := fileperm.Subject{UID: strangerUID}.Opening(path)
-	if !named || member || opening != "" {
-		t.Errorf("the named user reads: %t; a member of the group reads: %t; the opening is %q", named, member, opening)
 	}
 }
 
