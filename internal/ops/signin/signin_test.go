@@ -1,15 +1,16 @@
 package signin_test
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
+	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
 	"github.com/subgate/subgate/agentstream"
@@ -63,6 +64,7 @@ func TestBadInputKeepsTheOldToken(t *testing.T) {
 	}{
 		{"", "it is empty", nil},
 		{"Your token: " + token, "3 words", nil},
+		{token[:15] + "\n" + token[15:], "on one line", nil},
 		{`"` + token + `"`, "quotation marks", nil},
 		{strings.Repeat("x", 1<<20), "which no token is", nil},
 		{"other", "give the token on stdin", []string{token}},
@@ -88,14 +90,9 @@ func TestRotationReachesAGatewayThatHoldsTheFile(t *testing.T) {
 
 // atPrompt starts `token set` on a terminal, and returns once that has stopped echoing.
 func atPrompt(t *testing.T, path string) (cmd *exec.Cmd, keyboard *os.File, echoes func() bool) {
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
+	keyboard, terminal, err := pty.Open()
 	testbed.Must(t, err)
 	t.Cleanup(func() { keyboard.Close() })
-	testbed.Must(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
-	testbed.Must(t, err)
-	terminal, err := os.OpenFile(fmt.Sprintf("/dev/pts/%d", number), os.O_RDWR|syscall.O_NOCTTY, 0)
-	testbed.Must(t, err)
 	defer terminal.Close()
 
 	cmd = subgate(t, nil, "token", "set", "--file", path)
@@ -118,6 +115,31 @@ func TestATypedTokenIsNotShown(t *testing.T) {
 	wantToken(t, path)
 	if screen, _ := io.ReadAll(keyboard); !strings.Contains(string(screen), "not shown") || strings.Contains(string(screen), token) {
 		t.Errorf("the screen shows %q", screen)
+	}
+}
+
+func TestAPasteIsReadWhole(t *testing.T) {
+	for paste, isToken := range map[string]bool{
+		token[:15] + "\r" + token[15:]:           false,
+		token[:15] + "\r\n " + token[15:] + "\r": false,
+		"\r" + token + "\r\r":                    true,
+	} {
+		path := filepath.Join(t.TempDir(), "token")
+		cmd, keyboard, _ := atPrompt(t, path)
+		shell, err := os.OpenFile(cmd.Stdin.(*os.File).Name(), os.O_RDONLY|unix.O_NOCTTY, 0)
+		testbed.Must(t, err)
+		defer shell.Close()
+		fmt.Fprint(keyboard, paste)
+		err = cmd.Wait()
+		if _, absent := os.Stat(path); isToken {
+			wantToken(t, path)
+		} else if err == nil || absent == nil {
+			t.Errorf("%q: the command gave %v, and the file %v", paste, err, absent)
+		}
+		fmt.Fprintln(keyboard, "ls")
+		if next, err := bufio.NewReader(shell).ReadString('\n'); next != "ls\n" {
+			t.Errorf("%q: the shell then reads %q (%v)", paste, next, err)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@
 package signin
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -12,7 +13,6 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	"github.com/subgate/subgate/internal/blocking"
 	"github.com/subgate/subgate/internal/folder"
@@ -20,8 +20,12 @@ import (
 	"github.com/subgate/subgate/internal/textfile"
 )
 
-// maxInputBytes is far above the size of any token or key.
-const maxInputBytes = 4 << 10
+const (
+	// maxInputBytes is far above the size of any token or key.
+	maxInputBytes = 4 << 10
+	// pasteGapTenths is the silence, in tenths of a second, that ends a paste.
+	pasteGapTenths = 5
+)
 
 // SetToken reads a token or an API key from in, unseen if that is a terminal, and puts it in the file at path.
 // Running gateways use it from their next request. Bad input leaves the file as it was.
@@ -68,19 +72,40 @@ func checkWritable(path string) error {
 }
 
 func readUnseen(ctx context.Context, in *os.File, out io.Writer) ([]byte, error) {
-	read := func() ([]byte, error) { return io.ReadAll(io.LimitReader(in, maxInputBytes+1)) }
-	if fd := int(in.Fd()); term.IsTerminal(fd) {
-		state, err := term.GetState(fd)
-		if err != nil {
+	limited := io.LimitReader(in, maxInputBytes+1)
+	read := func() ([]byte, error) { return io.ReadAll(limited) }
+	fd := int(in.Fd())
+	if usual, err := unix.IoctlGetTermios(fd, unix.TCGETS); err == nil {
+		unseen := *usual
+		unseen.Lflag = unseen.Lflag&^unix.ECHO | unix.ICANON
+		if err := unix.IoctlSetTermios(fd, unix.TCSETS, &unseen); err != nil {
 			return nil, err
 		}
-		// After an interrupt, the read never returns to turn the echo back on.
-		defer term.Restore(fd, state) //nolint:errcheck // The terminal may be gone.
+		// This also throws away what is unread, which the shell would take for a command.
+		defer unix.IoctlSetTermios(fd, unix.TCSETSF, usual) //nolint:errcheck // The terminal may be gone.
 		defer fmt.Fprintln(out)
 		fmt.Fprint(out, "Token or API key (not shown): ")
-		read = func() ([]byte, error) { return term.ReadPassword(fd) }
+		read = func() ([]byte, error) { return readPaste(limited, fd, unseen) }
 	}
 
 	input, err := blocking.Read(ctx, read)
 	return input, cmp.Or(context.Cause(ctx), err)
+}
+
+// readPaste reads a line from the terminal fd, which is in mode, and then all that follows at once.
+// A pasted token may have a line break inside, and its first line must not pass for the whole.
+func readPaste(terminal io.Reader, fd int, mode unix.Termios) ([]byte, error) {
+	input := bufio.NewReader(terminal)
+	line, err := input.ReadBytes('\n')
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	// Now a read returns what has come, whole line or not, and ends the input once nothing does.
+	mode.Lflag &^= unix.ICANON
+	mode.Cc[unix.VMIN], mode.Cc[unix.VTIME] = 0, pasteGapTenths
+	if err := unix.IoctlSetTermios(fd, unix.TCSETS, &mode); err != nil {
+		return nil, err
+	}
+	rest, err := io.ReadAll(input)
+	return append(line, rest...), err
 }
