@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/ops/instance"
@@ -18,18 +18,20 @@ import (
 
 func statusCommand() *cobra.Command {
 	return inspectCommand(&cobra.Command{
-		Use:   "status [USER...]",
-		Short: "Show each gateway's health, runs, cache share and plan limits",
-		Long:  "Show a row for each instance, and for the gateway at GATEWAY_PORT. The exit status is 1 if any is not healthy.",
+		Use:   "status [AGENT...]",
+		Short: "Show the plan, and each agent's health, spending and holds",
+		Long: `Show the plan's windows, and a row for each agent and for the gateway at GATEWAY_PORT.
+The exit status is 1 if one can't work, as with a full window, a dead credential or a stopped DSH that has work due.`,
 	}, func(cmd *cobra.Command, query status.Query, asJSON bool) error {
-		gateways, err := status.Survey(cmd.Context(), query)
+		home, _ := config.Home() // With no home, there is no DSH.
+		report, err := status.Take(cmd.Context(), query, home)
 		if err != nil {
 			return err
 		}
 		if asJSON {
-			return errors.Join(printJSON(cmd, gateways), status.Verdict(gateways))
+			return errors.Join(printJSON(cmd, report.Rows), report.Verdict())
 		}
-		return errors.Join(status.WriteTable(cmd.OutOrStdout(), gateways, time.Now()), status.Verdict(gateways))
+		return errors.Join(report.WriteText(cmd.OutOrStdout()), report.Verdict())
 	})
 }
 

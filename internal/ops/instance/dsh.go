@@ -42,8 +42,6 @@ type DSH struct {
 	Open bool
 	// Unit runs DSH. Guard keeps other users from its page, and DSH runs only while it does.
 	Unit, Guard Unit
-
-	home string // empty for the default
 }
 
 // DSHUnitName returns the name of the unit that runs a user's DSH.
@@ -88,8 +86,8 @@ func (d *DSH) load(file *envfile.File) error {
 			faults = append(faults, fmt.Errorf("%s must be true or false, not %.20q", settingPageOpen, open))
 		}
 	}
-	if d.home = file.Get(settingHome); d.home != "" && !filepath.IsAbs(d.home) {
-		faults = append(faults, fmt.Errorf("%s must start with /, not %.100q", settingHome, d.home))
+	if home := file.Get(settingHome); home != "" && !filepath.IsAbs(home) {
+		faults = append(faults, fmt.Errorf("%s must start with /, not %.100q", settingHome, home))
 	}
 	return errors.Join(faults...)
 }

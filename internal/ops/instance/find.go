@@ -1,13 +1,13 @@
 package instance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/url"
 	"os"
 	"os/user"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -41,7 +41,7 @@ type Agent struct {
 // The settings are those of this process's environment.
 func (m Machine) Find(ctx context.Context, own *settings.Settings, name string) (*Agent, error) {
 	instances, err := m.List(ctx)
-	if err != nil && (name != "" || !hasPort(own)) {
+	if err != nil && (name != "" || !HasPort(own)) {
 		return nil, err
 	}
 	agent, err := pick(instances, own, name)
@@ -51,19 +51,19 @@ func (m Machine) Find(ctx context.Context, own *settings.Settings, name string) 
 	case agent.URL == "":
 		return nil, agent.Explain(ErrNoAddress)
 	case agent.Instance == nil && agent.User == "root" && len(instances) > 0:
-		return nil, fmt.Errorf("root has no gateway of its own; name an agent: %s", names(instances))
+		return nil, fmt.Errorf("root has no gateway of its own; name an agent: %s", strings.Join(userNames(instances), ", "))
 	}
 	return agent, nil
 }
 
 // Select returns the agents of those names. With no names, root gets every instance and
-// the gateway at its GATEWAY_PORT, and anyone else their own agent. The list is never empty.
+// the gateway at its GATEWAY_PORT, or if that makes none, the one at the default port; anyone else their own agent. The list is never empty.
 func (m Machine) Select(ctx context.Context, own *settings.Settings, users []string) (agents []*Agent, err error) {
 	if len(users) == 0 && os.Geteuid() == 0 {
 		return m.All(ctx, own)
 	}
 	instances, err := m.List(ctx)
-	if err != nil && (len(users) > 0 || !hasPort(own)) {
+	if err != nil && (len(users) > 0 || !HasPort(own)) {
 		return nil, err
 	}
 	if len(users) == 0 {
@@ -78,14 +78,21 @@ func (m Machine) All(ctx context.Context, own *settings.Settings) ([]*Agent, err
 	if err != nil {
 		return nil, err
 	}
-	var users []string
-	for _, i := range instances {
-		users = append(users, i.User)
+	agents, err := pickEach(instances, own, userNames(instances))
+	if err != nil || !HasPort(own) && len(instances) > 0 {
+		return agents, err
 	}
-	if hasPort(own) || len(users) == 0 {
-		users = append(users, "")
+	agent, err := atPort(instances, own, own.Port)
+	if err == nil && agent.Instance == nil {
+		agents = append(agents, agent)
 	}
-	return pickEach(instances, own, users)
+	return agents, err
+}
+
+// At returns the agent whose gateway has a port.
+func (m Machine) At(ctx context.Context, own *settings.Settings, port int) (*Agent, error) {
+	instances, _ := m.List(ctx) // A gateway can be called without knowing whose it is.
+	return atPort(instances, own, port)
 }
 
 func pickEach(instances []*Instance, own *settings.Settings, users []string) (agents []*Agent, err error) {
@@ -101,37 +108,46 @@ func pickEach(instances []*Instance, own *settings.Settings, users []string) (ag
 	return agents, nil
 }
 
-func pick(instances []*Instance, own *settings.Settings, name string) (agent *Agent, err error) {
-	caller, ownURL := peer.User(os.Geteuid()).String(), loopback.URL(own.Port)
-	matches := func(i *Instance) bool { return i.User == name }
-	switch {
-	case name != "":
-	case hasPort(own):
-		matches = func(i *Instance) bool { return i.URL() == ownURL }
-	default:
-		name = caller
+func pick(instances []*Instance, own *settings.Settings, name string) (*Agent, error) {
+	if name == "" && HasPort(own) {
+		return atPort(instances, own, own.Port)
 	}
-	switch n := slices.IndexFunc(instances, matches); {
+	name = cmp.Or(name, caller())
+	switch n := slices.IndexFunc(instances, func(i *Instance) bool { return i.User == name }); {
 	case n >= 0:
-		agent = instances[n].agent()
-	case name == "" || name == caller:
-		agent = &Agent{User: name, URL: ownURL}
+		return instances[n].agent().forCaller(own, own.Port)
+	case name == caller():
+		return (&Agent{User: name, URL: loopback.URL(own.Port)}).forCaller(own, own.Port)
 	default:
 		return nil, noSuchAgent(name, instances)
 	}
-	if agent.Instance == nil || agent.User == caller && os.Getenv("DSH_HOME") != "" {
-		agent.DSHHome, _ = config.Home() // With no home, there is no DSH.
+}
+
+func atPort(instances []*Instance, own *settings.Settings, port int) (*Agent, error) {
+	agent := &Agent{URL: loopback.URL(port)}
+	if n := slices.IndexFunc(instances, func(i *Instance) bool { return i.URL() == agent.URL }); n >= 0 {
+		agent = instances[n].agent()
 	}
-	// The key is for the gateway at the caller's own GATEWAY_PORT, and is shown to no other.
-	if own.KeyFile != "" && agent.URL == ownURL {
-		if agent.key, err = textfile.ReadSecret(own.KeyFile); err != nil {
+	return agent.forCaller(own, port)
+}
+
+// forCaller adds what the caller's environment says: their DSH's home, and a key, which is shown to the gateway at keyPort and to no other.
+func (a *Agent) forCaller(own *settings.Settings, keyPort int) (_ *Agent, err error) {
+	if a.Instance == nil || a.IsCaller() && os.Getenv(settingHome) != "" {
+		a.DSHHome, _ = config.Home() // With no home, there is no DSH.
+	}
+	if own.KeyFile != "" && a.URL == loopback.URL(keyPort) {
+		if a.key, err = textfile.ReadSecret(own.KeyFile); err != nil {
 			return nil, fmt.Errorf("GATEWAY_KEY_FILE: %w", err)
 		}
 	}
-	return agent, nil
+	return a, nil
 }
 
-func hasPort(own *settings.Settings) bool {
+func caller() string { return peer.User(os.Geteuid()).String() }
+
+// HasPort reports whether the settings name a port, rather than take the default.
+func HasPort(own *settings.Settings) bool {
 	return agentstream.FindSetting(own.Report, settingPort).Origin == agentstream.OriginConfigured
 }
 
@@ -139,15 +155,14 @@ func noSuchAgent(name string, instances []*Instance) error {
 	if len(instances) == 0 {
 		return fmt.Errorf("there is no agent %.100q; `sudo subgate agent add` makes one", name)
 	}
-	return fmt.Errorf("there is no agent %.100q; this machine has %s", name, names(instances))
+	return fmt.Errorf("there is no agent %.100q; this machine has %s", name, strings.Join(userNames(instances), ", "))
 }
 
-func names(instances []*Instance) string {
-	var users []string
+func userNames(instances []*Instance) (users []string) {
 	for _, i := range instances {
 		users = append(users, i.User)
 	}
-	return strings.Join(users, ", ")
+	return users
 }
 
 func (i *Instance) agent() *Agent {
@@ -156,18 +171,19 @@ func (i *Instance) agent() *Agent {
 
 // dshHome returns the DSH home of an instance's user, or "" if that user is gone.
 func (i *Instance) dshHome() string {
-	if i.DSH != nil && i.DSH.home != "" {
-		return i.DSH.home
-	}
 	account, err := user.Lookup(i.User)
 	if err != nil {
 		return ""
 	}
-	return filepath.Join(account.HomeDir, ".dsh")
+	variable := ""
+	if i.DSH != nil && i.DSH.File != nil {
+		variable = i.DSH.File.Get(settingHome)
+	}
+	return config.HomeOf(variable, account.HomeDir)
 }
 
 // IsCaller reports whether the agent is the user who runs this command.
-func (a *Agent) IsCaller() bool { return a.User == peer.User(os.Geteuid()).String() }
+func (a *Agent) IsCaller() bool { return a.User == caller() }
 
 // Client returns a client of the agent's gateway, to be closed. It talks to none but that user's process.
 func (a *Agent) Client() *agentstream.Client {

@@ -19,9 +19,11 @@ import (
 // DefaultWait is how long a restart waits for an agent's open turns.
 const DefaultWait = 2 * time.Minute
 
+// CallTimeout is how long a command waits for a gateway to answer a question that needs no model.
+const CallTimeout = 8 * time.Second
+
 const (
 	startTimeout = time.Minute
-	callTimeout  = 8 * time.Second
 	pollInterval = 50 * time.Millisecond
 	// restartTime is more than any restart takes.
 	restartTime = 4 * time.Minute
@@ -100,7 +102,7 @@ func (i *Instance) dshIsCurrent() bool {
 // paused, or a goal's rounds would follow one another with no gap. It returns what ends that pause.
 func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait time.Duration, out io.Writer) (resume func()) {
 	resume = func() {}
-	asking, cancel := context.WithTimeout(ctx, callTimeout)
+	asking, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	status, err := client.Status(asking)
 	if err != nil || status.Runs.Active == 0 {
@@ -126,7 +128,7 @@ func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait t
 
 // resume ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.
 func (i *Instance) resume(ctx context.Context, until time.Time) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	client := &agentstream.Client{URL: i.URL(), Owner: i.User}
 	defer client.Close()
@@ -212,7 +214,7 @@ func (i *Instance) report(status agentstream.Status, out io.Writer) error {
 // AwaitStatus returns a gateway's status once that has tried its engine, and so knows its health.
 func AwaitStatus(ctx context.Context, client *agentstream.Client) (status agentstream.Status, err error) {
 	err = await(ctx, startTimeout, func(ctx context.Context) (bool, error) {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 		defer cancel()
 		status, err = client.Status(ctx)
 		return err != nil || !status.Engines.Starting, err

@@ -1,6 +1,7 @@
 package status_test
 
 import (
+	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/ops/instance"
@@ -21,40 +23,93 @@ import (
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-func TestTable(t *testing.T) {
-	now := time.Date(2027, 1, 4, 12, 0, 0, 0, time.FixedZone("", 3600))
-	healthy := &agentstream.Health{OK: true, Token: agentstream.CredentialPresent, SDK: true}
-	var table strings.Builder
-	testbed.Must(t, status.WriteTable(&table, []*status.Gateway{
+var (
+	now     = time.Date(2027, 1, 4, 12, 0, 0, 0, time.FixedZone("", 3600))
+	healthy = &agentstream.Health{OK: true, Token: agentstream.CredentialPresent, SDK: true}
+)
+
+func TestText(t *testing.T) {
+	reserve := agentstream.Hold{Reason: agentstream.HoldReserve, Message: "The reserve is reached."}
+	report := status.Report{At: now, Unmatched: &status.DSH{Home: "/home/me/.dsh", Held: 1}}
+	for _, g := range []*status.Gateway{
 		{Agent: "ada", URL: loopback.URL(8788), Health: healthy, Status: &agentstream.Status{
 			Runs: agentstream.RunCounts{Active: 1, Done: 214, Failed: 2}, Tokens: agentstream.Usage{InputTokens: 1}, CacheShare: 0.934,
-			Windows: []agentstream.PlanWindow{
-				{Name: "five_hour", Utilization: 0.42, ResetsAt: now.Add(2 * time.Hour).UTC()},
-				{Name: "seven_day", Utilization: 1.04, ResetsAt: now.Add(50 * time.Hour).UTC()},
-			},
 			LastErrors: []agentstream.PastError{{At: now.Add(-3 * time.Minute), Code: agentstream.CodeUpstream, Message: "one\n\x1b[2Jtwo"}},
+			Spending: agentstream.Spending{
+				WindowsAt: now.Add(-time.Minute), Today: agentstream.Today{USD: 12.345}, Holds: []agentstream.Hold{reserve},
+				Windows: []agentstream.PlanWindow{
+					{Name: "seven_day", Utilization: 0.84, ResetsAt: now.Add(50 * time.Hour).UTC()},
+					{Name: "five_hour", Utilization: 0.42, ResetsAt: now.Add(2 * time.Hour).UTC()},
+				},
+			},
 		}},
 		{Agent: "bob", URL: loopback.URL(8789), Health: &agentstream.Health{Token: agentstream.CredentialRejected, SDK: true}, Status: &agentstream.Status{
 			Credential: agentstream.CredentialStatus{Problem: "refused"},
-			Windows:    []agentstream.PlanWindow{{Name: "five_hour", Utilization: 0.9, ResetsAt: now.Add(-time.Second)}},
+			Spending: agentstream.Spending{
+				WindowsAt: now.Add(-5 * time.Hour), Holds: []agentstream.Hold{reserve}, StateProblem: "the disk is full",
+				Windows: []agentstream.PlanWindow{
+					{Name: "five_hour", Utilization: 0.9, ResetsAt: now.Add(-time.Second)},
+					{Name: "seven_day_opus", Utilization: 1.04, Full: true, Model: "opus"},
+					{Name: "seven_day_sonnet", Utilization: 1, Full: true, Model: "sonnet", ResetsAt: now},
+				},
+			},
 		}},
 		{Agent: "cy", URL: loopback.URL(8790), Health: healthy, Problem: "not yours"},
 		{Agent: "di", Problem: "failed"},
-	}, now))
+	} {
+		report.Rows = append(report.Rows, status.NewRow(g, map[string]*status.DSH{"ada": {Running: true, Held: 2}}[g.Agent], now))
+	}
+	var text strings.Builder
+	testbed.Must(t, report.WriteText(&text))
 
-	want := `AGENT  PORT  HEALTH          ACTIVE  DONE  FAILED  CACHE  PLAN
-ada    8788  ok              1       214   2       93%    5h ████░░░░░░  42% resets 14:00  7d ██████████ 104% resets Wed 14:00
-bob    8789  token REJECTED  0       0     0       -      5h has reset
-cy     8790  ok              -       -     -       -      -
-di     -     DOWN            -       -     -       -      -
+	want := `PLAN           USED                  RESETS     AS OF
+5 hours        ████░░░░░░  42%       14:00      1 min ago
+7 days         ████████░░  84%       Wed 14:00  1 min ago
+7 days opus    ██████████ 104% FULL  -          5 h ago
+7 days sonnet  has reset             -          5 h ago
 
+AGENT  PORT  HEALTH          DSH      ACTIVE  DONE  FAILED  CACHE  TODAY   HOLDS
+ada    8788  ok              running  1       214   2       93%    $12.35  reserve
+bob    8789  token REJECTED  -        0       0     0       -      $0.00   reserve
+cy     8790  ok              -        -       -     -       -      -       -
+di     -     DOWN            -        -       -     -       -      -       -
+
+ada, bob: The reserve is reached.
 ada: last error, 3 min ago: upstream: one;  [2Jtwo
+ada: work is held in 2 sessions; 'subgate agenda' says why
 bob: refused
+bob: the disk is full
 cy: not yours
 di: failed
+/home/me/.dsh: work is held in 1 session; 'subgate agenda' says why
 `
-	if diff := cmp.Diff(want, table.String()); diff != "" {
+	if diff := cmp.Diff(strings.ReplaceAll(want, "'", "`"), text.String()); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+	if err := report.Verdict(); err == nil || !strings.HasPrefix(err.Error(), "bob, di can't work") {
+		t.Errorf("the verdict is %v", err)
+	}
+}
+
+func TestWhichSpendingBlocksAnAgent(t *testing.T) {
+	full := []agentstream.PlanWindow{{Name: "five_hour", Full: true, ResetsAt: now.Add(time.Hour)}}
+	extra := agentstream.ExtraUsage{Available: true}
+	for name, c := range map[string]struct {
+		spending agentstream.Spending
+		blocked  bool
+	}{
+		"a full window":             {agentstream.Spending{Windows: full}, true},
+		"one that has reset":        {agentstream.Spending{Windows: []agentstream.PlanWindow{{Full: true, ResetsAt: now}}}, false},
+		"one model's":               {agentstream.Spending{Windows: []agentstream.PlanWindow{{Full: true, Model: "opus"}}}, false},
+		"extra usage for humans":    {agentstream.Spending{Windows: full, ExtraUsage: extra, Holds: []agentstream.Hold{{Reason: agentstream.HoldExtraUsage}}}, false},
+		"extra usage for nobody":    {agentstream.Spending{Windows: full, ExtraUsage: extra, Holds: []agentstream.Hold{{Attended: true}}}, true},
+		"a pause":                   {agentstream.Spending{Holds: []agentstream.Hold{{Reason: agentstream.HoldPaused}}}, false},
+		"a state folder that fails": {agentstream.Spending{StateProblem: "the disk is full"}, false},
+	} {
+		row := status.NewRow(&status.Gateway{Health: healthy, Status: &agentstream.Status{Spending: c.spending}}, nil, now)
+		if (row.Blocked != "") != c.blocked {
+			t.Errorf("%s: got %q", name, row.Blocked)
+		}
 	}
 }
 
@@ -63,7 +118,7 @@ func TestALiveGateway(t *testing.T) {
 	_, err := g.Client.Ask(t.Context(), &agentstream.Request{Messages: []agentstream.Message{agentstream.UserText("hello")}})
 	testbed.Must(t, err)
 	address, _ := url.Parse(g.URL)
-	owner := peer.User(g.UID).String()
+	owner, home := peer.User(g.UID).String(), t.TempDir()
 
 	// survey describes the gateways of a machine on which user's instance has the port.
 	survey := func(t *testing.T, user string) (*status.Gateway, error) {
@@ -73,13 +128,27 @@ func TestALiveGateway(t *testing.T) {
 		testbed.Must(t, os.WriteFile(filepath.Join(dir, "instance-"+user+".env"), []byte("GATEWAY_PORT="+address.Port()), 0o600))
 		own, err := settings.Load([]string{"GATEWAY_PORT=" + address.Port()})
 		testbed.Must(t, err)
-		gateways, err := status.Survey(t.Context(), status.Query{Machine: machine, Own: own})
-		if err != nil || len(gateways) != 1 {
-			t.Fatalf("got %d gateways and %v", len(gateways), err)
+		report, err := status.Take(t.Context(), status.Query{Machine: machine, Own: own}, home)
+		if err != nil || len(report.Rows) != 1 {
+			t.Fatalf("got %+v and %v", report, err)
 		}
-		return gateways[0], status.Verdict(gateways)
+		return report.Rows[0].Gateway, report.Verdict()
 	}
 
+	t.Run("with a DSH that has work due", func(t *testing.T) {
+		publisher := agenda.Open(home, slog.New(slog.DiscardHandler))
+		publisher.Claim()
+		publisher.Set(agenda.Session{ID: "s", Reminders: []agenda.Reminder{{Due: time.Now()}}})
+		testbed.Eventually(t, "the agenda is written", func() bool { _, err := agenda.Read(home); return err == nil })
+		if _, err := survey(t, owner); err != nil {
+			t.Errorf("while it runs: %v", err)
+		}
+		publisher.Close()
+		if _, err := survey(t, owner); err == nil || !strings.Contains(err.Error(), home) {
+			t.Errorf("once it has stopped: %v", err)
+		}
+		testbed.Must(t, os.Remove(filepath.Join(home, agenda.FileName)))
+	})
 	t.Run("as an instance", func(t *testing.T) {
 		if got, err := survey(t, owner); err != nil || got.Instance == nil || got.Status.Runs.Done != 1 {
 			t.Errorf("got %+v and %v", got, err)
@@ -109,7 +178,7 @@ func TestALiveGateway(t *testing.T) {
 	})
 	t.Run("once stopped", func(t *testing.T) {
 		testbed.Must(t, g.Stop())
-		if got, err := survey(t, owner); err == nil || got.Problem != "nothing listens at "+g.URL {
+		if got, err := survey(t, owner); err == nil || !strings.HasPrefix(got.Problem, "nothing listens at "+g.URL) {
 			t.Errorf("got %+v and %v", got, err)
 		}
 	})

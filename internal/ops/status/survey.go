@@ -9,21 +9,10 @@ import (
 	"net/url"
 	"slices"
 	"sync"
-	"syscall"
-	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/settings"
-	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/ops/instance"
-	"github.com/subgate/subgate/internal/textfile"
-)
-
-const (
-	// patience covers a gateway that has just started, and is still trying its engine.
-	patience     = 20 * time.Second
-	callTimeout  = 8 * time.Second
-	pollInterval = 50 * time.Millisecond
 )
 
 // Query says which gateways to look at. By default, those are every instance and
@@ -38,6 +27,8 @@ type Query struct {
 	// Also adds to the default.
 	Also []string
 }
+
+func (q Query) picks() bool { return len(q.Users) > 0 || q.Port != 0 }
 
 // Gateway is one gateway and what it said.
 type Gateway struct {
@@ -54,8 +45,8 @@ type Gateway struct {
 	WrongOwner bool `json:"-"`
 	// Instance is nil for a gateway that was started in some other way.
 	Instance *instance.Instance `json:"-"`
-
-	key string
+	// Found is nil for a gateway that only [Query.Also] named.
+	Found *instance.Agent `json:"-"`
 }
 
 // Survey asks the gateways, all at once.
@@ -80,43 +71,38 @@ func Survey(ctx context.Context, query Query) ([]*Gateway, error) {
 }
 
 func (q Query) find(ctx context.Context) (gateways []*Gateway, err error) {
-	instances, err := q.Machine.List(ctx)
-	if err != nil && q.Port == 0 {
+	var agents []*instance.Agent
+	if len(q.Users) > 0 {
+		agents, err = q.Machine.Select(ctx, q.Own, q.Users)
+	} else if q.Port == 0 {
+		agents, err = q.Machine.All(ctx, q.Own)
+	}
+	if err != nil {
 		return nil, err
 	}
-	for _, user := range q.Users {
-		if !slices.ContainsFunc(instances, func(i *instance.Instance) bool { return i.User == user }) {
-			return nil, fmt.Errorf("user %q has no instance; `subgate agent add` makes one", user)
+	if q.Port != 0 {
+		agent, err := q.Machine.At(ctx, q.Own, q.Port)
+		if err != nil {
+			return nil, err
+		}
+		agents = append(agents, agent)
+	}
+	add := func(g *Gateway) {
+		if g.URL == "" || !slices.ContainsFunc(gateways, func(other *Gateway) bool {
+			return portOf(other.URL) == portOf(g.URL) && other.Agent == cmp.Or(g.Agent, other.Agent)
+		}) {
+			gateways = append(gateways, g)
 		}
 	}
-	picks := len(q.Users) > 0 || q.Port != 0
-	for _, i := range instances {
-		if !picks || slices.Contains(q.Users, i.User) || i.URL() == loopback.URL(q.Port) {
-			gateways = append(gateways, &Gateway{Agent: i.User, URL: i.URL(), Instance: i})
+	for _, agent := range agents {
+		// The default port is only a guess, which gives way to what the profiles name.
+		if isGuess := agent.Instance == nil && !q.picks() && !instance.HasPort(q.Own); !isGuess || len(q.Also) == 0 || slices.Contains(q.Also, agent.URL) {
+			add(&Gateway{Agent: agent.User, URL: agent.URL, Instance: agent.Instance, Found: agent})
 		}
 	}
-
-	var urls []string
-	switch {
-	case q.Port != 0:
-		urls = []string{loopback.URL(q.Port)}
-	case picks:
-	case agentstream.FindSetting(q.Own.Report, "GATEWAY_PORT").Origin == agentstream.OriginConfigured || len(instances)+len(q.Also) == 0:
-		urls = append([]string{loopback.URL(q.Own.Port)}, q.Also...)
-	default:
-		urls = q.Also
-	}
-	for _, address := range urls {
-		if !slices.ContainsFunc(gateways, func(g *Gateway) bool { return portOf(g.URL) == portOf(address) }) {
-			gateways = append(gateways, &Gateway{URL: address})
-		}
-	}
-	// As for `ask`, the key is that of the gateway at our own GATEWAY_PORT.
-	for _, g := range gateways {
-		if q.Own.KeyFile != "" && g.URL == loopback.URL(cmp.Or(q.Port, q.Own.Port)) {
-			if g.key, err = textfile.ReadSecret(q.Own.KeyFile); err != nil {
-				return nil, fmt.Errorf("GATEWAY_KEY_FILE: %w", err)
-			}
+	if !q.picks() {
+		for _, address := range q.Also {
+			add(&Gateway{URL: address})
 		}
 	}
 	return gateways, nil
@@ -131,13 +117,9 @@ func portOf(address string) string {
 }
 
 // Client returns a client of the gateway, to be closed. For an instance, it talks to none but that user's process.
-func (g *Gateway) Client() *agentstream.Client {
-	client := &agentstream.Client{URL: g.URL, Key: g.key}
-	if g.Instance != nil {
-		client.Owner = g.Instance.User
-	}
-	return client
-}
+func (g *Gateway) Client() *agentstream.Client { return g.agent().Client() }
+
+func (g *Gateway) agent() *instance.Agent { return cmp.Or(g.Found, &instance.Agent{URL: g.URL}) }
 
 // Setting returns a value in force in the live process, or "" if we may not ask it.
 func (g *Gateway) Setting(name string) string {
@@ -147,61 +129,40 @@ func (g *Gateway) Setting(name string) string {
 	return agentstream.FindSetting(g.Status.Settings, name).Value
 }
 
-var errNoAddress = errors.New("its port is not known")
-
 func (g *Gateway) ask(ctx context.Context) error {
 	if g.URL == "" {
-		return errNoAddress
+		return instance.ErrNoAddress
 	}
 	client := g.Client()
 	defer client.Close()
-	for giveUp := time.Now().Add(patience); ; time.Sleep(pollInterval) {
-		err := g.askOnce(ctx, client)
-		if err != nil || !g.Status.Engines.Starting || time.Now().After(giveUp) {
-			return err
-		}
+	status, err := instance.AwaitStatus(ctx, client)
+	if err == nil && status.Health.Token != "" {
+		g.Agent, g.Health, g.Status = cmp.Or(g.Agent, status.Process.User), &status.Health, &status
+		return nil
 	}
-}
-
-func (g *Gateway) askOnce(ctx context.Context, client *agentstream.Client) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	g.Health, g.Status = nil, nil
-	health, err := client.Health(ctx)
-	if err != nil {
+	if _, noAnswer := errors.AsType[*url.Error](err); noAnswer {
 		return err
 	}
-	if health.Token == "" {
-		return errors.New("what answers there is not a gateway")
+	// Anyone may ask for the health, and the Node gateway has nothing else.
+	ctx, cancel := context.WithTimeout(ctx, instance.CallTimeout)
+	defer cancel()
+	health, healthErr := client.Health(ctx)
+	if healthErr != nil || health.Token == "" {
+		return cmp.Or(healthErr, errors.New("what answers there is not a gateway"))
 	}
 	g.Health = &health
-	status, err := client.Status(ctx)
-	if err != nil {
-		return err
-	}
-	g.Agent, g.Status = cmp.Or(g.Agent, status.Process.User), &status
-	return nil
+	return cmp.Or(err, errors.New("its answer has no health"))
 }
 
 func (g *Gateway) explain(err error) string {
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		err = failed.Err
-	}
-	isDown := errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errNoAddress)
 	switch {
 	case g.Forbidden:
 		return "you may not call it, so only its health is known"
 	case g.Health != nil:
 		return "it has no /v1/status, so it may be the Node gateway: " + err.Error()
-	case isDown && g.Instance != nil && g.Instance.Unit.State != "" && g.Instance.Unit.State != "active":
-		return instance.UnitName(g.Agent) + " is " + g.Instance.Unit.State
-	case errors.Is(err, errNoAddress) && g.Instance.Err != nil:
-		return fmt.Sprintf("%v: %v", err, g.Instance.Err)
-	case errors.Is(err, syscall.ECONNREFUSED):
-		return "nothing listens at " + g.URL
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Sprintf("%s gave no answer in %s", g.URL, callTimeout)
+		return fmt.Sprintf("%s gave no answer in %s", g.URL, instance.CallTimeout)
 	default:
-		return err.Error()
+		return g.agent().Explain(err).Error()
 	}
 }

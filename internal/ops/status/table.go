@@ -2,9 +2,9 @@ package status
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -22,71 +22,163 @@ const (
 	day      = 24 * time.Hour
 )
 
-var windowNames = strings.NewReplacer("five_hour", "5h", "seven_day", "7d", "_", " ")
+var windowNames = strings.NewReplacer("five_hour", "5 hours", "seven_day", "7 days", "_", " ")
 
-// WriteTable writes a row for each gateway, and below them what is wrong with any.
-func WriteTable(w io.Writer, gateways []*Gateway, now time.Time) error {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "AGENT\tPORT\tHEALTH\tACTIVE\tDONE\tFAILED\tCACHE\tPLAN")
-	var notes []string
-	for _, g := range gateways {
-		cells := []string{cmp.Or(g.Agent, unknown), cmp.Or(portOf(g.URL), unknown), g.healthWord(), unknown, unknown, unknown, unknown, unknown}
-		if s := g.Status; s != nil {
-			copy(cells[3:], []string{
-				strconv.Itoa(s.Runs.Active), strconv.FormatInt(s.Runs.Done, 10), strconv.FormatInt(s.Runs.Failed, 10), cacheShare(s), windows(s.Windows, now),
-			})
-		}
-		for i, cell := range cells {
-			cells[i] = OneLine(cell)
-		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
-		for _, note := range g.notes(now) {
-			notes = append(notes, OneLine(cmp.Or(g.Agent, g.URL)+": "+note))
-		}
-	}
-	table.Flush()
-	if len(notes) > 0 {
-		fmt.Fprintf(&text, "\n%s\n", strings.Join(notes, "\n"))
-	}
-	_, err := io.WriteString(w, text.String())
+// WriteText writes the plan's windows, a row for each agent, and below them what is wrong or held.
+func (r *Report) WriteText(w io.Writer) error {
+	parts := slices.DeleteFunc([]string{r.plan(), r.agents(), r.notes()}, func(part string) bool { return part == "" })
+	_, err := io.WriteString(w, strings.Join(parts, "\n"))
 	return err
 }
 
-// Verdict returns an error unless every gateway answers, and can work.
-func Verdict(gateways []*Gateway) error {
-	if slices.ContainsFunc(gateways, func(g *Gateway) bool { return g.Health == nil || !g.Health.OK }) {
-		return errors.New("not every gateway is healthy; `subgate doctor` says what to do")
+// plan shows each window as the gateway that heard of it last has it, since all agents share one plan.
+func (r *Report) plan() string {
+	type figure struct {
+		agentstream.PlanWindow
+		at time.Time
 	}
-	return nil
+	latest := map[string]figure{}
+	for _, row := range r.Rows {
+		if row.Status == nil {
+			continue
+		}
+		for _, window := range row.Status.Windows {
+			if old, seen := latest[window.Name]; !seen || row.Status.WindowsAt.After(old.at) {
+				latest[window.Name] = figure{window, row.Status.WindowsAt}
+			}
+		}
+	}
+	if len(latest) == 0 {
+		return ""
+	}
+	lines := [][]string{{"PLAN", "USED", "RESETS", "AS OF"}}
+	for _, name := range slices.Sorted(maps.Keys(latest)) {
+		f := latest[name]
+		used, resets, age := bar(f.Utilization), unknown, unknown
+		if f.Full {
+			used += " FULL"
+		}
+		if hasReset(f.PlanWindow, r.At) {
+			used = "has reset" // The vendor reports only with an answer, so the new figure isn't known.
+		} else if !f.ResetsAt.IsZero() {
+			resets = clockTime(f.ResetsAt, r.At)
+		}
+		if !f.at.IsZero() {
+			age = span(r.At.Sub(f.at)) + " ago"
+		}
+		lines = append(lines, []string{windowNames.Replace(name), used, resets, age})
+	}
+	return table(lines)
 }
 
-func (g *Gateway) healthWord() string {
+func (r *Report) agents() string {
+	lines := [][]string{{"AGENT", "PORT", "HEALTH", "DSH", "ACTIVE", "DONE", "FAILED", "CACHE", "TODAY", "HOLDS"}}
+	for _, row := range r.Rows {
+		figures := slices.Repeat([]string{unknown}, 6)
+		if s := row.Status; s != nil {
+			figures = []string{
+				strconv.Itoa(s.Runs.Active), strconv.FormatInt(s.Runs.Done, 10), strconv.FormatInt(s.Runs.Failed, 10),
+				cacheShare(s), fmt.Sprintf("$%.2f", s.Today.USD), holdReasons(s.Holds),
+			}
+		}
+		lines = append(lines, append([]string{cmp.Or(row.Agent, unknown), cmp.Or(portOf(row.URL), unknown), cmp.Or(row.Blocked, "ok"), row.DSH.word()}, figures...))
+	}
+	return table(lines)
+}
+
+func table(lines [][]string) string {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, cells := range lines {
+		for i, cell := range cells {
+			cells[i] = printable.Line(cell)
+		}
+		fmt.Fprintln(columns, strings.Join(cells, "\t"))
+	}
+	columns.Flush()
+	return text.String()
+}
+
+func (d *DSH) word() string {
 	switch {
-	case g.Health == nil:
-		return "DOWN"
-	case g.Health.OK:
-		return "ok"
-	case !g.Health.SDK:
-		return "NO ENGINE"
+	case d == nil:
+		return unknown
+	case d.Running:
+		return "running"
 	default:
-		return "token " + string(g.Health.Token)
+		return "stopped"
 	}
 }
 
+func holdReasons(holds []agentstream.Hold) string {
+	var reasons []string
+	for _, hold := range holds {
+		if !slices.Contains(reasons, string(hold.Reason)) {
+			reasons = append(reasons, string(hold.Reason))
+		}
+	}
+	return cmp.Or(strings.Join(reasons, ","), unknown)
+}
+
+// notes gives each note once, after the agents that it is about.
+func (r *Report) notes() string {
+	var order []string
+	about := map[string][]string{}
+	add := func(subject string, notes []string) {
+		for _, note := range notes {
+			if note != "" && about[note] == nil {
+				order = append(order, note)
+			}
+			about[note] = append(about[note], subject)
+		}
+	}
+	for _, row := range r.Rows {
+		add(cmp.Or(row.Agent, row.URL), append(row.Gateway.notes(r.At), row.DSH.notes()...))
+	}
+	if r.Unmatched != nil {
+		add(r.Unmatched.Home, r.Unmatched.notes())
+	}
+	var text strings.Builder
+	for _, note := range order {
+		fmt.Fprintln(&text, printable.Line(strings.Join(about[note], ", ")+": "+note))
+	}
+	return text.String()
+}
+
+// notes may have empty entries.
 func (g *Gateway) notes(now time.Time) (notes []string) {
+	if g.Health != nil {
+		notes = append(notes, g.Health.Problem)
+	}
 	s := g.Status
 	if s == nil {
-		return []string{g.Problem}
+		return append(notes, g.Problem)
 	}
-	for _, problem := range []string{s.Credential.Problem, s.Engines.Problem} {
-		if problem != "" {
-			notes = append(notes, problem)
-		}
+	notes = append(notes, s.Credential.Problem, s.Engines.Problem, s.StateProblem)
+	for _, hold := range s.Holds {
+		notes = append(notes, hold.Message)
+	}
+	if s.ExtraUsage.InUse {
+		notes = append(notes, "the vendor now bills calls as extra usage")
+	}
+	if s.Today.BudgetUSD > 0 && s.Today.UnattendedUSD > 0 {
+		notes = append(notes, fmt.Sprintf("unattended work and guests have cost $%.2f of today's $%.2f", s.Today.UnattendedUSD, s.Today.BudgetUSD))
 	}
 	if n := len(s.LastErrors); n > 0 {
 		last := s.LastErrors[n-1]
-		notes = append(notes, fmt.Sprintf("last error, %s ago: %s: %.200s", span(now.Sub(last.At)), last.Code, last.Message))
+		notes = append(notes, fmt.Sprintf("last error, %s ago: %s: %s", span(now.Sub(last.At)), last.Code, printable.Cut(last.Message, 200)))
+	}
+	return notes
+}
+
+// notes may have empty entries.
+func (d *DSH) notes() []string {
+	if d == nil {
+		return nil
+	}
+	notes := []string{d.Problem, d.Unknown}
+	if d.Held > 0 {
+		notes = append(notes, fmt.Sprintf("work is held in %s; `subgate agenda` says why", sessions(d.Held)))
 	}
 	return notes
 }
@@ -98,24 +190,6 @@ func cacheShare(s *agentstream.Status) string {
 	return percent(s.CacheShare)
 }
 
-func windows(all []agentstream.PlanWindow, now time.Time) string {
-	var shown []string
-	for _, window := range all {
-		text := windowNames.Replace(window.Name) + " "
-		switch {
-		case window.ResetsAt.IsZero():
-			text += bar(window.Utilization)
-		case window.ResetsAt.After(now):
-			text += bar(window.Utilization) + " resets " + moment(window.ResetsAt.In(now.Location()), now)
-		default:
-			// The vendor reports only with an answer, so the new figure isn't known.
-			text += "has reset"
-		}
-		shown = append(shown, text)
-	}
-	return cmp.Or(strings.Join(shown, "  "), unknown)
-}
-
 func bar(share float64) string {
 	full := int(math.Round(min(max(share, 0), 1) * barCells))
 	return fmt.Sprintf("%s%s %4s", strings.Repeat("█", full), strings.Repeat("░", barCells-full), percent(share))
@@ -123,8 +197,8 @@ func bar(share float64) string {
 
 func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
 
-func moment(at, now time.Time) string {
-	if at.Sub(now) < day {
+func clockTime(at, now time.Time) string {
+	if at = at.In(now.Location()); at.Sub(now) < day {
 		return at.Format("15:04")
 	}
 	return at.Format("Mon 15:04")
@@ -143,5 +217,5 @@ func span(d time.Duration) string {
 	}
 }
 
-// OneLine makes another process's text safe to show on one line of a terminal.
+// OneLine is [printable.Line].
 func OneLine(text string) string { return printable.Line(text) }

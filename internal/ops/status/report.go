@@ -1,0 +1,149 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/printable"
+)
+
+// Report says whether each agent can work, at one time.
+type Report struct {
+	Rows []Row
+	// Unmatched is the caller's DSH, if it isn't that of any row's agent.
+	Unmatched *DSH
+	At        time.Time
+}
+
+// Row is one agent.
+type Row struct {
+	*Gateway
+	// DSH is nil if the agent has none that we can see.
+	DSH *DSH `json:"dsh,omitzero"`
+	// Blocked says in a few words why the agent can't work, if it can't.
+	Blocked string `json:"blocked,omitzero"`
+}
+
+// DSH is what systemd and the agenda say of a DSH.
+type DSH struct {
+	Home    string `json:"home"`
+	Running bool   `json:"running"`
+	// Due counts the sessions with work to do now, and Held those with work that waits.
+	Due  int `json:"due"`
+	Held int `json:"held"`
+	// Problem says why it can't work, and Unknown why its agenda couldn't be read.
+	Problem string `json:"problem,omitzero"`
+	Unknown string `json:"unknown,omitzero"`
+}
+
+// Take asks the gateways, and reads their agents' agendas. The caller's own DSH home may be empty.
+func Take(ctx context.Context, query Query, ownHome string) (*Report, error) {
+	gateways, err := Survey(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{At: time.Now()}
+	for _, g := range gateways {
+		var dsh *DSH
+		if g.Found != nil {
+			dsh = readDSH(g.Found.DSHHome, g.Instance, report.At)
+		}
+		report.Rows = append(report.Rows, NewRow(g, dsh, report.At))
+	}
+	if !query.picks() && !slices.ContainsFunc(report.Rows, func(r Row) bool { return r.DSH != nil && r.DSH.Home == ownHome }) {
+		report.Unmatched = readDSH(ownHome, nil, report.At)
+	}
+	return report, nil
+}
+
+// NewRow returns the row of an agent with that gateway and DSH.
+func NewRow(g *Gateway, dsh *DSH, now time.Time) Row {
+	row := Row{Gateway: g, DSH: dsh}
+	var spending agentstream.Spending
+	if g.Status != nil {
+		spending = g.Status.Spending
+	}
+	isFull := func(w agentstream.PlanWindow) bool { return w.Full && w.Model == "" && !hasReset(w, now) }
+	switch {
+	case g.Health == nil:
+		row.Blocked = "DOWN"
+	case !g.Health.SDK:
+		row.Blocked = "NO ENGINE"
+	case g.Health.Token != agentstream.CredentialPresent:
+		row.Blocked = "token " + string(g.Health.Token)
+	case !g.Health.OK:
+		row.Blocked = "UNHEALTHY"
+	case slices.ContainsFunc(spending.Windows, isFull) && !spending.ExtraUsage.Available,
+		slices.ContainsFunc(spending.Holds, func(h agentstream.Hold) bool { return h.Attended && h.Model == "" }):
+		row.Blocked = "PLAN FULL"
+	case dsh != nil && dsh.Problem != "":
+		row.Blocked = "DSH DOWN"
+	}
+	return row
+}
+
+func hasReset(window agentstream.PlanWindow, now time.Time) bool {
+	return !window.ResetsAt.IsZero() && !window.ResetsAt.After(now)
+}
+
+// readDSH returns nil if systemd runs no DSH for the instance, which may be nil, and home has no agenda that we may read.
+func readDSH(home string, i *instance.Instance, now time.Time) *DSH {
+	dsh := &DSH{Home: home}
+	published, err := &agenda.Agenda{}, fs.ErrNotExist
+	if home != "" {
+		published, err = agenda.Read(home)
+	}
+	isManaged := i != nil && i.DSH != nil && i.DSH.Unit.State != ""
+	switch {
+	case err == nil:
+		dsh.Running, dsh.Due, dsh.Held = published.Running, len(published.Due(now)), len(published.Held())
+	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission):
+		dsh.Unknown = err.Error()
+	case !isManaged:
+		return nil
+	}
+	switch {
+	case isManaged && !i.DSH.Unit.IsActive():
+		dsh.Problem = fmt.Sprintf("%s is %s; start it with `sudo subgate agent add %s`", instance.DSHUnitName(i.User), i.DSH.Unit.State, i.User)
+	case !dsh.Running && dsh.Due > 0 && isManaged:
+		dsh.Problem = fmt.Sprintf("DSH runs without subgate's bridge, and work is due in %s; see `journalctl -u %s`", sessions(dsh.Due), instance.DSHUnitName(i.User))
+	case !dsh.Running && dsh.Due > 0:
+		dsh.Problem = fmt.Sprintf("DSH is not running, and work is due in %s; start it", sessions(dsh.Due))
+	case isManaged:
+		dsh.Running = true
+	}
+	return dsh
+}
+
+func sessions(n int) string {
+	if n == 1 {
+		return "1 session"
+	}
+	return fmt.Sprintf("%d sessions", n)
+}
+
+// Verdict returns an error unless every agent can work.
+func (r *Report) Verdict() error {
+	var blocked []string
+	for _, row := range r.Rows {
+		if row.Blocked != "" {
+			blocked = append(blocked, cmp.Or(row.Agent, "the gateway at "+row.URL))
+		}
+	}
+	if r.Unmatched != nil && r.Unmatched.Problem != "" {
+		blocked = append(blocked, "the DSH of "+r.Unmatched.Home)
+	}
+	if len(blocked) > 0 {
+		return fmt.Errorf("%s can't work; `subgate doctor` and `subgate agenda` say more", printable.Line(strings.Join(blocked, ", ")))
+	}
+	return nil
+}
