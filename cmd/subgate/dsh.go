@@ -26,13 +26,25 @@ func dshInstallCommand() *cobra.Command {
 		if options.Binary, err = os.Executable(); err != nil {
 			return err
 		}
+		options.OwnGateway = func() (url, user string) {
+			agent, err := findAgent(cmd, "")
+			if err != nil {
+				return "", "" // The defaults stay, and nothing is sent to a port that isn't the caller's.
+			}
+			return agent.URL, agent.User
+		}
 		return profile.Install(home, name, options, cmd.OutOrStdout())
 	})
 	command.Example = "  subgate dsh install --profile web\n  subgate dsh install --profile web --gateway http://127.0.0.1:8789 --gateway-user ada --hands engine"
 	flags := command.Flags()
-	flags.StringVar(&options.Gateway, "gateway", "", "the gateway's `URL` (default http://127.0.0.1:8788)")
+	flags.StringVar(&options.Gateway, "gateway", "", "the gateway's `URL` (default: your own gateway's)")
 	flags.StringVar(&options.GatewayUser, "gateway-user", "", "the OS `user` who must own the gateway's port (default: DSH's own)")
 	flags.StringVar(&options.Hands, "hands", "", "whose shell, file and web tools the agent uses: platform (DSH's, the default) or engine")
+	flags.StringVar(&options.GuestGateway, "guest-gateway", "", "the `URL` of the gateway for guests")
+	flags.StringVar(&options.GuestGatewayUser, "guest-gateway-user", "", "the OS `user` who must own that gateway's port")
+	flags.StringVar(&options.AlertCommand, "alert-command", "", "a `program` that is run with each alert as its argument")
+	flags.StringVar(&options.LimitsDir, "limits-dir", "", "the `folder` of the policy files (default $DSH_HOME/limits)")
+	flags.StringVar(&options.LimitsAgent, "limits-agent", "", "the `name` of this profile's policy file (default agent)")
 	return command
 }
 

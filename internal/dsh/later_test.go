@@ -4,6 +4,9 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // A shape that didn't reach subgate's plugin would let every test under it pass.
@@ -18,4 +21,20 @@ func TestLaterShapesReachOnlySubgate(t *testing.T) {
 			t.Errorf("subgate and DSH see %q, want %q", got, want)
 		}
 	}, "session-events", "inherited-count", "stored-sessions")
+}
+
+func TestASessionChangesItsFolder(t *testing.T) {
+	dshtest.Later(t, func(t *testing.T) {
+		gateway := testbed.Start(t, trial.Options{Script: scripted.Steps(scripted.Say("Here."), scripted.Say("There."))})
+		tap := newTap(t, gateway)
+		r := newRig(t, gateway, object{"gateway": tap.URL, "gatewayUser": nil})
+		r.Boot()
+		session, next := r.NewSession("mover"), t.TempDir()
+		session.Prompt("Where?")
+		session.Eval(`await ctx.get('workingDirectory').set(agent, arg)`, next, nil)
+		expectAnswer(t, session.Prompt("And now?"), "There.")
+		if runs := tap.all(); runs[0].Cwd != r.Work || runs[len(runs)-1].Cwd != next {
+			t.Errorf("the runs were in %s and %s, want %s and %s", runs[0].Cwd, runs[len(runs)-1].Cwd, r.Work, next)
+		}
+	}, "working-directory")
 }

@@ -2,9 +2,12 @@ package dsh_test
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 func TestBridgeStartsWithDSHOnAnyProvider(t *testing.T) {
@@ -18,6 +21,7 @@ func TestBridgeStartsWithDSHOnAnyProvider(t *testing.T) {
 			return dshtest.Answer{Tool: "schedule_list"}
 		},
 	})
+	d.WaitOutput(`"bridge starting".* dsh="` + host.TestedVersion + ` \(tested\)"`)
 	d.WaitOutput(`key=serverName value=tools origin=configured`)
 	d.WaitOutput(`key=hands value=platform origin=default`)
 	d.WaitOutput(`key=limitsDir value=/nowhere/limits origin=AGENT_LIMITS_DIR`)
@@ -39,5 +43,16 @@ func TestBridgeStartsWithDSHOnAnyProvider(t *testing.T) {
 	d.KillBridge()
 	if strings.Contains(d.Output(), "another build") {
 		t.Error("a fresh install was taken for a stale one")
+	}
+}
+
+func TestAStoppedBridgeIsReplaced(t *testing.T) {
+	t.Parallel()
+	d := dshtest.Start(t, dshtest.Options{})
+	stopped := d.BridgePID()
+	testbed.Must(t, syscall.Kill(stopped, syscall.SIGSTOP))
+	d.WaitOutput(`(?s)the bridge process has not answered for 20 s.*"bridge starting"`)
+	if d.BridgePID() == stopped || syscall.Kill(stopped, 0) == nil {
+		t.Errorf("process %d was not replaced", stopped)
 	}
 }

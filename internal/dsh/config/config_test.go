@@ -117,3 +117,29 @@ func TestTheManualListsEveryKey(t *testing.T) {
 		t.Errorf("docs/dsh.md differs from the code (-code +manual):\n%s", diff)
 	}
 }
+
+func TestASlipLeavesAPrefixAGuests(t *testing.T) {
+	for _, row := range []string{
+		`{"guest": {"chat-": ["lookup"]}}`, `{"Guests": {"chat-": "lookup"}}`, `{"gests": ["chat-"]}`, `{"guest": "chat-"}`,
+		`{"guests": null, "chat-": ["lookup"]}`, `{"guests": {}, "chat-": null}`, `{"visitors": {"chat-": []}}`,
+		`{"ostrovApi": {"enabled": true, "guests": {"chat-": ["lookup"]}}}`, `{"config": {"guests": {"chat-": ["lookup"]}}}`,
+	} {
+		got, err := parse(t, row, nil)
+		if guest := got.Guests.Find([]string{"chat-1"}); err != nil || guest == nil || len(guest.Tools) > 0 {
+			t.Errorf("%s gave the guest %+v, %v; want one with no tools", row, guest, err)
+		}
+		if got.Guests.Find([]string{"session-1"}) != nil || len(got.ListedGuests()) > 0 {
+			t.Errorf("%s gave the guests %v, of which %v would be remembered", row, got.Guests, got.ListedGuests())
+		}
+	}
+}
+
+func TestHomeOf(t *testing.T) {
+	for _, test := range []struct{ variable, user, want string }{
+		{"", "/home/a", "/home/a/.dsh"}, {" ", "/home/a", "/home/a/.dsh"}, {"~/x/", "/home/a", "/home/a/x"}, {"/srv/x/", "", "/srv/x"}, {"", "", ""},
+	} {
+		if got := config.HomeOf(test.variable, test.user); got != test.want {
+			t.Errorf("HomeOf(%q, %q) = %q, want %q", test.variable, test.user, got, test.want)
+		}
+	}
+}

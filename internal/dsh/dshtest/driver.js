@@ -3,7 +3,7 @@
 import { randomUUID } from 'node:crypto'
 import { Socket } from 'node:net'
 import { installModelSelection } from '@deepseek-ai/dsh-agent'
-import { Connection } from './subgate/rpc.js'
+import { Connection } from './dshtest-rpc.mjs'
 
 export const inject = ['agents', 'llm', 'agentDefaultModel']
 

@@ -19,6 +19,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/dsh/plugin"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/logbuffer"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -183,6 +184,9 @@ func (d *DSH) environment() []string {
 
 // writePatch writes the plugins, and a patch that mounts them and sets the config.
 func (d *DSH) writePatch() string {
+	connection, err := plugin.Files.ReadFile("rpc.js")
+	d.check(err)
+	d.WriteFile(filepath.Join("profiles", d.Options.Profile, "dshtest-rpc.mjs"), string(connection))
 	plugins := map[string]string{"dshtest-driver": driver}
 	maps.Copy(plugins, d.Options.Plugins)
 	shapes := d.Options.Shapes

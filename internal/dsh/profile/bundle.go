@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,27 +27,46 @@ const bundleManifest = `{
 }
 `
 
-const bundleRows = `# Each "subgate dsh install" rewrites this folder. Settings go in ../` + patchFile + `.
-- id: ` + rowDefaultModel + `
-  config: {provider: ` + config.Provider + `, model: ` + config.DefaultModel + `}
-- insert:
-    - {id: ` + rowSubgate + `, name: ` + packageName + `}
-`
-
-const scheduleRow = `    - {id: ` + rowSchedule + `, name: '` + packageSchedule + `'}
-`
-
-// bundlePatch returns the patch of subgate's bundle, which mounts the schedule
-// package unless another layer does.
+// bundlePatch returns the patch of subgate's bundle.
 func (p *profile) bundlePatch() (*patch, error) {
 	others, err := p.rows(&patch{})
 	if err != nil {
 		return nil, err
 	}
-	if others.hasSchedule() {
-		return parsePatch(p.path(pluginFolder, patchFile), bundleRows)
+	text := `# Each "subgate dsh install" rewrites this folder. Settings go in ../` + patchFile + ".\n"
+	for _, entry := range []*mapping{
+		mappingOf("id", rowDefaultModel, "config", defaultModel()),
+		mappingOf("insert", []any{mappingOf("id", rowSubgate, "name", packageName)}),
+		p.scheduleEntry(others),
+	} {
+		if entry != nil {
+			text += "- " + inline(entry) + "\n"
+		}
 	}
-	return parsePatch(p.path(pluginFolder, patchFile), bundleRows+scheduleRow)
+	return parsePatch(p.path(pluginFolder, patchFile), text)
+}
+
+func defaultModel() *mapping {
+	return mappingOf("provider", config.Provider, "model", config.DefaultModel)
+}
+
+// scheduleEntry returns the entry that gives a profile reminders. It is nil if the profile has them,
+// if its owner has turned them off, or if it can't have them.
+func (p *profile) scheduleEntry(others rows) *mapping {
+	switch schedule := others.find(func(r *row) bool { return r.id == rowSchedule || r.name == packageSchedule }); {
+	case schedule == nil && others.canSchedule() && !slices.Contains(p.manifest.bundles(), bundleSchedule):
+		return mappingOf("insert", []any{mappingOf("id", rowSchedule, "name", packageSchedule)})
+	case schedule != nil && schedule.disabled && schedule.switchedBy.isDSHs:
+		return mappingOf("id", schedule.id, "disabled", false)
+	}
+	return nil
+}
+
+// canSchedule is false where reminders need the web app's sessions, and the profile lacks them.
+// That need came in the same version of DSH as the editor of its config.
+func (r rows) canSchedule() bool {
+	has := func(name string) bool { return r.find(func(r *row) bool { return r.name == packageDSH+name }) != nil }
+	return !has("-config-editor") || has("-api-session-controller")
 }
 
 // checkFolder fails if the plugin's folder holds something that no install put there.
@@ -75,9 +95,16 @@ func (p *profile) writeBundle(own *patch, binary string) (err error) {
 		p.writeModules(),
 		write(p.path(pluginFolder, manifestFile), []byte(bundleManifest)),
 		write(own.path, own.contents()),
-		os.MkdirAll(filepath.Dir(p.linkPath()), 0o755),
-		renameio.Symlink(filepath.Join("..", pluginFolder), p.linkPath()),
+		p.writeLink(),
 	)
+}
+
+func (p *profile) writeLink() error {
+	target := filepath.Join("..", pluginFolder)
+	if current, _ := os.Readlink(p.linkPath()); current == target {
+		return nil
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(p.linkPath()), 0o755), renameio.Symlink(target, p.linkPath()))
 }
 
 func (p *profile) writeModules() error {

@@ -42,8 +42,10 @@ type State struct {
 	SandboxMode string
 	// OldBridge is true if a dsh-tool-bridge row is enabled.
 	OldBridge bool
+	// CanSchedule is false if this version of DSH has reminders only in its web app, and the profile lacks that.
+	CanSchedule bool
 	// Plugins names the package or file of each enabled row. Those of DSH's own
-	// bundles are missing until DSH has run once.
+	// bundles may be missing unless dsh is on PATH.
 	Plugins []string
 }
 
@@ -75,7 +77,7 @@ func Inspect(home, name string) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	state := &State{Dir: p.dir, Binary: p.record.Binary, Version: p.record.Version, OldBridge: all.oldBridge() != nil}
+	state := &State{Dir: p.dir, Binary: p.record.Binary, Version: p.record.Version, OldBridge: all.old().bridge != nil, CanSchedule: all.canSchedule()}
 	for _, row := range all {
 		if !row.disabled && row.name != "" {
 			state.Plugins = append(state.Plugins, row.name)

@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/config"
-	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/tickets"
 	"github.com/subgate/subgate/internal/peer"
 )
@@ -17,17 +16,29 @@ import (
 // pnpmSettings is what DSH gives a new profile for `dsh plugin` to work in it.
 const pnpmSettings = "packages: [.]\nnodeLinker: hoisted\nautoInstallPeers: false\n"
 
-// Options says what to install. Gateway, GatewayUser and Hands set the profile key of
-// that name; an empty one leaves it as it is.
+// Options says what to install. Each text but Binary sets the profile key of that name; an empty one leaves it as it is.
 type Options struct {
 	// Binary is the absolute path of the subgate that the plugin starts.
 	Binary string
 
-	Gateway, GatewayUser, Hands string
+	Gateway, GatewayUser, GuestGateway, GuestGatewayUser string
+	Hands, AlertCommand, LimitsDir, LimitsAgent          string
+
+	// OwnGateway, unless nil, is asked for the caller's gateway if nothing else names one. It may not know either.
+	OwnGateway func() (url, user string)
+}
+
+func (o Options) keys() *mapping {
+	keys := mappingOf(
+		"gateway", o.Gateway, "gatewayUser", o.GatewayUser, "guestGateway", o.GuestGateway, "guestGatewayUser", o.GuestGatewayUser,
+		"hands", o.Hands, "alertCommand", o.AlertCommand, "limitsDir", o.LimitsDir, "limitsAgent", o.LimitsAgent,
+	)
+	keys.fields = slices.DeleteFunc(keys.fields, func(f field) bool { return f.value == "" })
+	return keys
 }
 
 // Install mounts the plugin in a profile, or upgrades it, and tells out what it did.
-// It writes nothing until it has found every change possible and the config valid.
+// It writes nothing until it has found every change to the profile possible, and the config valid.
 func Install(home, name string, options Options, out io.Writer) error {
 	p, err := open(home, name)
 	if err != nil {
@@ -46,6 +57,9 @@ func Install(home, name string, options Options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if slices.Contains(p.manifest.bundles(), packageOldBridge) && before.byID(packageOldBridge) == nil {
+		return fmt.Errorf("the profile lists the bundle %s, which can't be found; run this with dsh on PATH", packageOldBridge)
+	}
 	if err := p.editPatch(before, options, isFirst); err != nil {
 		return err
 	}
@@ -57,73 +71,82 @@ func Install(home, name string, options Options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := p.save(own, options.Binary); err != nil {
+	// The policy goes first, so that the old bridge stays in charge if its limits can't be kept.
+	var aboutPolicy strings.Builder
+	if err = preparePolicy(settings, expressions, before.old().bridge, &aboutPolicy); err == nil {
+		err = p.save(own, options.Binary)
+	}
+	if err != nil {
 		return err
 	}
 
 	fmt.Fprintf(out, "Installed subgate in DSH profile %s. Its settings are in %s.\n", name, after.byID(rowSubgate).configuredBy.path)
-	if old := before.oldBridge(); old != nil {
-		fmt.Fprintf(out, "Disabled the row %s and took its keys. Remove the old provider adapter's row yourself.\n", old.id)
+	for _, old := range before.old().all() {
+		fmt.Fprintf(out, "Disabled the row %s and took its settings.\n", old.id)
 	}
 	if len(settings.Unknown) > 0 {
 		fmt.Fprintf(out, "These keys have no effect: %s.\n", strings.Join(settings.Unknown, ", "))
 	}
-	if provider, source := p.defaultProvider(after); provider != config.Provider {
+	if provider, source := p.defaultProvider(after); !isOurs(provider) {
 		fmt.Fprintf(out, "New sessions still start on provider %s, as %s says. Pick a subgate model in DSH.\n", provider, source)
 	}
-	if err := writePolicy(settings, expressions, out); err != nil {
-		return err
+	if !after.canSchedule() {
+		fmt.Fprintln(out, "This profile has no reminders, since this version of DSH has them only in its web app.")
 	}
-	fmt.Fprintf(out, "%s\nStart DSH, or restart it: dsh --profile %s\n", describeHands(settings, expressions), name)
+	fmt.Fprintf(out, "%s%s\nStart DSH, or restart it: dsh --profile %s\n", &aboutPolicy, describeHands(settings, expressions), name)
 	return nil
 }
+
+func isOurs(provider string) bool { return provider == config.Provider || provider == oldProvider }
 
 func (p *profile) editPatch(before rows, options Options, isFirst bool) error {
-	changes := &mapping{}
-	for _, flag := range mappingOf("gateway", options.Gateway, "gatewayUser", options.GatewayUser, "hands", options.Hands).all() {
-		if flag.value != "" {
-			changes.set(flag.key, flag.value)
-		}
-	}
-	current, old := before.byID(rowSubgate), before.oldBridge()
-	if current.configuredBy == p.homePatch {
-		if len(changes.all()) > 0 {
-			return fmt.Errorf("%s sets the subgate row's config for every profile; change it there", p.homePatch.path)
-		}
-	} else if err := p.configure(current.config, changes, old); err != nil {
-		return err
-	}
-
-	if old != nil {
-		if old.id == "" || old.insertedBy == p.homePatch {
-			return fmt.Errorf("this profile can't disable the %s row in %s: give the row an id, in %s", packageOld, old.insertedBy.path, p.patch.path)
-		}
-		if err := p.addEntry("subgate takes this plugin's place.", mappingOf("id", old.id, "disabled", true)); err != nil {
+	current, old := before.byID(rowSubgate), before.old()
+	if current.configuredBy != p.homePatch {
+		if err := p.configure(current.config, wantedKeys(current.config, options, old)); err != nil {
 			return err
 		}
+	} else if len(options.keys().all()) > 0 || len(old.all()) > 0 {
+		return fmt.Errorf("%s sets the subgate row's config for every profile; change it there, or move it to %s", p.homePatch.path, p.patch.path)
+	}
+	if err := p.disable(old); err != nil {
+		return err
 	}
 	// The bundle's default model loses to one in the profile. After the first install, that is its owner's choice.
-	if provider, source := p.defaultProvider(before); isFirst && provider != config.Provider && source == p.patch.path {
-		model := mappingOf("provider", config.Provider, "model", config.DefaultModel)
-		return p.addEntry("New sessions start on subgate.", mappingOf("id", rowDefaultModel, "config", model))
+	if provider, source := p.defaultProvider(before); isFirst && !isOurs(provider) && source == p.patch.path {
+		return p.addEntry("New sessions start on subgate.", mappingOf("id", rowDefaultModel, "config", defaultModel()))
 	}
 	return nil
 }
 
-// configure applies changes to the subgate row's config in the profile's patch, and sees that it names its hands.
-func (p *profile) configure(current, changes *mapping, old *row) error {
-	hands := tickets.PlatformHands
-	if old != nil {
-		hands = tickets.EngineHands
-		for _, inherited := range old.config.all() {
-			if current.find(inherited.key) == nil && changes.find(inherited.key) == nil {
-				changes.set(inherited.key, inherited.value)
-			}
+// wantedKeys returns the keys that options set, and those that the row lacks and should have.
+func wantedKeys(current *mapping, options Options, old oldRows) *mapping {
+	wanted := options.keys()
+	lacks := func(key string) bool { return current.find(key) == nil && wanted.find(key) == nil }
+	for _, inherited := range old.settings().all() {
+		if lacks(inherited.key) {
+			wanted.set(inherited.key, inherited.value)
 		}
 	}
-	if current.find("hands") == nil && changes.find("hands") == nil {
-		changes.set("hands", string(hands))
+	if lacks("gateway") && lacks("gatewayUser") && options.OwnGateway != nil {
+		url, user := options.OwnGateway()
+		if url != "" && url != agentstream.DefaultURL {
+			wanted.set("gateway", url)
+		}
+		if user != "" && user != peer.User(os.Geteuid()).String() {
+			wanted.set("gatewayUser", user)
+		}
 	}
+	if lacks("hands") {
+		wanted.set("hands", string(tickets.PlatformHands))
+		if len(old.all()) > 0 {
+			wanted.set("hands", string(tickets.EngineHands))
+		}
+	}
+	return wanted
+}
+
+// configure applies changes to the subgate row's config in the profile's patch.
+func (p *profile) configure(current, changes *mapping) error {
 	changes.fields = slices.DeleteFunc(changes.fields, func(f field) bool { return equal(f.value, get[any](current, f.key)) })
 	if len(changes.fields) == 0 {
 		return nil
@@ -168,21 +191,6 @@ func (p *profile) save(own *patch, binary string) error {
 		return err
 	}
 	return write(p.path(manifestFile), p.manifest.root.Pack())
-}
-
-func writePolicy(settings *config.Config, expressions []string, out io.Writer) error {
-	if !filepath.IsAbs(settings.LimitsDir) || slices.Contains(expressions, "limitsDir") || slices.Contains(expressions, "limitsAgent") {
-		fmt.Fprintln(out, "Wrote no policy, since only DSH can tell where limitsDir is. With no policy file, the strict limits apply.")
-		return nil
-	}
-	path, created, err := policy.WriteDefault(settings.LimitsDir, settings.LimitsAgent)
-	if err != nil {
-		return fmt.Errorf("write the default policy, without which the strict limits apply: %w", err)
-	}
-	if created {
-		fmt.Fprintf(out, "Wrote the default limits on wake-ups and goals to %s.\n", path)
-	}
-	return nil
 }
 
 func describeHands(settings *config.Config, expressions []string) string {

@@ -44,17 +44,25 @@ func textOf(value hujson.Value) string {
 	return literal.String()
 }
 
-func (m *manifest) bundles() (names []string) {
-	if list := at[*hujson.Array](m, bundlesPointer); list != nil {
+func (m *manifest) text(pointer string) string { return at[hujson.Literal](m, pointer).String() }
+
+// texts returns the items of a list, or else the one text that stands in its place.
+func (m *manifest) texts(pointer string) (items []string) {
+	if list := at[*hujson.Array](m, pointer); list != nil {
 		for _, element := range list.Elements {
-			names = append(names, textOf(element))
+			items = append(items, textOf(element))
 		}
+	} else if at[hujson.Literal](m, pointer).Kind() == '"' {
+		items = []string{m.text(pointer)}
 	}
-	return names
+	return items
 }
 
-func (m *manifest) bundlePatch() string {
-	return at[hujson.Literal](m, "/dsh/bundle/patch").String()
+func (m *manifest) bundles() []string {
+	if at[*hujson.Array](m, bundlesPointer) == nil {
+		return nil
+	}
+	return m.texts(bundlesPointer)
 }
 
 // addBundle lists subgate as the last bundle. It also makes it a dependency, or else

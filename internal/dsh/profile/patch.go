@@ -24,6 +24,8 @@ const byteOrderMark = "\ufeff"
 type patch struct {
 	path string
 	text string
+	// isDSHs is true for the patch of one of DSH's own bundles.
+	isDSHs bool
 	// crlf is true if the file's lines ended that way when it was read.
 	crlf bool
 	// list is nil in a file that holds nothing but comments.

@@ -5,7 +5,6 @@
 package profile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,8 +13,8 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"github.com/google/renameio/v2"
 
+	"github.com/subgate/subgate/internal/diskfile"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
@@ -83,20 +82,13 @@ func open(home, name string) (p *profile, err error) {
 
 // newManifest returns the manifest with which DSH starts a profile of that name.
 func newManifest(name string) []byte {
-	bundles := `"@deepseek-ai/dsh-base"`
-	switch name {
-	case "web":
-		bundles += `, "@deepseek-ai/dsh-web-app"`
-	case "headless":
-		bundles += `, "@deepseek-ai/dsh-headless"`
-	}
 	return fmt.Appendf(nil, `{
   "name": %s,
   "private": true,
   "dependencies": {},
-  "dsh": { "profile": { "bundles": [ %s ] } }
+  "dsh": { "profile": { "bundles": %s } }
 }
-`, scalarJSON("dsh-profile-"+name), bundles)
+`, scalarJSON("dsh-profile-"+name), scalarJSON(templateBundles(name)))
 }
 
 func (p *profile) path(elements ...string) string {
@@ -105,17 +97,11 @@ func (p *profile) path(elements ...string) string {
 
 func (p *profile) linkPath() string { return p.path("node_modules", packageName) }
 
-// write replaces a file in one step, keeping its mode and any link that leads to it.
-// It leaves a file that is already right alone, since a running DSH reloads on each write.
+// write makes the file's folder if need be. A running DSH reloads on each change.
 func write(path string, data []byte) error {
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
-		return nil
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path)))
+	_, err := diskfile.WriteIfChanged(path, data, 0o644)
+	return err
 }

@@ -235,13 +235,12 @@ func TestInstallOverTheOldBridge(t *testing.T) {
 		h := newHome(t, "[]\n")
 		h.write("profiles/web/node_modules/other/package.json", `{"dsh": {"bundle": {"patch": "./rows.yml"}}}`)
 		h.write(layer, oldRow)
-		expectText(t, h.install(profile.Options{}), "Disabled the row tool-bridge", "no effect: domains", "hands: engine")
+		expectText(t, h.install(profile.Options{}), "Disabled the row tool-bridge", "hands: engine")
 		expectText(t, h.files()[patchFile], `- id: subgate
   config:
     port: 8790
     serverName: on
     alertCommand: !!js "process.env.HOME + '/alert'"
-    domains: [goal, jobs]
     ostrovApi:
       enabled: false
       botId: "0123"
@@ -300,6 +299,7 @@ func TestUpgradeReplacesAStalePlugin(t *testing.T) {
 	fresh := h.files()
 	h.write("profiles/web/subgate/index.js", "// older")
 	h.write("profiles/web/subgate/dropped.js", "// older")
+	h.write("profiles/web/subgate/compat/dropped.js", "// older")
 	if h.inspect().Current {
 		t.Error("a stale plugin passed for current")
 	}
@@ -324,6 +324,7 @@ func TestARefusedInstallWritesNothing(t *testing.T) {
 		{patchFile, "- a\n", profile.Options{}, "entry 1 must be a mapping"},
 		{patchFile, "\xff\xfe[\x00]\x00", profile.Options{}, "not UTF-8"},
 		{patchFile, "- id: subgate\n  config:\n    hands: !!js process.env.H\n", profile.Options{Hands: "engine"}, "set hands: engine there yourself"},
+		{manifestFile, `{"dsh": {"profile": {"bundles": ["dsh-tool-bridge"]}}}`, profile.Options{}, "with dsh on PATH"},
 		{manifestFile, "{", profile.Options{}, "package.json"},
 		{manifestFile, "{}", profile.Options{}, "not a DSH profile"},
 		{"cordis.patch.yml", oldRow, profile.Options{}, "can't disable the dsh-tool-bridge row"},

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 // The rows and packages of a profile that subgate looks for.
@@ -16,8 +15,9 @@ const (
 	rowPermission    = "permission"
 	rowSandboxPolicy = "sandbox-policy"
 	rowShellSandbox  = "bash-sandbox"
-	packageSchedule  = "@deepseek-ai/dsh-schedule"
-	packageOld       = "dsh-tool-bridge"
+	rowWeb           = "web"
+	packageSchedule  = packageDSH + "-schedule"
+	bundleSchedule   = packageDSH + "-experimental-schedule-bundle"
 )
 
 // row is one plugin of a profile, after all the layers.
@@ -25,8 +25,8 @@ type row struct {
 	id, name string
 	disabled bool
 	config   *mapping
-	// insertedBy is the layer that made the row, and configuredBy the last to set its config.
-	insertedBy, configuredBy *patch
+	// insertedBy is the layer that made the row. The others are the last to set its config, and to turn it on or off.
+	insertedBy, configuredBy, switchedBy *patch
 }
 
 type rows []*row
@@ -35,7 +35,7 @@ type rows []*row
 // a whole config included, and an override of no row does nothing.
 func compose(layers ...*patch) rows {
 	// These are from DSH's base bundle, which may be out of sight.
-	all := rows{{id: rowDefaultModel}, {id: rowPermission}, {id: rowSandboxPolicy}, {id: rowShellSandbox}}
+	all := rows{{id: rowDefaultModel}, {id: rowPermission}, {id: rowSandboxPolicy}, {id: rowShellSandbox}, {id: rowWeb}}
 	for _, layer := range layers {
 		for _, entry := range layer.entries {
 			if entry.find("insert") != nil {
@@ -62,7 +62,7 @@ func (r *rows) insert(layer *patch, items []any) {
 
 func (r *row) override(layer *patch, entry *mapping) {
 	if entry.find("disabled") != nil {
-		r.disabled = get[bool](entry, "disabled")
+		r.disabled, r.switchedBy = get[bool](entry, "disabled"), layer
 	}
 	if entry.find("config") != nil {
 		r.config, r.configuredBy = get[*mapping](entry, "config"), layer
@@ -80,40 +80,45 @@ func (r rows) byID(id string) *row {
 	return r.find(func(r *row) bool { return id != "" && r.id == id })
 }
 
-// oldBridge returns the row of dsh-tool-bridge, unless it is disabled.
-func (r rows) oldBridge() *row {
-	return r.find(func(r *row) bool { return !r.disabled && (r.id == packageOld || strings.Contains(r.name, packageOld)) })
-}
-
-func (r rows) hasSchedule() bool {
-	return slices.ContainsFunc(r, func(r *row) bool { return r.id == rowSchedule || r.name == packageSchedule })
-}
-
-// bundleLayers reads the patch of each bundle, with own in place of subgate's. DSH links
-// its own bundles into the home at its first boot; until then they are left out.
+// bundleLayers reads the patches of each bundle, with own in place of subgate's. A bundle that
+// can't be found is left out.
 func (p *profile) bundleLayers(own *patch) ([]*patch, error) {
 	var layers []*patch
+	folders := p.packageFolders()
 	for _, name := range p.manifest.bundles() {
 		if name == packageName {
 			layers = append(layers, own)
 			continue
 		}
-		for _, dir := range []string{p.dir, filepath.Dir(p.dir)} {
-			bundle := filepath.Join(dir, "node_modules", name)
-			declared, err := readManifest(filepath.Join(bundle, manifestFile))
-			if errors.Is(err, fs.ErrNotExist) {
-				continue
-			}
-			if err != nil {
-				return nil, err
-			}
-			layer, err := readPatch(filepath.Join(bundle, declared.bundlePatch()))
-			if err != nil {
-				return nil, err
-			}
-			layers = append(layers, layer)
-			break
+		found, err := readBundle(folders, name)
+		// A version of DSH whose own YAML is beyond our parser must not stop an install.
+		if err != nil && !isDSHs(name) {
+			return nil, err
 		}
+		layers = append(layers, found...)
+	}
+	return layers, nil
+}
+
+func readBundle(folders []string, name string) (layers []*patch, err error) {
+	for _, dir := range folders {
+		bundle := filepath.Join(dir, "node_modules", name)
+		declared, err := readManifest(filepath.Join(bundle, manifestFile))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range declared.texts("/dsh/bundle/patch") {
+			layer, err := readPatch(filepath.Join(bundle, file))
+			if err != nil {
+				return nil, err
+			}
+			layer.isDSHs = isDSHs(name)
+			layers = append(layers, layer)
+		}
+		break
 	}
 	return layers, nil
 }
