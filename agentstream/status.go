@@ -143,6 +143,7 @@ type RunCounts struct {
 	Done      int64 `json:"done"`
 	Failed    int64 `json:"failed"`
 	Cancelled int64 `json:"cancelled"`
+	Held      int64 `json:"held"`
 }
 
 // EngineCounts counts the idle engines.

@@ -2,10 +2,13 @@ package gateway
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/subgate/subgate/agentstream"
 )
 
 func (s *server) metrics() step {
@@ -36,15 +39,11 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 
 	series(gauge, "info", "The versions in use, and the kind of credential.", "version", "engine", "auth")(
 		1, status.Versions.Subgate, status.Versions.Engine, status.Credential.Kind)
-	healthy := 0.0
-	if status.Health.OK {
-		healthy = 1
-	}
-	series(gauge, "healthy", "1 if /health answers 200.")(healthy)
+	series(gauge, "healthy", "1 if /health answers 200.")(oneIf(status.Health.OK))
 
 	series(gauge, "runs_active", "Runs in progress.")(float64(status.Runs.Active))
 	series(counter, "runs_cancelled_total", "Runs whose caller hung up.")(float64(status.Runs.Cancelled))
-	done, failed := c.tally.outcomes()
+	done, failed, held := c.tally.outcomes()
 	doneRuns := series(counter, "runs_done_total", "Runs that ended in done, by where the engine came from.", "engine")
 	for warmth, count := range done {
 		doneRuns(float64(count), string(warmth))
@@ -52,6 +51,12 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	failedRuns := series(counter, "runs_failed_total", "Runs that ended in error, by code.", "code")
 	for code, count := range failed {
 		failedRuns(float64(count), string(code))
+	}
+	heldRuns := series(counter, "runs_held_total", "Runs that were held, by reason.", "reason")
+	holding := series(gauge, "hold", "1 while a hold is in force, by reason.", "reason")
+	for reason, count := range held {
+		heldRuns(float64(count), string(reason))
+		holding(oneIf(slices.ContainsFunc(status.Holds, func(h agentstream.Hold) bool { return h.Reason == reason })), string(reason))
 	}
 
 	engines := series(gauge, "engines_idle", "Engines that await a request.", "kind")
@@ -73,4 +78,19 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 			resets(float64(window.ResetsAt.Unix()), window.Name)
 		}
 	}
+	if !status.WindowsAt.IsZero() {
+		series(gauge, "plan_seen_timestamp_seconds", "When the plan's figures were last confirmed.")(float64(status.WindowsAt.Unix()))
+	}
+	series(gauge, "extra_usage_in_use", "1 while a call would be billed on top of the plan.")(oneIf(status.ExtraUsage.InUse))
+	series(gauge, "today_usd", "This calendar day's spending at list price.")(status.Today.USD)
+	series(gauge, "today_unattended_usd", "The part of it that counts against the budget.")(status.Today.UnattendedUSD)
+	series(gauge, "daily_budget_usd", "The daily budget, or 0 for none.")(status.Today.BudgetUSD)
+	series(gauge, "state_writable", "1 if the state folder can be written.")(oneIf(status.StateProblem == ""))
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

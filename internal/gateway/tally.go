@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
 const keptErrors = 10
@@ -20,9 +19,9 @@ type tally struct {
 	lastRun    int64
 	done       map[agentstream.Warmth]int64
 	failed     map[agentstream.Code]int64
+	held       map[agentstream.HoldReason]int64
 	cancelled  int64
 	tokens     agentstream.Usage
-	windows    map[string]engine.Window
 	lastErrors []agentstream.PastError
 }
 
@@ -31,7 +30,9 @@ func newTally() *tally {
 		started: time.Now(),
 		done:    map[agentstream.Warmth]int64{agentstream.EngineLive: 0, agentstream.EngineSpare: 0, agentstream.EngineCold: 0},
 		failed:  map[agentstream.Code]int64{},
-		windows: map[string]engine.Window{},
+		held: map[agentstream.HoldReason]int64{
+			agentstream.HoldReserve: 0, agentstream.HoldBudget: 0, agentstream.HoldExtraUsage: 0, agentstream.HoldPaused: 0,
+		},
 	}
 }
 
@@ -64,22 +65,20 @@ func (t *tally) addCancelled() {
 func (t *tally) addFailure(failure *agentstream.Error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if failure.Code == agentstream.CodeHeld {
+		t.held[failure.Reason]++ // A hold is no fault, and would crowd the faults out of the last errors.
+		return
+	}
 	t.failed[failure.Code]++
 	t.lastErrors = append(t.lastErrors, agentstream.PastError{At: time.Now(), Code: failure.Code, Message: failure.Message})
 	t.lastErrors = t.lastErrors[max(0, len(t.lastErrors)-keptErrors):]
 }
 
-func (t *tally) setLimits(limits engine.PlanLimits) {
+// outcomes returns the finished runs, by where their engine came from, how they failed, and why they were held.
+func (t *tally) outcomes() (done map[agentstream.Warmth]int64, failed map[agentstream.Code]int64, held map[agentstream.HoldReason]int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.Copy(t.windows, limits.Windows)
-}
-
-// outcomes returns the finished runs, by where their engine came from and by how they failed.
-func (t *tally) outcomes() (done map[agentstream.Warmth]int64, failed map[agentstream.Code]int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return maps.Clone(t.done), maps.Clone(t.failed)
+	return maps.Clone(t.done), maps.Clone(t.failed), maps.Clone(t.held)
 }
 
 // fill puts the tally in a status.
@@ -94,16 +93,12 @@ func (t *tally) fill(status *agentstream.Status) {
 	for _, count := range t.failed {
 		status.Runs.Failed += count
 	}
+	for _, count := range t.held {
+		status.Runs.Held += count
+	}
 	status.Tokens = t.tokens
 	if input := t.tokens.InputTokens + t.tokens.CacheReadTokens + t.tokens.CacheWriteTokens; input > 0 {
 		status.CacheShare = float64(t.tokens.CacheReadTokens) / float64(input)
-	}
-	for _, name := range slices.Sorted(maps.Keys(t.windows)) {
-		window := agentstream.PlanWindow{Name: name, Utilization: t.windows[name].Utilization}
-		if resets := t.windows[name].ResetsAt; resets != 0 {
-			window.ResetsAt = time.Unix(resets, 0).UTC()
-		}
-		status.Windows = append(status.Windows, window)
 	}
 	status.LastErrors = slices.Clone(t.lastErrors)
 }

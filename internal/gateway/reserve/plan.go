@@ -90,7 +90,7 @@ func (p Plan) Learn(report Report, now time.Time) Plan {
 		}
 	}
 	switch {
-	case report.Refused:
+	case report.Refused, report.fillsWindow(): // That says nothing of what the model costs with room in the plan.
 	case report.Billed:
 		p.Billed[report.Model] = now
 	case !outdatedBy(p.Billed[report.Model]):
@@ -101,6 +101,15 @@ func (p Plan) Learn(report Report, now time.Time) Plan {
 	}
 	p.ReportedAt, p.ConfirmedAt, p.ExpectsWindows = now, now, false
 	return p
+}
+
+func (r Report) fillsWindow() bool {
+	for name, window := range r.Windows {
+		if window.full() && limits(name, r.Model) {
+			return true
+		}
+	}
+	return false
 }
 
 // sameFigures reports whether two plans differ only in when they were seen.

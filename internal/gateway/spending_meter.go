@@ -1,0 +1,191 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/ledger"
+	"github.com/subgate/subgate/internal/gateway/reserve"
+)
+
+const (
+	// reportDelay is ample for the engine to report on the plan after a call, if it is going to.
+	// A run keeps its place for that long, so that the next is judged by the report.
+	reportDelay = 100 * time.Millisecond
+	// subagentTool starts one of the engine's own sub-agents, which calls the model at once.
+	subagentTool = "Agent"
+)
+
+// meter follows one run's spending. Only the run's own goroutine uses it.
+type meter struct {
+	*spending
+	job     *job
+	emit    func(agentstream.Event)
+	account *reserve.Account
+	tab     *ledger.Tab
+	isProbe bool
+	// model is the full name of the model that was asked for, and answeredAs the vendor's name for it.
+	model, answeredAs string
+
+	leavePlace       func()
+	last             lastCall
+	stream           *engine.StreamStarted // the stream in progress, if any
+	counted          map[string]bool       // the IDs of the messages that are in the ledger, or streaming
+	warned, reported bool
+}
+
+// lastCall is the model call to which the engine's next report belongs.
+type lastCall struct {
+	model string
+	began time.Time
+	// awaited means that nothing of its answer has come yet.
+	awaited bool
+	// usesTools and delegates say what its answer has asked for: any tool, and a sub-agent.
+	usesTools, delegates bool
+}
+
+// nameOf returns the name by which holds know a model. The vendor's answers leave out the size of
+// the context, on which extra usage can depend, so the run's own model keeps the name that was asked for.
+func (m *meter) nameOf(model string) string {
+	if model == "" || model == m.answeredAs || ledger.ModelName(model) == ledger.ModelName(m.model) {
+		return m.model
+	}
+	return m.fullName(model)
+}
+
+// observe takes each of the engine's outputs.
+func (m *meter) observe(output engine.Output) {
+	switch output := output.(type) {
+	case engine.StreamStarted:
+		m.cutStream()
+		m.stream, m.answeredAs, m.counted[output.MessageID] = &output, output.Model, true
+		m.last = lastCall{model: m.model, began: m.last.began}
+	case engine.Block:
+		m.block(output)
+	case engine.StreamEnded:
+		m.streamEnded(output)
+	case engine.PlanLimits:
+		m.learn(output)
+	case engine.Result:
+		m.cutStream()
+		m.last.awaited = false
+		bills := map[string]ledger.Bill{}
+		for model, usage := range output.UsageByModel {
+			bills[model] = ledger.Bill{Usage: usage.Tokens(), USD: usage.CostUSD}
+		}
+		m.tab.Settle(bills)
+	}
+}
+
+func (m *meter) block(block engine.Block) {
+	if !m.counted[block.MessageID] {
+		extent := ledger.Whole
+		if block.Subagent {
+			extent = ledger.Opening
+		}
+		m.counted[block.MessageID] = true
+		m.last = lastCall{model: m.nameOf(block.Model), began: m.last.began}
+		m.record(block.Model, block.Usage, extent)
+	}
+	if block.Type == agentstream.BlockToolUse {
+		m.last.usesTools, m.last.delegates = true, m.last.delegates || block.Name == subagentTool
+	}
+	if m.stream == nil { // A call that isn't streamed has no other sign of its end.
+		m.awaitTools()
+	}
+}
+
+func (m *meter) streamEnded(ended engine.StreamEnded) {
+	if m.stream == nil {
+		return
+	}
+	extent := ledger.Whole
+	if ended.Cut {
+		extent = ledger.Cut
+	}
+	m.record(m.stream.Model, ended.Usage, extent)
+	m.stream = nil
+	m.awaitTools()
+}
+
+// awaitTools gives up the run's place if its next model call must wait for tools, which may take hours.
+func (m *meter) awaitTools() {
+	if m.job.unattended && m.last.usesTools && !m.last.delegates {
+		time.AfterFunc(reportDelay, m.leavePlace)
+	}
+}
+
+// cutStream records the stream in progress, if there is one, as broken off.
+func (m *meter) cutStream() {
+	if m.stream != nil {
+		m.record(m.stream.Model, m.stream.Usage, ledger.Cut)
+		m.stream = nil
+	}
+}
+
+func (m *meter) record(model string, usage agentstream.Usage, extent ledger.Extent) {
+	m.tab.Call(cmp.Or(model, m.model), usage, extent)
+	if extent != ledger.Cut {
+		m.account.Confirm()
+	}
+}
+
+func (m *meter) learn(limits engine.PlanLimits) {
+	report := reserve.Report{
+		Model: m.last.model, Began: m.last.began, Windows: map[string]reserve.Window{},
+		Billed: limits.IsUsingOverage || limits.OverageInUse, Refused: limits.Status == "rejected",
+	}
+	report.ExtraUsage = limits.IsUsingOverage || limits.OverageStatus == "allowed" || limits.OverageStatus == "allowed_warning"
+	for name, window := range limits.Windows {
+		report.Windows[name] = windowOf(window)
+	}
+	// Some windows are named only as the nearest limit. "overage" is the limit on extra usage, and no window of the plan.
+	if name := limits.Name; name != "overage" && (report.Refused || name != "" && limits.Utilization > 0) {
+		name = cmp.Or(name, "plan")
+		window, listed := report.Windows[name]
+		if !listed {
+			window = windowOf(limits.Window)
+		}
+		if report.Refused {
+			window.Utilization = max(window.Utilization, 1)
+		}
+		report.Windows[name] = window
+	}
+	m.account.Learn(report)
+	m.reported = true
+	if report.Billed {
+		m.warnOfExtraUsage()
+	}
+}
+
+func windowOf(window engine.Window) reserve.Window {
+	w := reserve.Window{Utilization: window.Utilization}
+	if window.ResetsAt != 0 {
+		w.ResetsAt = time.Unix(window.ResetsAt, 0).UTC()
+	}
+	return w
+}
+
+// end takes the run's error, or nil if it succeeded.
+func (m *meter) end(err error) {
+	defer m.leavePlace()
+	if m.cutStream(); m.last.awaited {
+		m.record(m.last.model, agentstream.Usage{}, ledger.Cut) // The vendor may have read the request.
+	}
+	if m.isProbe && err == nil && !m.reported {
+		m.account.Learn(reserve.Report{Model: m.model, Began: m.last.began})
+	}
+	outcome := string(agentstream.CodeEngineFailed)
+	if failure, ok := errors.AsType[*agentstream.Error](err); ok {
+		outcome = string(failure.Code)
+	} else if errors.Is(err, context.Canceled) {
+		outcome = ledger.Cancelled
+	} else if err == nil {
+		outcome = ledger.Done
+	}
+	m.tab.Close(cmp.Or(m.answeredAs, m.model), outcome)
+}
