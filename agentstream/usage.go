@@ -33,9 +33,7 @@ const MaxUsageRows = 10_000
 
 // UsageReport is the body of GET /v1/usage.
 type UsageReport struct {
-	// Ledger is the ledger's folder. Gateways that share it give the same report.
-	Ledger string `json:"ledger"`
-	Total  Spent  `json:"total"`
+	Total Spent `json:"total"`
 	// Rows has the dearest first, and leaves out the cheapest past [MaxUsageRows].
 	Rows []UsageRow `json:"rows"`
 	// Unreadable counts the ledger's lines that were left out, because they are damaged.

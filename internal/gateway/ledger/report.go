@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"net/url"
@@ -52,7 +53,7 @@ func (l *Ledger) Report(ctx context.Context, query agentstream.UsageQuery) (agen
 	}
 	s.lines.Reset(bytes.NewReader(l.unsavedLines()))
 	_, _, err = scan(s.lines, s.add)
-	return agentstream.UsageReport{Ledger: l.dir, Total: s.total.spent(), Rows: s.rows(), Unreadable: s.damaged}, err
+	return agentstream.UsageReport{Total: s.total.spent(), Rows: s.rows(), Unreadable: s.damaged}, err
 }
 
 func (l *Ledger) unsavedLines() (lines []byte) {
@@ -87,7 +88,11 @@ func (s *summary) addFile(day, path string) error {
 		return err
 	}
 	defer file.Close()
-	s.lines.Reset(file)
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	s.lines.Reset(io.LimitReader(file, info.Size()))
 	_, damaged, err := scan(s.lines, s.add)
 	s.damaged += damaged
 	return err

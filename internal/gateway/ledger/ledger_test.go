@@ -1,0 +1,260 @@
+package ledger_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/ledger"
+)
+
+const model = "claude-opus-5"
+
+var (
+	zone = time.FixedZone("CET", 3600)
+	noon = time.Date(2027, 1, 2, 12, 0, 0, 0, zone)
+	// dollar is a call that costs one.
+	dollar = agentstream.Usage{InputTokens: 200_000}
+)
+
+// book is a ledger on a clock that the test sets.
+type book struct {
+	*ledger.Ledger
+	testing.TB
+	dir string
+	now time.Time
+}
+
+func newBook(tb testing.TB) *book {
+	b := &book{TB: tb, dir: filepath.Join(tb.TempDir(), "ledger"), now: noon}
+	b.Ledger = b.open(ledger.Plan)
+	return b
+}
+
+func (b *book) open(payer ledger.Payer) *ledger.Ledger {
+	return ledger.Open(b.dir, payer, func() time.Time { return b.now })
+}
+
+func (b *book) file() string { return filepath.Join(b.dir, b.now.Format(time.DateOnly)+".tsv") }
+
+func (b *book) report(query agentstream.UsageQuery) agentstream.UsageReport {
+	b.Helper()
+	report, err := b.Report(b.Context(), query)
+	must(b, err)
+	return report
+}
+
+func (b *book) total() agentstream.Spent { return b.report(agentstream.UsageQuery{}).Total }
+
+func spendDollar(l *ledger.Ledger, audience ledger.Audience) {
+	l.Begin(ledger.Run{Audience: audience}).Call(model, dollar, ledger.Whole)
+}
+
+func today(l *ledger.Ledger) [2]float64 {
+	all, unattended := l.Today()
+	return [2]float64{all, unattended}
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func equal[T any](tb testing.TB, what string, got, want T) {
+	tb.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		tb.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func TestVersion1Opens(t *testing.T) {
+	b := newBook(t)
+	must(t, os.Remove(b.file()))
+	must(t, os.CopyFS(b.dir, os.DirFS("testdata/version1")))
+	equal(t, "the rows", b.report(agentstream.UsageQuery{By: agentstream.ByConversation}).Rows, []agentstream.UsageRow{
+		{Key: "session\t1", Spent: agentstream.Spent{
+			Calls: 1, USD: 0.007, UnattendedUSD: 0.007, Runs: 1, HeldRuns: 1,
+			Usage: agentstream.Usage{InputTokens: 10, OutputTokens: 200, CacheReadTokens: 3000, CacheWriteTokens: 400},
+		}},
+		{Spent: agentstream.Spent{Calls: 1, CutCalls: 1, EstimatedCalls: 1, USD: 0.001, Runs: 1, CancelledRuns: 1, Usage: agentstream.Usage{InputTokens: 10_000}}},
+	})
+	equal(t, "today", today(b.Ledger), [2]float64{0.008, 0.007})
+	for by, want := range map[agentstream.Grouping]string{
+		agentstream.ByCaller: "ada", agentstream.ByCause: "wake-up", agentstream.ByModel: "claude-opus-5-6",
+		agentstream.ByHour: "2027-01-02T09", agentstream.ByDay: "2027-01-02",
+	} {
+		equal(t, string(by), b.report(agentstream.UsageQuery{By: by}).Rows[0].Key, want)
+	}
+	ten := noon.Add(-2 * time.Hour)
+	equal(t, "since ten", b.report(agentstream.UsageQuery{Since: ten.UTC()}).Total.USD, 0.001)
+	equal(t, "until ten", b.report(agentstream.UsageQuery{Until: ten.UTC()}).Total.USD, 0.007)
+}
+
+func TestTheEnginesBillReplacesTheEstimates(t *testing.T) {
+	b := newBook(t)
+	tab := b.Begin(ledger.Run{Audience: ledger.Unattended})
+	tab.Call(model+"-20260101", dollar, ledger.Whole)
+	tab.Call("claude-haiku-4-5", agentstream.Usage{InputTokens: 1_000_000, OutputTokens: 1}, ledger.Opening)
+	equal(t, "the estimate", today(b.Ledger), [2]float64{2.000005, 2.000005})
+
+	haiku, hidden := agentstream.Usage{InputTokens: 1_000_000, OutputTokens: 50}, agentstream.Usage{InputTokens: 7}
+	tab.Settle(map[string]ledger.Bill{model + "[1m]": {dollar, 3}, "claude-haiku-4-5": {haiku, 2}, "claude-sonnet-5": {hidden, 0.5}})
+	tab.Close(model, ledger.Done)
+	equal(t, "the bill", today(b.Ledger), [2]float64{5.5, 5.5})
+	equal(t, "the rows", b.report(agentstream.UsageQuery{By: agentstream.ByModel}).Rows, []agentstream.UsageRow{
+		{Key: model, Spent: agentstream.Spent{Calls: 1, Usage: dollar, USD: 3, UnattendedUSD: 3, Runs: 1}},
+		{Key: "claude-haiku-4-5", Spent: agentstream.Spent{Calls: 1, Usage: haiku, USD: 2, UnattendedUSD: 2}},
+		{Key: "claude-sonnet-5", Spent: agentstream.Spent{Usage: hidden, USD: 0.5, UnattendedUSD: 0.5}},
+	})
+}
+
+func TestWithNoBillTheEstimatesStand(t *testing.T) {
+	b := newBook(t)
+	tab := b.Begin(ledger.Run{Audience: ledger.Attended})
+	tab.Call(model, dollar, ledger.Whole)
+	tab.Settle(map[string]ledger.Bill{model: {}})
+	tab.Call(model, dollar, ledger.Opening)
+	tab.Call(model, dollar, ledger.Cut)
+	tab.Close(model, "upstream")
+	equal(t, "the total", b.total(), agentstream.Spent{
+		Calls: 3, CutCalls: 2, EstimatedCalls: 3, Usage: agentstream.Usage{InputTokens: 600_000}, USD: 3, Runs: 1, FailedRuns: 1,
+	})
+}
+
+func TestALabelStaysText(t *testing.T) {
+	b := newBook(t)
+	label := "a\tb\n1\t%41 é"
+	b.Begin(ledger.Run{Cause: label, Conversation: strings.Repeat("語", 1<<20)}).Call(label, dollar, ledger.Whole)
+	report := b.report(agentstream.UsageQuery{By: agentstream.ByCause})
+	if len(report.Rows) != 1 || report.Rows[0].Key != label || report.Unreadable != 0 {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestADamagedLineCostsOnlyItself(t *testing.T) {
+	b := newBook(t)
+	spendDollar(b.Ledger, ledger.Guest)
+	line, err := os.ReadFile(b.file())
+	must(t, err)
+	for _, damage := range [][]byte{line[:len(line)-1], line[:len(line)-3], line[:40], make([]byte, 200_000), bytes.Replace(line, []byte("1"), []byte("2"), 1)} {
+		must(t, os.WriteFile(b.file(), append(bytes.Clone(line), damage...), 0o600))
+		b.Ledger = b.open(ledger.Plan)
+		spendDollar(b.Ledger, ledger.Guest)
+		report := b.report(agentstream.UsageQuery{})
+		if report.Total.USD != 2 || report.Unreadable != 1 || today(b.Ledger) != [2]float64{2, 2} {
+			t.Errorf("after %.60q: %+v, and today %v", damage, report, today(b.Ledger))
+		}
+	}
+}
+
+func TestGatewaysShareALedger(t *testing.T) {
+	b := newBook(t)
+	second, guests := b.open(ledger.Plan), b.open(ledger.APIKey)
+	var writers sync.WaitGroup
+	for l, audience := range map[*ledger.Ledger]ledger.Audience{b.Ledger: ledger.Attended, second: ledger.Unattended, guests: ledger.Guest} {
+		writers.Go(func() {
+			for range 300 {
+				spendDollar(l, audience)
+			}
+		})
+	}
+	writers.Wait()
+	equal(t, "all dollars", b.total().USD, 900)
+	equal(t, "the plan's day", today(b.Ledger), [2]float64{600, 300})
+	equal(t, "the key's day", today(guests), [2]float64{300, 300})
+}
+
+func TestRecordsWaitForAFolderThatCantBeWritten(t *testing.T) {
+	for name, block := range map[string]func(*book) (obstacle string){
+		"a full disk": func(b *book) string {
+			must(t, os.Remove(b.file()))
+			must(t, os.Symlink("/dev/full", b.file()))
+			return b.file()
+		},
+		"no folder": func(b *book) string {
+			must(t, os.RemoveAll(b.dir))
+			must(t, os.WriteFile(b.dir, nil, 0o600))
+			return b.dir
+		},
+	} {
+		b := newBook(t)
+		obstacle := block(b)
+		spendDollar(b.Ledger, ledger.Unattended)
+		spendDollar(b.Ledger, ledger.Attended)
+		if b.Flush() == nil {
+			t.Errorf("%s: no problem is reported", name)
+		}
+		equal(t, name+": today", today(b.Ledger), [2]float64{2, 1})
+		equal(t, name+": the report", b.total().USD, 2)
+
+		must(t, os.Remove(obstacle))
+		must(t, b.Flush())
+		equal(t, name+": today, once mended", today(b.Ledger), [2]float64{2, 1})
+		equal(t, name+": today, after a restart", today(b.open(ledger.Plan)), [2]float64{2, 1})
+	}
+}
+
+func TestRecordsAreKeptFor400Days(t *testing.T) {
+	b := newBook(t)
+	for day := range 420 {
+		b.now = noon.AddDate(0, 0, day)
+		spendDollar(b.Ledger, ledger.Unattended)
+		equal(t, "a day's spending", today(b.Ledger), [2]float64{1, 1})
+	}
+	equal(t, "the calls of today and the 400 days before", b.total().Calls, 401)
+
+	b.now = b.now.AddDate(30, 0, 0)
+	spendDollar(b.Ledger, ledger.Unattended)
+	equal(t, "the calls after the clock has leapt", b.total().Calls, 401)
+}
+
+// fill writes records over 400 days, in that many conversations.
+func (b *book) fill(records, conversations int) {
+	const days = 400
+	for day := range days {
+		b.now = noon.AddDate(0, 0, day)
+		var text []byte
+		for i := day; i < records; i += days {
+			text = fmt.Appendf(text, "1\t%s\tRUNAAAAAAA\tplan\tada\tsession-5f0c8e1a-7b3d-4c2e-9a6f-%012d\twake-up\tunattended\tclaude-opus-5-6\t\t1\t0\t1\t12\t345\t123456\t7890\t%d\n",
+				b.now.Format("2006-01-02T15:04:05.000Z07:00"), i%conversations, 50_000_000+i%conversations)
+		}
+		must(b, os.WriteFile(b.file(), text, 0o600))
+	}
+}
+
+func TestAReportsMemoryIsBounded(t *testing.T) {
+	const records = 250_000
+	b := newBook(t)
+	b.fill(records, records)
+	report := b.report(agentstream.UsageQuery{By: agentstream.ByConversation})
+	equal(t, "the calls", report.Total.Calls, records)
+	equal(t, "the rows", len(report.Rows), agentstream.MaxUsageRows)
+	equal(t, "the dearest", report.Rows[0].Key, "session-5f0c8e1a-7b3d-4c2e-9a6f-000000249999")
+}
+
+func BenchmarkReportOfAMillionRecords(b *testing.B) {
+	for _, conversations := range []int{1000, 50_000, 1_000_000} {
+		b.Run(fmt.Sprint(conversations, " conversations"), func(b *testing.B) {
+			book := newBook(b)
+			book.fill(1_000_000, conversations)
+			b.ReportAllocs()
+			for b.Loop() {
+				equal(b, "the calls", book.report(agentstream.UsageQuery{By: agentstream.ByConversation}).Total.Calls, 1_000_000)
+			}
+			var memory runtime.MemStats
+			runtime.ReadMemStats(&memory)
+			b.ReportMetric(float64(memory.Sys)/(1<<20), "peak-MiB")
+		})
+	}
+}

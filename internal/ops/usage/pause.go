@@ -1,0 +1,53 @@
+package usage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/ops/status"
+)
+
+// Pause holds the agents' unattended work for a time or, if that is 0, until [Resume]. It prints the holds that result.
+func Pause(ctx context.Context, out io.Writer, agents []*instance.Agent, duration time.Duration) error {
+	answers, err := askEach(ctx, agents, func(ctx context.Context, client *agentstream.Client) (agentstream.Spending, error) {
+		return client.Pause(ctx, duration)
+	})
+	return errors.Join(err, writeHolds(out, answers))
+}
+
+// Resume ends the agents' pauses. It prints the holds that remain.
+func Resume(ctx context.Context, out io.Writer, agents []*instance.Agent) error {
+	answers, err := askEach(ctx, agents, func(ctx context.Context, client *agentstream.Client) (agentstream.Spending, error) {
+		return client.Resume(ctx)
+	})
+	return errors.Join(err, writeHolds(out, answers))
+}
+
+func writeHolds(out io.Writer, answers []answer[agentstream.Spending]) error {
+	for _, answer := range answers {
+		var lines []string
+		for _, hold := range answer.value.Holds {
+			lines = append(lines, hold.Message)
+		}
+		switch {
+		case len(lines) == 0:
+			lines = []string{"unattended work may go on"}
+		case answer.value.Holds[0].Reason != agentstream.HoldPaused:
+			lines[0] = "not paused, but " + lines[0]
+		}
+		if problem := answer.value.StateProblem; problem != "" {
+			lines = append(lines, problem)
+		}
+		for _, line := range lines {
+			if _, err := fmt.Fprintf(out, "%s: %s\n", nameOf(answer.agent), status.OneLine(line)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package usage
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/ops/status"
+)
+
+const (
+	barCells = 12
+	// shownRows is how many rows a table has, unless they are hours or days.
+	shownRows  = 20
+	labelChars = 44
+)
+
+// WriteTable prints the report for a person.
+func (r *Report) WriteTable(out io.Writer) error {
+	since := r.Since.Format("Mon 2 Jan 2006 15:04")
+	if r.Total == (agentstream.Spent{}) && r.Unreadable == 0 {
+		_, err := fmt.Fprintf(out, "Nothing was spent since %s.\n", since)
+		return err
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "Since %s\n", since)
+	fmt.Fprintf(table, "%s\tCALLS\tINPUT\tCACHED\tOUTPUT\tUNATTENDED\tCOST\tSHARE\n", strings.ToUpper(r.By))
+	rows := r.Rows
+	if !r.isByTime() {
+		rows = rows[:min(len(rows), shownRows)]
+	}
+	for _, row := range rows {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", r.label(row), cells(row.Spent), bar(row.USD, r.Total.USD))
+	}
+	if others := r.Rows[len(rows):]; len(others) > 0 {
+		var rest agentstream.Spent
+		for _, row := range others {
+			rest.Add(row.Spent)
+		}
+		fmt.Fprintf(table, "%d more (--json has them)\t%s\t%s\n", len(others), cells(rest), bar(rest.USD, r.Total.USD))
+	}
+	fmt.Fprintf(table, "total\t%s\t%s\n\n", cells(r.Total), runs(r.Total))
+	fmt.Fprintln(table, "Costs are at list price. On a plan they are a weight, not a bill.")
+	if r.Total.CutCalls > 0 {
+		fmt.Fprintf(table, "≥ is a lower bound: %d of the calls were cut short.\n", r.Total.CutCalls)
+	}
+	if r.Unreadable > 0 {
+		fmt.Fprintf(table, "Left out: %d of the ledger's lines, which are damaged.\n", r.Unreadable)
+	}
+	return table.Flush()
+}
+
+func (r *Report) label(row *Row) string {
+	label := cmp.Or(row.Title, row.Key, "(none)")
+	if r.isByTime() && strings.Contains(label, "T") {
+		label = strings.Replace(label, "T", " ", 1) + ":00"
+	}
+	if runes := []rune(status.OneLine(label)); len(runes) > labelChars {
+		label = string(runes[:labelChars-1]) + "…"
+	}
+	if row.Agent != "" && len(r.Agents) > 1 {
+		label = row.Agent + ": " + label
+	}
+	return status.OneLine(label)
+}
+
+func cells(spent agentstream.Spent) string {
+	input := spent.InputTokens + spent.CacheReadTokens + spent.CacheWriteTokens
+	cost := dollars(spent.USD)
+	if spent.CutCalls > 0 {
+		cost = "≥" + cost
+	}
+	return fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s", spent.Calls, tokens(input), percent(float64(spent.CacheReadTokens), float64(input)),
+		tokens(spent.OutputTokens), percent(spent.UnattendedUSD, spent.USD), cost)
+}
+
+// runs counts the runs, and those among them that didn't finish.
+func runs(spent agentstream.Spent) string {
+	text := fmt.Sprintf("runs: %d", spent.Runs)
+	for _, part := range []struct {
+		count int64
+		word  string
+	}{{spent.HeldRuns, "held"}, {spent.CancelledRuns, "stopped"}, {spent.FailedRuns, "failed"}} {
+		if part.count > 0 {
+			text += fmt.Sprintf(", %d %s", part.count, part.word)
+		}
+	}
+	return text
+}
+
+func dollars(usd float64) string {
+	if usd > 0 && usd < 0.01 {
+		return fmt.Sprintf("$%.4f", usd)
+	}
+	return fmt.Sprintf("$%.2f", usd)
+}
+
+func tokens(count int64) string {
+	switch n := float64(count); {
+	case n >= 1e9:
+		return fmt.Sprintf("%.1fG", n/1e9)
+	case n >= 1e6:
+		return fmt.Sprintf("%.1fM", n/1e6)
+	case n >= 1e3:
+		return fmt.Sprintf("%.1fk", n/1e3)
+	default:
+		return fmt.Sprint(count)
+	}
+}
+
+func share(part, whole float64) float64 {
+	if whole <= 0 {
+		return 0
+	}
+	return min(max(part/whole, 0), 1)
+}
+
+func percent(part, whole float64) string { return fmt.Sprintf("%.0f%%", 100*share(part, whole)) }
+
+func bar(part, whole float64) string {
+	full := int(math.Round(share(part, whole) * barCells))
+	return fmt.Sprintf("%s%s %4s", strings.Repeat("█", full), strings.Repeat("░", barCells-full), percent(part, whole))
+}
