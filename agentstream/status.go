@@ -150,6 +150,10 @@ type RunCounts struct {
 type EngineCounts struct {
 	Spares int `json:"spares"`
 	Live   int `json:"live"`
+	// Parked counts the engines that wait in a folder for a conversation to resume.
+	Parked int `json:"parked"`
+	// KeepProblem says why conversations aren't being kept on disk, if they should be.
+	KeepProblem string `json:"keepProblem,omitzero"`
 	// Problem says why the engine can't start, if it can't.
 	Problem string `json:"problem,omitzero"`
 	// Starting means that the first engines are on their way, and it is too soon to tell.

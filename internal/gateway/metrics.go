@@ -62,6 +62,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	engines := series(gauge, "engines_idle", "Engines that await a request.", "kind")
 	engines(float64(status.Engines.Spares), "spare")
 	engines(float64(status.Engines.Live), "live")
+	engines(float64(status.Engines.Parked), "parked")
 
 	tokens := series(counter, "tokens_total", "Tokens used.", "kind")
 	tokens(float64(status.Tokens.InputTokens), "input")

@@ -32,18 +32,18 @@ type meter struct {
 	model, answeredAs string
 
 	leavePlace       func()
+	permitted        time.Time // when the last call was admitted
+	awaiting         bool      // nothing of its answer has come yet
 	last             lastCall
 	stream           *engine.StreamStarted // the stream in progress, if any
 	counted          map[string]bool       // the IDs of the messages that are in the ledger, or streaming
 	warned, reported bool
 }
 
-// lastCall is the model call to which the engine's next report belongs.
+// lastCall is the last model call that was answered, to which the engine's next report belongs.
 type lastCall struct {
 	model string
 	began time.Time
-	// awaited means that nothing of its answer has come yet.
-	awaited bool
 	// usesTools and delegates say what its answer has asked for: any tool, and a sub-agent.
 	usesTools, delegates bool
 }
@@ -63,7 +63,7 @@ func (m *meter) observe(output engine.Output) {
 	case engine.StreamStarted:
 		m.cutStream()
 		m.stream, m.answeredAs, m.counted[output.MessageID] = &output, output.Model, true
-		m.last = lastCall{model: m.model, began: m.last.began}
+		m.last, m.awaiting = lastCall{model: m.model, began: m.permitted}, false
 	case engine.Block:
 		m.block(output)
 	case engine.StreamEnded:
@@ -72,7 +72,7 @@ func (m *meter) observe(output engine.Output) {
 		m.learn(output)
 	case engine.Result:
 		m.cutStream()
-		m.last.awaited = false
+		m.awaiting = false
 		bills := map[string]ledger.Bill{}
 		for model, usage := range output.UsageByModel {
 			bills[model] = ledger.Bill{Usage: usage.Tokens(), USD: usage.CostUSD}
@@ -88,7 +88,7 @@ func (m *meter) block(block engine.Block) {
 			extent = ledger.Opening
 		}
 		m.counted[block.MessageID] = true
-		m.last = lastCall{model: m.nameOf(block.Model), began: m.last.began}
+		m.last, m.awaiting = lastCall{model: m.nameOf(block.Model), began: m.permitted}, false
 		m.record(block.Model, block.Usage, extent)
 	}
 	if block.Type == agentstream.BlockToolUse {
@@ -135,25 +135,20 @@ func (m *meter) record(model string, usage agentstream.Usage, extent ledger.Exte
 }
 
 func (m *meter) learn(limits engine.PlanLimits) {
+	if limits.Name == "" && len(limits.Windows) == 0 && limits.Status == "rejected" {
+		return // A plain 429 says nothing of the plan.
+	}
 	report := reserve.Report{
-		Model: m.last.model, Began: m.last.began, Windows: map[string]reserve.Window{},
+		Model: cmp.Or(m.last.model, m.model), Began: cmp.Or(m.last.began, m.permitted), Windows: map[string]reserve.Window{},
 		Billed: limits.IsUsingOverage || limits.OverageInUse, Refused: limits.Status == "rejected",
 	}
 	report.ExtraUsage = limits.IsUsingOverage || limits.OverageStatus == "allowed" || limits.OverageStatus == "allowed_warning"
 	for name, window := range limits.Windows {
-		report.Windows[name] = windowOf(window)
-	}
-	// Some windows are named only as the nearest limit. "overage" is the limit on extra usage, and no window of the plan.
-	if name := limits.Name; name != "overage" && (report.Refused || name != "" && limits.Utilization > 0) {
-		name = cmp.Or(name, "plan")
-		window, listed := report.Windows[name]
-		if !listed {
-			window = windowOf(limits.Window)
+		known := reserve.Window{Utilization: window.Utilization}
+		if window.ResetsAt != 0 {
+			known.ResetsAt = time.Unix(window.ResetsAt, 0).UTC()
 		}
-		if report.Refused {
-			window.Utilization = max(window.Utilization, 1)
-		}
-		report.Windows[name] = window
+		report.Windows[name] = known
 	}
 	m.account.Learn(report)
 	m.reported = true
@@ -162,22 +157,14 @@ func (m *meter) learn(limits engine.PlanLimits) {
 	}
 }
 
-func windowOf(window engine.Window) reserve.Window {
-	w := reserve.Window{Utilization: window.Utilization}
-	if window.ResetsAt != 0 {
-		w.ResetsAt = time.Unix(window.ResetsAt, 0).UTC()
-	}
-	return w
-}
-
 // end takes the run's error, or nil if it succeeded.
 func (m *meter) end(err error) {
 	defer m.leavePlace()
-	if m.cutStream(); m.last.awaited {
-		m.record(m.last.model, agentstream.Usage{}, ledger.Cut) // The vendor may have read the request.
+	if m.cutStream(); m.awaiting {
+		m.record(m.model, agentstream.Usage{}, ledger.Cut) // The vendor may have read the request.
 	}
 	if m.isProbe && err == nil && !m.reported {
-		m.account.Learn(reserve.Report{Model: m.model, Began: m.last.began})
+		m.account.Learn(reserve.Report{Model: m.model, Began: m.permitted})
 	}
 	outcome := string(agentstream.CodeEngineFailed)
 	if failure, ok := errors.AsType[*agentstream.Error](err); ok {

@@ -81,7 +81,7 @@ func (m *meter) permit(ctx context.Context, model string) error {
 		}
 		m.leavePlace = leave
 	}
-	m.last = lastCall{model: call.Model, began: time.Now(), awaited: true}
+	m.permitted, m.awaiting = time.Now(), true
 	return nil
 }
 

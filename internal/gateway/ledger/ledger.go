@@ -201,17 +201,12 @@ func scan(lines *bufio.Reader, use func(*record)) (whole, damaged int64, err err
 	}
 }
 
-// prune removes the files that are past their time. It counts back from the last day
-// before today that has a file, so that a clock that leaps ahead by mistake removes nothing.
+// prune keeps the files of the last days before today, and removes the older ones.
+// It counts files and not time, so that a clock that leaps ahead by mistake can't empty the ledger.
 func (l *Ledger) prune(today string) {
 	days, _ := l.days()
 	past, _ := slices.BinarySearch(days, today)
-	if past == 0 {
-		return
-	}
-	last, _ := time.Parse(time.DateOnly, days[past-1])
-	old, _ := slices.BinarySearch(days, dayOf(last.AddDate(0, 0, 1-keptDays)))
-	for _, day := range days[:old] {
+	for _, day := range days[:max(0, past-keptDays)] {
 		_ = os.Remove(l.path(day)) // The next day's pruning tries again.
 	}
 }

@@ -16,8 +16,8 @@ import (
 const (
 	// longestWindow bounds how far off a true reset can be. The vendor's longest window is a week.
 	longestWindow = 8 * 24 * time.Hour
-	// slowestReport bounds how long after a window's reset a call can still report on that window.
-	slowestReport = 15 * time.Minute
+	// clockError is how far a clock that is right may be from the vendor's.
+	clockError = time.Minute
 )
 
 // Plan is what the vendor has said of one credential's plan.
@@ -42,6 +42,8 @@ type Window struct {
 	Utilization float64   `json:"utilization"`
 	ResetsAt    time.Time `json:"resetsAt"`
 	SeenAt      time.Time `json:"seenAt"`
+	// Overdue means that by the machine's clock the reset had passed before the vendor announced it.
+	Overdue bool `json:"overdue,omitzero"`
 }
 
 // Report is what the vendor said of the plan in its answer to one call.
@@ -85,7 +87,7 @@ func (p Plan) Learn(report Report, now time.Time) Plan {
 		old := p.Windows[name]
 		later := window.ResetsAt.After(old.ResetsAt) || window.ResetsAt.Equal(old.ResetsAt) && window.Utilization > old.Utilization
 		if later || !outdatedBy(old.SeenAt) {
-			window.SeenAt = now
+			window.SeenAt, window.Overdue = now, window.ResetsAt.Before(report.Began.Add(-clockError))
 			p.Windows[name] = window
 		}
 	}
@@ -116,14 +118,16 @@ func (r Report) fillsWindow() bool {
 func (p Plan) sameFigures(q Plan) bool {
 	return p.ExtraUsage == q.ExtraUsage && p.ExpectsWindows == q.ExpectsWindows &&
 		maps.EqualFunc(p.Billed, q.Billed, func(_, _ time.Time) bool { return true }) &&
-		maps.EqualFunc(p.Windows, q.Windows, func(v, w Window) bool { return v.Utilization == w.Utilization && v.ResetsAt.Equal(w.ResetsAt) })
+		maps.EqualFunc(p.Windows, q.Windows, func(v, w Window) bool {
+			return v.Utilization == w.Utilization && v.ResetsAt.Equal(w.ResetsAt) && v.Overdue == w.Overdue
+		})
 }
 
 func (w Window) full() bool { return w.Utilization >= 1 }
 
 // end returns the window's reset, unless the vendor gave none or the machine's clock disagrees with the vendor's.
 func (w Window) end(now time.Time) (end time.Time, known bool) {
-	if w.ResetsAt.Before(w.SeenAt.Add(-slowestReport)) || w.ResetsAt.After(now.Add(longestWindow)) || w.SeenAt.After(now.Add(slowestReport)) {
+	if w.ResetsAt.IsZero() || w.Overdue || w.ResetsAt.After(now.Add(longestWindow)) || w.SeenAt.After(now.Add(clockError)) {
 		return time.Time{}, false
 	}
 	return w.ResetsAt, true

@@ -9,7 +9,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/ops/instance"
-	"github.com/subgate/subgate/internal/ops/status"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 // Pause holds the agents' unattended work for a time or, if that is 0, until [Resume]. It prints the holds that result.
@@ -44,7 +44,7 @@ func writeHolds(out io.Writer, answers []answer[agentstream.Spending]) error {
 			lines = append(lines, problem)
 		}
 		for _, line := range lines {
-			if _, err := fmt.Fprintf(out, "%s: %s\n", nameOf(answer.agent), status.OneLine(line)); err != nil {
+			if _, err := fmt.Fprintf(out, "%s: %s\n", nameOf(answer.agent), printable.Line(line)); err != nil {
 				return err
 			}
 		}

@@ -9,7 +9,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/ops/status"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 const (
@@ -59,13 +59,11 @@ func (r *Report) label(row *Row) string {
 	if r.isByTime() && strings.Contains(label, "T") {
 		label = strings.Replace(label, "T", " ", 1) + ":00"
 	}
-	if runes := []rune(status.OneLine(label)); len(runes) > labelChars {
-		label = string(runes[:labelChars-1]) + "…"
-	}
+	label = printable.Cut(label, labelChars)
 	if row.Agent != "" && len(r.Agents) > 1 {
 		label = row.Agent + ": " + label
 	}
-	return status.OneLine(label)
+	return printable.Line(label)
 }
 
 func cells(spent agentstream.Spent) string {

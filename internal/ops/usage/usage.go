@@ -14,7 +14,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/ops/instance"
-	"github.com/subgate/subgate/internal/ops/status"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 // patience is how long a gateway has to answer. It reads a million records in under a second.
@@ -145,7 +145,7 @@ func askEach[T any](ctx context.Context, agents []*instance.Agent, ask func(cont
 		if failures[i] == nil {
 			answers = append(answers, answer[T]{agent, values[i]})
 		} else {
-			failures[i] = fmt.Errorf("%s: %s", nameOf(agent), status.OneLine(agent.Explain(failures[i]).Error()))
+			failures[i] = fmt.Errorf("%s: %s", nameOf(agent), printable.Line(agent.Explain(failures[i]).Error()))
 		}
 	}
 	return answers, errors.Join(failures...)
