@@ -74,7 +74,10 @@ func cloneMap[V any](m map[string]V) map[string]V {
 // Calls overlap, so a report may be older than what is known. Such a one can add to a hold, but not lift it.
 func (p Plan) Learn(report Report, now time.Time) Plan {
 	p = p.clone()
-	outdatedBy := func(seen time.Time) bool { return report.Began.Before(seen) && !seen.After(now) }
+	outdatedBy := func(seen time.Time) bool {
+		// A time after now was noted before the clock was set back.
+		return report.Began.After(now) || report.Began.Before(seen) && !seen.After(now)
+	}
 	for name, old := range p.Windows {
 		// The vendor names some windows only while they are at their limit.
 		_, named := report.Windows[name]
@@ -127,7 +130,8 @@ func (w Window) full() bool { return w.Utilization >= 1 }
 
 // end returns the window's reset, unless the vendor gave none or the machine's clock disagrees with the vendor's.
 func (w Window) end(now time.Time) (end time.Time, known bool) {
-	if w.ResetsAt.IsZero() || w.Overdue || w.ResetsAt.After(now.Add(longestWindow)) || w.SeenAt.After(now.Add(clockError)) {
+	setBack := w.SeenAt.Round(0).After(now.Add(clockError)) // Rounding leaves only the wall clock's reading.
+	if w.ResetsAt.IsZero() || w.Overdue || w.ResetsAt.After(now.Add(longestWindow)) || setBack {
 		return time.Time{}, false
 	}
 	return w.ResetsAt, true
