@@ -24,6 +24,7 @@ const (
 type decoder struct {
 	tools *toolServer
 	send  func(object)
+	log   *errorLog
 
 	stream  stream  // the main agent's latest
 	problem Problem // the main agent's latest
@@ -73,6 +74,9 @@ func (d *decoder) decode(line []byte, emit func(Output)) error {
 	case "rate_limit_event":
 		return with(line, func(f limitsFrame) { emit(f.Limits.withNearest()) })
 	case "result":
+		if d.log != nil {
+			d.log.tell(emit)
+		}
 		return with(line, func(result Result) {
 			result.Problem, d.problem, d.stream = d.problem, Problem{}, stream{}
 			emit(result)

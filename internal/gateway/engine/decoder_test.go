@@ -9,10 +9,12 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
 const sampleFrames = `{"subtype":"init","tools":["a"],"model":"m","mcp_servers":[{"name":"s","status":"failed"}],"type":"system"}
+{"type":"system","subtype":"status","status":"requesting"}
 {"type":"keep_alive","message":"another shape","error":{"a":1}}
 
 {"type":"stream_event","event":{"type":"message_start","message":{"id":"1","usage":{"input_tokens":3,"output_tokens":1,"cache_read_input_tokens":null}}},"parent_tool_use_id":null}
@@ -33,7 +35,7 @@ const sampleFrames = `{"subtype":"init","tools":["a"],"model":"m","mcp_servers":
 `
 
 func decodeAll(input io.Reader) (outputs []Output, sent []object, err error) {
-	d := decoder{tools: &toolServer{}, send: func(frame object) { sent = append(sent, frame) }}
+	d := decoder{tools: &toolServer{}, log: &errorLog{}, send: func(frame object) { sent = append(sent, frame) }}
 	err = d.readAll(input, func(output Output) {
 		outputs = append(outputs, output)
 		if batch, ok := output.(BatchEnded); ok {
@@ -50,7 +52,7 @@ func TestDecoder(t *testing.T) {
 	for _, output := range outputs {
 		types = append(types, strings.TrimPrefix(fmt.Sprintf("%T", output), "engine."))
 	}
-	equal(t, "outputs", strings.Join(types, " "), "TurnStarted StreamStarted Delta Block Block StreamEnded ToolRequest BatchEnded reply Retry PlanLimits Result")
+	equal(t, "outputs", strings.Join(types, " "), "TurnStarted Requesting StreamStarted Delta Block Block StreamEnded ToolRequest BatchEnded reply Retry PlanLimits Result")
 	usage := all[StreamEnded](outputs)[0].Usage
 	equal(t, "usage", []int64{usage.InputTokens, usage.OutputTokens}, []int64{3, 42})
 	equal(t, "the call was withdrawn", all[ToolRequest](outputs)[0].Withdrawn.Err() != nil, true)
@@ -68,6 +70,58 @@ func TestDecoderRefusesRubbish(t *testing.T) {
 			t.Errorf("%T was taken for frames", input)
 		}
 	}
+}
+
+func TestTheNearestLimitIsAWindow(t *testing.T) {
+	week := map[string]Window{"seven_day": {0.4, 7}}
+	for report, want := range map[string]map[string]Window{
+		`"status":"rejected","rateLimitType":"seven_day_opus","resetsAt":9`:                          {"seven_day": {0.4, 7}, "seven_day_opus": {1, 9}},
+		`"status":"allowed_warning","rateLimitType":"seven_day_opus","resetsAt":9,"utilization":0.9`: {"seven_day": {0.4, 7}, "seven_day_opus": {0.9, 9}},
+		`"status":"allowed","rateLimitType":"seven_day_opus","resetsAt":9`:                           week,
+		`"status":"allowed","rateLimitType":"seven_day","resetsAt":9`:                                week,
+		`"status":"rejected","rateLimitType":"overage"`:                                              week,
+		`"status":"rejected"`: week,
+	} {
+		outputs, _, err := decodeAll(strings.NewReader(
+			`{"type":"rate_limit_event","rate_limit_info":{"unifiedWindows":{"seven_day":{"utilization":0.4,"resetsAt":7}},` + report + "}}\n"))
+		must(t, err)
+		equal(t, report, all[PlanLimits](outputs)[0].Windows, want)
+	}
+}
+
+func TestTheErrorLogIsReadAndNotPassedOn(t *testing.T) {
+	var rest bytes.Buffer
+	log := errorLog{rest: &rest}
+	for _, written := range []string{
+		"2027-01-02T13:54:32.514Z [ERROR] a tool said: PRIVATE" + strings.Repeat(".", 2*logLineBytes),
+		"PRIVATE\n" + `2027-01-02T13:54:32.515Z [ERROR] MCP server "s" Tool "t": the API refused this tool's input schema.` + "\npanic: ",
+		"out of memory",
+	} {
+		_, err := io.WriteString(&log, written)
+		must(t, err)
+	}
+	var told []Output
+	for range 2 {
+		log.tell(func(output Output) { told = append(told, output) })
+	}
+	equal(t, "what was passed on", rest.String(), "panic: out of memory")
+	equal(t, "notices", told, []Output{Notice(`the vendor refused the schema of the tool "t" of "s", so the model now sees it without its parameters`)})
+}
+
+func TestAResultIsCutToTheEnginesLimit(t *testing.T) {
+	image := agentstream.MCPBlock{Type: agentstream.BlockImage, Data: "AAAA", MimeType: "image/png"}
+	text := func(s string, n int) agentstream.MCPBlock {
+		return agentstream.MCPBlock{Type: agentstream.BlockText, Text: strings.Repeat(s, n)}
+	}
+	whole := ToolResult{Content: []agentstream.MCPBlock{text("é", MaxResultChars-2), text("😀", 1), image}}
+	fitted, warning := whole.Fit("t")
+	equal(t, "a result that just fits", []any{fitted, warning}, []any{whole, ""})
+
+	fitted, warning = ToolResult{Content: []agentstream.MCPBlock{text("a", 1), text("😀", 250_000), text("b", 1), image}}.Fit("t")
+	equal(t, "warning", warning, `the result of "t" has 500002 characters, and the model gets only the first 499800`)
+	kept, note, _ := strings.Cut(fitted.Content[1].Text, "\n")
+	equal(t, "what is kept", []any{fitted.Content[0], kept == text("😀", 249_899).Text, len(note) < noteChars, fitted.Content[2:]},
+		[]any{text("a", 1), true, true, []agentstream.MCPBlock{image}})
 }
 
 func FuzzDecoder(f *testing.F) {

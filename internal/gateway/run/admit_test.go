@@ -1,0 +1,116 @@
+package run_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/run"
+)
+
+var (
+	shell    = use("sh", "Bash", `{"command":"make"}`)
+	delegate = use("agent", "Agent", `{"model":"haiku"}`)
+)
+
+func TestEachLaterCallIsPermittedOnce(t *testing.T) {
+	scenario(t, nil, func(r *rig) {
+		r.begin("1", delegate)
+		r.check(delegate)
+		r.want("tool agent")
+		r.say(engine.StreamEnded{})
+		r.want("permit haiku", "allow agent")
+
+		r.endBatch("sub", shell)
+		r.want("tool sh", "permit sub", "continue")
+		r.endBatch("", delegate)
+		r.say(engine.Requesting{})
+		r.want("permit main", "continue")
+
+		r.message("2")
+		r.say(engine.Requesting{}) // The engine goes on by itself.
+		r.want("permit main")
+		r.say(finished)
+		r.want("done")
+	})
+}
+
+func TestAHoldLetsTheCommandsFinish(t *testing.T) {
+	scenario(t, nil, func(r *rig) {
+		r.message("1", delegate, shell)
+		r.check(delegate)
+		r.want("tool agent", "tool sh", "permit haiku", "allow agent")
+		r.hold()
+		r.endBatch("sub")
+		r.check(shell)
+		time.Sleep(time.Hour)
+		r.want("permit sub", "stop", "allow sh")
+
+		r.setPermit(func() error { return nil })
+		r.check(use("late", "WebSearch", `{}`))
+		r.endBatch("", delegate, shell)
+		r.want("deny late: Stopped by the gateway", "stop")
+		r.say(stopped)
+		r.want("error held:  passing=true")
+		if !r.outcome.Idle || !r.outcome.ToolsRan {
+			t.Errorf("got %+v, want an idle engine that ran tools", r.outcome)
+		}
+	})
+}
+
+func TestAHoldEndsAContinuationAtOnce(t *testing.T) {
+	scenario(t, nil, func(r *rig) {
+		r.message("1")
+		r.hold()
+		r.say(engine.Requesting{})
+		r.want("permit main", "error held")
+		if r.outcome.Idle {
+			t.Error("the engine is calling the model, and was taken for idle")
+		}
+	})
+}
+
+func TestAnInterjectionNeedsAPermitToo(t *testing.T) {
+	call := use("a", echo, `{}`)
+	for name, isHeld := range map[string]bool{"permitted": false, "held": true} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, nil, func(r *rig) {
+				r.message("1", call)
+				r.ask(call)
+				r.reply("a", agentstream.UserText("use blue"))
+				r.want("tool a", "posted", `answer a: "a" end=true`)
+				if isHeld {
+					r.hold()
+				}
+				r.say(finished)
+				if isHeld {
+					r.want("permit main", "error held")
+				} else {
+					r.say(engine.Requesting{}, finished)
+					r.want("permit main", "done")
+				}
+				if prompts := r.engine.Prompts(); (len(prompts) == 0) != isHeld {
+					t.Errorf("the engine was prompted with %v", prompts)
+				}
+			})
+		})
+	}
+}
+
+func TestTheLimitCountsEarlierRuns(t *testing.T) {
+	scenario(t, func(job *run.Job) { job.EarlierCalls = job.MaxTurns - 1 }, func(r *rig) {
+		r.message("1", shell)
+		r.endBatch("", shell)
+		r.say(stopped)
+		r.want("tool sh", "stop", "error max_turns: stopped unfinished after 10 model calls; the limit is 10 (GATEWAY_MAX_TURNS")
+	})
+}
+
+func TestAFullContextIsNotContinued(t *testing.T) {
+	scenario(t, nil, func(r *rig) {
+		r.message("1")
+		r.say(engine.Requesting{ContextFull: true})
+		r.want("error context_overflow")
+	})
+}
