@@ -76,19 +76,32 @@ func TestAMissingCredential(t *testing.T) {
 func TestARejectedCredential(t *testing.T) {
 	t.Parallel()
 	g := start(t, "CLAUDE_CODE_MAX_RETRIES=0")
-	reject := func() {
-		g.Model.Play(scripted.Steps(scripted.Fail(401, "invalid token "+trial.Token)))
-		answer, failure := fail[*agentstream.Error](t, g, lean(user("hi")))
-		equal(t, "code, retryable and text", []any{failure.Code, failure.Retryable, answer.Text()}, []any{agentstream.CodeAuth, false, ""})
-		lacks(t, "the error and the log", failure.Message+g.Log(), trial.Token)
+	reject := func(reply scripted.Reply, advice string) {
+		g.Model.Play(scripted.Steps(reply))
+		answer, failure := fail[*agentstream.Error](t, g, lean(user(reply.Error)))
+		equal(t, "code, passing and text", []any{failure.Code, failure.Passing, answer.Text()}, []any{agentstream.CodeAuth, false, ""})
+		problem := status(t, g).Credential.Problem
+		contains(t, "the error", failure.Message, advice)
+		contains(t, "the status", problem, advice)
+		lacks(t, "the error, the status and the log", failure.Message+problem+g.Log(), trial.Token, "CLAUDE_CODE_OAUTH_TOKEN", "/login")
 		wantHealth(t, g, 503, `{"ok":false,"token":"REJECTED","sdk":true}`)
 	}
-	reject()
-	g.Model.Play(scripted.Echo)
-	ask(t, g, lean(user("hi")))
-	wantHealth(t, g, 200, healthy)
+	for advice, reply := range map[string]scripted.Reply{
+		"subgate token set":   scripted.Fail(403, "OAuth token has been revoked"),
+		"renew it":            scripted.Fail(403, "OAuth authentication is currently not allowed for this organization."),
+		"add credit":          scripted.Fail(400, "Your credit balance is too low to access the Anthropic API."),
+		"raise the limit":     scripted.Fail(400, "You have reached your specified API usage limits."),
+		"vendor's support":    scripted.Fail(400, "This organization has been disabled."),
+		"claude.ai in a brow": scripted.Fail(400, "We've updated our Consumer Terms and Privacy Policy."),
+		`"[secret]"); repl`:   scripted.Fail(403, trial.Token),
+	} {
+		reject(reply, advice)
+		g.Model.Play(scripted.Echo)
+		ask(t, g, lean(user("hi")))
+		wantHealth(t, g, 200, healthy)
+	}
 
-	reject()
+	reject(scripted.Fail(401, "invalid token "+trial.Token), "subgate token set")
 	setCredential(t, g, credential.Token, rotated)
 	wantHealth(t, g, 200, healthy)
 }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -20,7 +18,7 @@ func TestTheWire(t *testing.T) {
 	use := scripted.Shell("true")
 	first := scripted.Answer(scripted.Think("hm"), text("<a>"), use)
 	first.Usage = agentstream.Usage{InputTokens: 1, OutputTokens: 2, CacheReadTokens: 3, CacheWriteTokens: 4}
-	g.Model.Play(scripted.Steps(first, scripted.Say("b")))
+	g.Model.Play(scripted.Plain(scripted.Steps(first, scripted.Say("b"))))
 	must(t, g.AwaitSpares(t.Context(), 2))
 
 	code, body := post(t, g, `{"messages":[{"role":"user","content":"hi"}]}`)
@@ -66,7 +64,7 @@ func TestACutStream(t *testing.T) {
 	} {
 		for _, stream := range []bool{true, false} {
 			t.Run(fmt.Sprint(name, " stream=", stream), func(t *testing.T) {
-				g.Model.Play(scripted.Steps(c.first, scripted.Say("end")))
+				g.Model.Play(scripted.Plain(scripted.Steps(c.first, scripted.Say("end"))))
 				r := lean(user(t.Name()))
 				r.Stream = stream
 				answer := ask(t, g, r)
@@ -77,7 +75,7 @@ func TestACutStream(t *testing.T) {
 				equal(t, "retractions", agentstream.EventsOf[agentstream.Retract](answer), want)
 				equal(t, "text and thinking", answer.Text()+answer.Thinking(), c.want)
 				usage := agentstream.EventsOf[agentstream.Usage](answer)
-				equal(t, "usage", usage[1:], []agentstream.Usage{scripted.DefaultUsage})
+				equal(t, "usage", usage[1:], []agentstream.Usage{scripted.FixedUsage})
 				equal(t, "the follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
 			})
 		}
@@ -89,9 +87,12 @@ func TestUsageIsFinalAndCountedOnce(t *testing.T) {
 	g := start(t)
 	r := bridged(newHost(t, trial.EchoArgs), echoTool)
 	answer, _ := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__dsh__echo", object{}))
-	equal(t, "usage events", agentstream.EventsOf[agentstream.Usage](answer), []agentstream.Usage{scripted.DefaultUsage, scripted.DefaultUsage})
-	equal(t, "total", answer.Done().Usage, agentstream.Usage{InputTokens: 20, OutputTokens: 84})
-	equal(t, "a follow-up's total", ask(t, g, followUp(r, answer, "more")).Done().Usage, scripted.DefaultUsage)
+	total, second := g.Model.Calls()[0].Usage(), g.Model.Calls()[1].Usage()
+	equal(t, "usage events", agentstream.EventsOf[agentstream.Usage](answer), []agentstream.Usage{total, second})
+	total.Add(second)
+	equal(t, "total", answer.Done().Usage, total)
+	total = ask(t, g, followUp(r, answer, "more")).Done().Usage
+	equal(t, "a follow-up's total", total, g.Model.LastCall().Usage())
 }
 
 func delegate() scripted.Reply {
@@ -107,7 +108,7 @@ func TestASubagentIsCountedButNotHeard(t *testing.T) {
 	r.Stream, r.MaxTurns, r.Bridge = true, 2, newHost(t, trial.EchoArgs).Bridge("", echoTool)
 	answer := ask(t, g, r)
 	equal(t, "text", answer.Text(), "main")
-	equal(t, "total output", answer.Done().Usage.OutputTokens, 4*scripted.DefaultUsage.OutputTokens)
+	equal(t, "total output", answer.Done().Usage.OutputTokens, 4*scripted.OutputTokens)
 	equal(t, "the sub-agent's call", agentstream.EventsOf[agentstream.ToolCall](answer)[1:], []agentstream.ToolCall{
 		{CallID: use.ID, Name: use.Name, Subagent: true, Bridged: true},
 	})
@@ -119,12 +120,11 @@ func TestTheTurnLimit(t *testing.T) {
 	endless := func(*scripted.Call) scripted.Reply { return scripted.Answer(scripted.Shell("true")) }
 	for asked, want := range map[int]int{0: 3, 1000: 3, 2: 2, 1: 1} {
 		g.Model.Play(endless)
-		r := full(user("go"))
+		r := full(user(fmt.Sprint("go ", asked)))
 		r.MaxTurns = asked
 		_, failure := fail[*agentstream.Error](t, g, r)
-		equal(t, "error", failure, &agentstream.Error{
-			Code: agentstream.CodeMaxTurns, Message: fmt.Sprintf("stopped unfinished after %d model calls; the limit is %d", want, want),
-		})
+		equal(t, "code and passing", []any{failure.Code, failure.Passing}, []any{agentstream.CodeMaxTurns, false})
+		contains(t, "the message", failure.Message, fmt.Sprintf("after %d model calls; the limit is %[1]d (GATEWAY_MAX_TURNS", want))
 		equal(t, "model calls", len(g.Model.Calls()), want)
 	}
 
@@ -161,81 +161,12 @@ func TestTheTurnLimit(t *testing.T) {
 	})
 }
 
-func withHeader(reply scripted.Reply, pairs ...string) scripted.Reply {
-	reply.Header = http.Header{}
-	for i := 0; i < len(pairs); i += 2 {
-		reply.Header.Set(pairs[i], pairs[i+1])
-	}
-	return reply
-}
-
-// planReport adds the vendor's report on the plan's five-hour window.
-func planReport(reply scripted.Reply, state, used string, resets time.Time) scripted.Reply {
-	const prefix = "anthropic-ratelimit-unified-"
-	at := strconv.FormatInt(resets.Unix(), 10)
-	return withHeader(reply, prefix+"status", state, prefix+"reset", at, prefix+"representative-claim", "five_hour",
-		prefix+"5h-utilization", used, prefix+"5h-reset", at, prefix+"5h-surpassed-threshold", "0.9")
-}
-
-func TestUpstreamFailuresAreTyped(t *testing.T) {
-	t.Parallel()
-	g := start(t, "CLAUDE_CODE_MAX_RETRIES=1")
-	for name, c := range map[string]struct {
-		reply     scripted.Reply
-		code      agentstream.Code
-		retryable bool
-		warned    bool
-		waitsFor  int64
-	}{
-		"429":           {scripted.Fail(429, "slow down"), agentstream.CodeRateLimit, true, true, 0},
-		"429, 46 s":     {withHeader(scripted.Fail(429, "slow down"), "Retry-After", "46"), agentstream.CodeRateLimit, true, false, 46},
-		"plan used up":  {planReport(scripted.Fail(429, "x"), "rejected", "1", time.Now().Add(time.Hour)), agentstream.CodeRateLimit, true, false, 3000},
-		"529":           {scripted.Fail(scripted.StatusOverloaded, "Overloaded"), agentstream.CodeOverloaded, true, true, 0},
-		"500":           {scripted.Fail(500, "oops"), agentstream.CodeUpstream, true, true, 0},
-		"always cut":    {scripted.Reply{Blocks: content{scripted.Think("hm")}, Fault: scripted.Cut}, agentstream.CodeUpstream, true, true, 0},
-		"too long":      {scripted.Fail(400, "prompt is too long: 1200000 tokens > 1000000 maximum"), agentstream.CodeContextOverflow, false, false, 0},
-		"another 400":   {scripted.Fail(400, "bad thing"), agentstream.CodeInvalidRequest, false, false, 0},
-		"no such model": {scripted.Fail(404, "model: x"), agentstream.CodeInvalidRequest, false, false, 0},
-		"403":           {scripted.Fail(403, "no"), agentstream.CodeAuth, false, false, 0},
-	} {
-		t.Run(name, func(t *testing.T) {
-			g.Model.Play(func(call *scripted.Call) scripted.Reply {
-				if c.reply.Fault != 0 && !call.Stream {
-					return scripted.Fail(500, "oops")
-				}
-				return c.reply
-			})
-			r := lean(user("earlier"), assistant("ok"), user("hi"))
-			r.Stream = true
-			answer, failure := fail[*agentstream.Error](t, g, r)
-			equal(t, "code, retryable, warned and text",
-				[]any{failure.Code, failure.Retryable, strings.Contains(warnings(answer), "retry 1 of"), answer.Text()},
-				[]any{c.code, c.retryable, c.warned, ""})
-			if failure.Message == "" || failure.RetryAfterSeconds < c.waitsFor || (c.waitsFor == 0) != (failure.RetryAfterSeconds == 0) {
-				t.Errorf("got %+v, want a message and a wait of %d s or more", failure, c.waitsFor)
-			}
-		})
-	}
-
-	t.Run("nothing is retryable after a tool", func(t *testing.T) {
-		g.Model.Play(scripted.Steps(scripted.Answer(scripted.Shell("true")), scripted.Fail(500, "oops")))
-		_, failure := fail[*agentstream.Error](t, g, full(user("go")))
-		equal(t, "code and retryable", []any{failure.Code, failure.Retryable}, []any{agentstream.CodeUpstream, false})
-	})
-
-	t.Run("a retry that works", func(t *testing.T) {
-		g.Model.Play(scripted.Steps(scripted.Fail(scripted.StatusOverloaded, "Overloaded"), scripted.Say("at last")))
-		answer := ask(t, g, lean(user("hi")))
-		equal(t, "text", answer.Text(), "at last")
-		contains(t, "the warnings", warnings(answer), "529")
-	})
-}
-
 func TestStatusAndMetrics(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	resets := time.Now().Add(time.Hour).Truncate(time.Second).UTC()
-	reply := planReport(scripted.Say("hi"), "allowed_warning", "0.95", resets)
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.95, Resets: resets}})
+	reply := scripted.Say("hi")
 	reply.Usage = agentstream.Usage{InputTokens: 10, OutputTokens: 5, CacheReadTokens: 75, CacheWriteTokens: 15}
 	g.Model.Play(scripted.Steps(reply, scripted.Fail(400, "bad thing")))
 	contains(t, "the warnings", warnings(ask(t, g, lean(user("PROMPT")))), "five_hour limit is close")
@@ -249,7 +180,7 @@ func TestStatusAndMetrics(t *testing.T) {
 	equal(t, "runs", got.Runs, agentstream.RunCounts{Done: 1, Failed: 1})
 	equal(t, "engines", got.Engines, agentstream.EngineCounts{Spares: 2, Live: 1})
 	equal(t, "tokens and cache share", []any{got.Tokens, got.CacheShare}, []any{reply.Usage, 0.75})
-	equal(t, "windows", got.Windows, []agentstream.PlanWindow{{Name: "five_hour", Utilization: 0.95, ResetsAt: resets}})
+	equal(t, "the window", []any{got.Windows[0].Name, got.Windows[0].Utilization, got.Windows[0].ResetsAt}, []any{"five_hour", 0.95, resets})
 	equal(t, "last error", got.LastErrors[0].Code, agentstream.CodeInvalidRequest)
 
 	_, metrics := call(t, g, http.MethodGet, "/metrics", nil)

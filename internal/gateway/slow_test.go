@@ -4,11 +4,13 @@ package gateway_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 func TestSlowToolsKeepTheStreamAlive(t *testing.T) {
@@ -56,4 +58,35 @@ func TestSlowRetriesEndInATypedError(t *testing.T) {
 	equal(t, "code, and the wait is known", []any{failure.Code, failure.RetryAfterSeconds >= 20}, []any{agentstream.CodeRateLimit, true})
 	equal(t, "a warning for each retry", len(agentstream.EventsOf[agentstream.Warning](answer)), len(g.Model.Calls())-1)
 	equal(t, "it gave up before the engine would have", len(g.Model.Calls()) <= 3, true)
+}
+
+func TestSlowSilenceEndsInAnError(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		fault scripted.Fault
+		bound time.Duration
+	}{
+		"no headers":    {scripted.NoHeaders, 5 * time.Minute},
+		"in mid-stream": {scripted.Stall, 10 * time.Minute},
+		"only pings":    {scripted.OnlyPings, 10 * time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := start(t)
+			g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{text("par")}, Fault: c.fault}))
+			ctx, cancel := context.WithTimeout(t.Context(), c.bound+testbed.Patience)
+			defer cancel()
+			_, err := g.Client.Ask(ctx, lean(user("hi")))
+			contains(t, "the error", fmt.Sprint(err), "upstream: the vendor ", fmt.Sprintf("for %.0f minutes", c.bound.Minutes()))
+		})
+	}
+}
+
+func TestSlowAFrozenEngineFails(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	g.Model.Play(scripted.Steps(scripted.Answer(scripted.Shell("kill -STOP $PPID"))))
+	_, failure := fail[*agentstream.Error](t, g, full(user("go")))
+	equal(t, "code and passing", []any{failure.Code, failure.Passing}, []any{agentstream.CodeEngineFailed, true})
+	contains(t, "the message", failure.Message, "no sign of life")
 }

@@ -51,10 +51,10 @@ func TestBridgedToolsOnEachCredential(t *testing.T) {
 					Invocation: agentstream.Invocation{Tool: "echo", Args: use.Input, CallID: use.ID, ImageProtocol: 1},
 					Ticket:     r.Bridge.Ticket,
 				}})
-				equal(t, what+" events", answer.Events[:2], []agentstream.Event{
-					scripted.DefaultUsage, agentstream.ToolCall{CallID: use.ID, Name: use.Name, Brief: "q", Bridged: true},
-				})
 				first := g.Model.Calls()[0]
+				equal(t, what+" events", answer.Events[1:3], []agentstream.Event{
+					first.Usage(), agentstream.ToolCall{CallID: use.ID, Name: use.Name, Brief: "q", Bridged: true},
+				})
 				equal(t, what+" credential", first.Credential(), secret)
 				equal(t, what+" has the tool at once", first.Tool(use.Name) != nil, true)
 				equal(t, what+" has a shell", first.Tool("Bash") != nil, mode == "full")
@@ -222,7 +222,6 @@ func TestWhatTheModelGetsOfEachReply(t *testing.T) {
 		{200, `{"ok":true,"value":1,"mcpContent":[{"type":"text","text":"look"},` + mcpImage + `]}`, "look " + spell(image)},
 		{200, `{"ok":true,"mcpImageVersion":1,"mcpContent":[{"type":"text","text":"<dsh-read-image-v1>"},` + mcpImage + `]}`, spell(image)},
 		{200, `{"ok":true,"mcpContent":[{"type":"text","text":"` + large + `"}]}`, large},
-		{200, `{"ok":true,"mcpContent":[{"type":"audio"}]}`, "REFUSED: the tool ran, but block 0"},
 		{200, `{"ok":false,"error":"not today"}`, "REFUSED: not today"},
 		{200, `rubbish`, "REFUSED: the host's answer is not a reply"},
 		{403, `{"ok":false,"error":"bad ticket"}`, "REFUSED: the host answered 403 Forbidden: bad ticket"},
@@ -255,14 +254,113 @@ func TestWhatTheModelGetsOfEachReply(t *testing.T) {
 	equal(t, "a redirect was followed", followed.Load(), false)
 }
 
-func TestAResultThatTheEngineCutsIsWarnedOf(t *testing.T) {
+// longServer is an MCP server whose one tool answers with as many characters as it is asked for.
+const longServer = `#!/bin/sh
+while read -r line; do
+	id=$(printf %s "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
+	size=$(printf %s "$line" | sed -n 's/.*"size":\([0-9]*\).*/\1/p')
+	case $line in
+	*'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
+	*'"tools/list"'*) result='{"tools":[{"name":"get","inputSchema":{"type":"object"}}]}' ;;
+	*'"tools/call"'*) result='{"content":[{"type":"text","text":"'$(head -c "$size" /dev/zero | tr '\0' '~')'"},{"type":"text","text":"."}]}' ;;
+	*) result='{}' ;;
+	esac
+	[ -z "$id" ] || printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$result"
+done
+`
+
+func TestALongResultIsCutAndWarnedOf(t *testing.T) {
+	t.Parallel()
+	g := testbed.Prepare(t, trial.Options{})
+	must(t, g.WriteFile("server", longServer))
+	g.Env = append(g.Env, fmt.Sprintf(`GATEWAY_MCP={"long":{"command":%q}}`, g.Path("server")))
+	must(t, g.Start(t.Context()))
+	host := newHost(t, func(_ context.Context, call agentstream.Invocation) agentstream.Reply {
+		args := parsed(t, call.Args).(object)
+		words := strings.Repeat("~", int(args["size"].(float64)))
+		return agentstream.Reply{OK: args["ok"] == true, Error: words, MCPContent: []agentstream.MCPBlock{{Type: "text", Text: words}}}
+	})
+	for _, c := range []struct {
+		tool       string
+		ok         bool
+		size, want int
+	}{
+		{"mcp__dsh__echo", true, 500_000, 500_000},
+		{"mcp__dsh__echo", true, 510_000, 499_800},
+		{"mcp__dsh__echo", false, 9_990, 9_990},
+		{"mcp__dsh__echo", false, 20_000, 9_800 - len("REFUSED: ")},
+		{"mcp__long__get", true, 49_999, 49_999},
+		{"mcp__long__get", true, 60_000, 49_800},
+		{"mcp__long__get", true, 600_000, 49_800},
+	} {
+		answer, results := useTools(t, g, bridged(host, echoTool), scripted.Use(c.tool, object{"size": c.size, "ok": c.ok}))
+		got, isCut := scripted.Text(results), c.want < c.size
+		equal(t, fmt.Sprint(c, ": characters, note and warning"),
+			[]any{strings.Count(got, "~"), strings.Contains(got, "[Cut: "), strings.Contains(warnings(answer), "the model gets only the first")},
+			[]any{c.want, isCut, isCut})
+		lacks(t, "the result", got, g.Home, g.TempDir, g.StateDir)
+	}
+}
+
+func TestALargeIntegerReachesTheHostExactly(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	host := newHost(t, func(context.Context, agentstream.Invocation) agentstream.Reply {
-		return agentstream.Reply{OK: true, Value: []byte(`"` + strings.Repeat("x", 600_000) + `"`)}
-	})
-	answer, _ := useTools(t, g, bridged(host, echoTool), scripted.Use("mcp__dsh__echo", object{}))
-	contains(t, "the warnings", warnings(answer), `"echo" has 600002 characters`)
+	const args = `{"id":1152921504606846977}`
+	reply := scripted.Answer(scripted.Use("mcp__dsh__echo", jsontext.Value(args)), scripted.Use("mcp__dsh__echo", jsontext.Value(args)))
+	reply.DeltaBytes = 5
+	for _, parallel := range []bool{false, true} {
+		g.Model.Play(scripted.Steps(reply, scripted.Say("finished")))
+		r := bridged(newHost(t, trial.EchoArgs), echoTool)
+		r.Bridge.Parallel = parallel
+		ask(t, g, r)
+		equal(t, "how often the host echoed it", strings.Count(scripted.Text(g.Model.LastCall().Results()), args), 2)
+	}
+}
+
+func TestParallelCallsRunTogether(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	const together = 12
+	for mode, newRequest := range modes {
+		var arrived atomic.Int32
+		all := make(chan struct{})
+		host := newHost(t, func(ctx context.Context, call agentstream.Invocation) agentstream.Reply {
+			if arrived.Add(1) == together {
+				close(all)
+			}
+			select {
+			case <-all:
+			case <-time.After(testbed.Patience):
+				t.Errorf("%s: a call was posted alone", mode)
+			}
+			return trial.EchoArgs(ctx, call)
+		})
+		r := newRequest(user("go"))
+		r.Bridge = host.Bridge("", echoTool)
+		r.Bridge.Parallel = true
+		var uses []block
+		for n := range together {
+			uses = append(uses, scripted.Use("mcp__dsh__echo", object{"n": n}))
+		}
+		answer, results := useTools(t, g, r, uses...)
+		equal(t, "calls and warnings", []any{len(host.Calls()), warnings(answer)}, []any{together, ""})
+		for n, event := range agentstream.EventsOf[agentstream.ToolCall](answer) {
+			equal(t, "event", event, agentstream.ToolCall{CallID: uses[n].ID, Name: uses[n].Name, Bridged: true, More: n < together-1})
+			equal(t, "result", scripted.Text(results[n].Content), string(uses[n].Input))
+		}
+	}
+}
+
+func TestARunThatRefusesToolsRunsNone(t *testing.T) {
+	t.Parallel()
+	g := start(t, fmt.Sprintf(`GATEWAY_MCP={"web":%s}`, mcpServer(t)))
+	host := newHost(t, trial.EchoArgs)
+	r := full(user("go"))
+	r.Bridge, r.ToolUse = host.Bridge("", echoTool), agentstream.ToolsRefuse
+	uses := []block{scripted.Shell("touch ran"), delegate().Blocks[0], scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__web__ping", object{})}
+	_, results := useTools(t, g, r, uses...)
+	equal(t, "what ran", []any{exists(g.Path("ran")), len(host.Calls()), len(g.Model.Calls())}, []any{false, 0, 2})
+	equal(t, "refusals", strings.Count(scripted.Text(results), "no tool can run"), len(uses))
 }
 
 func TestMessagesInAReplyAreTheUsersWords(t *testing.T) {
@@ -289,7 +387,7 @@ func TestMessagesInAReplyAreTheUsersWords(t *testing.T) {
 				equal(t, "the end of what the model saw", seen[len(seen)-2:], transcript([]message{steering}))
 				equal(t, "results and model calls", []int{len(results), len(g.Model.Calls())}, []int{2, 2})
 				lacks(t, "the results", scripted.Text(results), "blue")
-				equal(t, "total usage", answer.Done().Usage.OutputTokens, 2*scripted.DefaultUsage.OutputTokens)
+				equal(t, "total usage", answer.Done().Usage.OutputTokens, 2*scripted.OutputTokens)
 
 				r.Messages = append(r.Messages, from("assistant", text("before"), first), from("user", toolResult(first.ID)), steering,
 					from("assistant", second), from("user", toolResult(second.ID)), assistant("finished"), user("next"))

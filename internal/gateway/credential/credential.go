@@ -110,9 +110,6 @@ func (s *Source) login() (Credential, error) {
 	return Credential{Kind: Login, fingerprint: sha256.Sum256(data)}, nil
 }
 
-// Rejected records that the vendor refused c.
-func (s *Source) Rejected(c Credential) { s.Reject(c, "the vendor refused it; "+s.kind.Remedy()) }
-
 // Reject records that the vendor refused c. rejection says why, and what to do.
 func (s *Source) Reject(c Credential, rejection string) {
 	// A slow run may report on a credential that has since been replaced.

@@ -45,8 +45,8 @@ func TestALateVerdictOnAnOldCredentialIsIgnored(t *testing.T) {
 	write(t, path, "new")
 	current, _ := source.Current()
 
-	source.Rejected(current)
-	source.Rejected(old)
+	source.Reject(current, "refused")
+	source.Reject(old, "refused")
 	source.Accepted(old)
 	if state := source.Status().State; state != agentstream.CredentialRejected {
 		t.Errorf("the state is %s", state)
@@ -62,6 +62,7 @@ func TestWhatIsWrongWithAFile(t *testing.T) {
 		{APIKey, "\r\n", "no api-key: " + path + ": it is empty"},
 		{Token, strings.Repeat("x", 20_000), "which no secret is"},
 		{Login, `{"mcpOAuth":{}}`, "not signed in"},
+		{Login, `{"claudeAiOauth":{"accessToken":"","refreshToken":" ","expiresAt":0}}`, "not signed in"},
 	} {
 		write(t, path, c.content)
 		if status := NewSource(c.kind, path, nil).Status(); status.State != agentstream.CredentialMissing || !strings.Contains(status.Problem, c.want) {

@@ -14,8 +14,7 @@ type Outcome struct {
 	// Idle means that the engine ended its turn. If it didn't, it may still be at work.
 	Idle bool
 	// Rejection says why the vendor takes no request with the credential, and what to do. It is empty if that wasn't seen.
-	Rejection         string
-	CredentialRefused bool
+	Rejection string
 }
 
 // Failure words the error that ended a run as its last event.

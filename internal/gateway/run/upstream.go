@@ -32,7 +32,7 @@ func (r *run) fail(ending engine.Ending) error {
 	}
 	ending.Advice = cmp.Or(ending.Advice, r.Auth.Remedy())
 	failure := ending.Failure()
-	r.outcome.Rejection, r.outcome.CredentialRefused = failure.Message, true
+	r.outcome.Rejection = failure.Message
 	return failure
 }
 
