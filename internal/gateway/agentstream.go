@@ -63,7 +63,11 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 		failure.Message = job.secrets.Hide(failure.Message)
 		s.tally.addFailure(failure)
 		stream.end(failure)
-		log.Error("failed", "code", failure.Code, "reason", failure.Message, "tookMs", done.TookMs)
+		if failure.Code == agentstream.CodeHeld {
+			log.Info("held", "reason", failure.Reason, "message", failure.Message, "tookMs", done.TookMs)
+		} else {
+			log.Error("failed", "code", failure.Code, "reason", failure.Message, "tookMs", done.TookMs)
+		}
 	}
 	return nil
 }
