@@ -26,8 +26,10 @@ endif
 
 lint: lint-go ## Run every linter
 
+# Programs on other systems import agentstream.
 lint-go: $(GOLANGCI)
 	$(GOLANGCI) run ./...
+	GOOS=darwin go build ./agentstream
 
 vulncheck: ## Look for known vulnerabilities in the modules and in Go itself
 	go run golang.org/x/vuln/cmd/govulncheck@latest ./...

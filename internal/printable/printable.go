@@ -1,4 +1,4 @@
-// Package printable makes someone else's text safe to show in a terminal or a message.
+// Package printable words things for a terminal or a message: someone else's text, safely, and times, briefly.
 package printable
 
 import (

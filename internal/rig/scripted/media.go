@@ -3,10 +3,11 @@ package scripted
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"image"
 	_ "image/gif" // The four formats that the vendor takes.
 	_ "image/jpeg"
-	_ "image/png"
+	"image/png"
 	"sync"
 
 	_ "golang.org/x/image/webp"
@@ -52,7 +53,8 @@ func decodePicture(encoded string) picture {
 	if err == nil && max(config.Width, config.Height) <= maxEdge {
 		_, _, err = image.Decode(bytes.NewReader(data))
 	}
-	if err != nil {
+	// Real PNGs have wrong checksums on optional chunks, which other decoders than Go's pass over.
+	if config.Width == 0 || err != nil && !errors.Is(err, png.FormatError("invalid checksum")) {
 		return picture{}
 	}
 	return picture{"image/" + format, config.Width, config.Height}

@@ -1,0 +1,145 @@
+package dsh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/adapter"
+	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/printable"
+)
+
+const (
+	commandUsage   = "Use /subgate, /subgate pause, /subgate pause 2h or /subgate resume."
+	commandTimeout = 10 * time.Second
+)
+
+var methodCommand = rpc.NewMethod[commandLine, commandResult](rpc.Bridge, "command/run")
+
+// commandLine is a person's /subgate in a session, with the text that follows it.
+type commandLine struct {
+	Session host.Session `json:"session"`
+	Text    string       `json:"text"`
+}
+
+// commandResult is shown to the person, and never to the model. DSH's page clips it to one row until that is opened.
+type commandResult struct {
+	Text   string `json:"text"`
+	Failed bool   `json:"failed,omitzero"`
+}
+
+// startCommand registers /subgate.
+func startCommand(dsh *host.Host, gateways adapter.Gateways) {
+	methodCommand.Handle(dsh.Conn, func(ctx context.Context, line commandLine) (commandResult, error) {
+		if dsh.Guest(line.Session) != nil {
+			return commandResult{"/subgate is not available in this session.", true}, nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+		defer cancel()
+		if words := strings.Fields(strings.ToLower(line.Text)); len(words) > 0 {
+			return pauseOrResume(ctx, gateways, words), nil
+		}
+		now := time.Now()
+		lines := append(describeGateway(ctx, gateways, now), describeSession(dsh.Config.Home, line.Session.ID, now)...)
+		return commandResult{Text: strings.Join(lines, "\n")}, nil
+	})
+}
+
+func pauseOrResume(ctx context.Context, gateways adapter.Gateways, words []string) commandResult {
+	var length time.Duration
+	understood := slices.Equal(words, []string{"pause"}) || slices.Equal(words, []string{"resume"})
+	if words[0] == "pause" && len(words) > 1 {
+		// The terminal's `--for 2h` works too.
+		rest := strings.TrimLeft(strings.TrimPrefix(strings.TrimLeft(strings.Join(words[1:], ""), "-"), "for"), "=")
+		length, _ = time.ParseDuration(rest)
+		understood = length > 0
+	}
+	if !understood {
+		return commandResult{commandUsage, true}
+	}
+
+	var spending agentstream.Spending
+	client, err := gateways.Client(false)
+	switch {
+	case err != nil:
+	case words[0] == "pause":
+		spending, err = client.Pause(ctx, length)
+	default:
+		spending, err = client.Resume(ctx)
+	}
+	switch {
+	case err != nil:
+		return commandResult{fmt.Sprintf("The gateway did not %s: %v", words[0], err), true}
+	case words[0] == "pause":
+		return commandResult{Text: strings.Join(append([]string{"Paused. Your own messages are still answered."}, describeHolds(spending)...), "\n")}
+	case len(spending.Holds) > 0:
+		return commandResult{Text: "Resumed, but a hold remains. " + strings.Join(describeHolds(spending), "\n")}
+	default:
+		return commandResult{Text: "Resumed. Held work goes on."}
+	}
+}
+
+// describeGateway puts all the figures on its first line, since the page may show no more.
+func describeGateway(ctx context.Context, gateways adapter.Gateways, now time.Time) []string {
+	var status agentstream.Status
+	client, err := gateways.Client(false)
+	if err == nil {
+		status, err = client.Status(ctx)
+	}
+	if err != nil {
+		return []string{fmt.Sprintf("The gateway doesn't answer: %v", err)}
+	}
+	var figures []string
+	if len(status.Holds) > 0 {
+		figures = append(figures, fmt.Sprintf("Held (%s)", status.Holds[0].Reason))
+	}
+	for _, w := range status.Windows {
+		figure := fmt.Sprintf("%s %.0f%%", printable.Window(w.Name), 100*w.Utilization)
+		if w.ResetsAt.After(now) {
+			figure += " until " + printable.Time(w.ResetsAt, now)
+		}
+		figures = append(figures, figure)
+	}
+	today := fmt.Sprintf("Today: $%.2f at list price, $%.2f unattended", status.Today.USD, status.Today.UnattendedUSD)
+	if status.Today.BudgetUSD > 0 {
+		today += fmt.Sprintf(" of a budget of $%.2f", status.Today.BudgetUSD)
+	}
+	lines := append([]string{strings.Join(append(figures, today), " · ")}, describeHolds(status.Spending)...)
+	if status.Credential.Problem != "" {
+		lines = slices.Insert(lines, 0, "The credential doesn't work: "+status.Credential.Problem)
+	}
+	return lines
+}
+
+func describeHolds(spending agentstream.Spending) (lines []string) {
+	for _, hold := range spending.Holds {
+		lines = append(lines, hold.Message)
+	}
+	return lines
+}
+
+func describeSession(home, id string, now time.Time) []string {
+	published, err := agenda.Read(home)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		published = &agenda.Agenda{}
+	case err != nil:
+		return []string{fmt.Sprintf("The agenda can't be read: %v", err)}
+	}
+	var session agenda.Session
+	if at := slices.IndexFunc(published.Sessions, func(s agenda.Session) bool { return s.ID == id }); at >= 0 {
+		session = published.Sessions[at]
+	}
+	if !session.HasWork() {
+		return append([]string{"This session has no reminder, goal or held work."}, session.Describe(now)...)
+	}
+	return session.Describe(now)
+}
