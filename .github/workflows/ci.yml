@@ -11,27 +11,38 @@ on:
 permissions:
   contents: read
 
-# Some tests act as several users, so each job runs as root, with the runner's Go and Node.
+# The jobs run in a Debian container, since the tests need root and Debian's Chromium.
 jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    container:
+      image: node:24-bookworm
+      options: --init
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
-      - uses: ./.github/actions/setup
-      - run: sudo env "PATH=$PATH" CI=true .ci/run
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: actions/setup-go@v6
+        with: {go-version: stable}
+      - run: .ci/run
 
   nightly:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
-        target: [test-slow, soak, fuzz, test-systemd, test-holds, vulncheck]
+        target: [test-slow, test-holds, soak, fuzz, test-systemd, vulncheck]
+    container:
+      image: node:24-bookworm
+      # The systemd test boots a container of its own.
+      options: --init ${{ matrix.target == 'test-systemd' && '--privileged' || '' }}
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
-      - uses: ./.github/actions/setup
-      - run: sudo env "PATH=$PATH" CI=true make ${{ matrix.target }}
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: actions/setup-go@v6
+        with: {go-version: stable}
+      - run: make ${{ matrix.target }}

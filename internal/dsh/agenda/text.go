@@ -23,7 +23,9 @@ func (a *Agenda) WriteText(w io.Writer, name string, now time.Time) error {
 		fmt.Fprintf(&text, "%s: DSH is not running, so nothing here happens until it starts. Last change: %s.\n", name, printable.Time(a.Written, now))
 	}
 	sessions := a.where(Session.HasWork)
-	slices.SortStableFunc(sessions, func(a, b Session) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), a.nextDue().Compare(b.nextDue())) })
+	slices.SortStableFunc(sessions, func(a, b Session) int {
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), a.nextDue().Compare(b.nextDue()))
+	})
 	for _, s := range sessions {
 		heading := s.ID
 		if s.Title != "" {

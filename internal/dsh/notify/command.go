@@ -38,7 +38,7 @@ func Send(command, text string) error {
 	case err != nil && ctx.Err() != nil:
 		return context.Cause(ctx)
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, exec.ErrNotFound) || errors.Is(err, syscall.ENOEXEC):
-		return fmt.Errorf("%w; it must be one program with no arguments, and a script needs a #! line and Unix line ends", err)
+		return fmt.Errorf("%w; it must be one program with no arguments, and a script must start with #!, with no byte order mark, and have Unix line ends", err)
 	default:
 		return err
 	}
