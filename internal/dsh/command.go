@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/dsh/adapter"
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/rpc"
@@ -36,8 +35,11 @@ type commandResult struct {
 	Failed bool   `json:"failed,omitzero"`
 }
 
+// connector returns a client of the owner's gateway.
+type connector = func() (*agentstream.Client, error)
+
 // startCommand registers /subgate.
-func startCommand(dsh *host.Host, gateways adapter.Gateways) {
+func startCommand(dsh *host.Host, connect connector) {
 	methodCommand.Handle(dsh.Conn, func(ctx context.Context, line commandLine) (commandResult, error) {
 		if dsh.Guest(line.Session) != nil {
 			return commandResult{"/subgate is not available in this session.", true}, nil
@@ -45,15 +47,15 @@ func startCommand(dsh *host.Host, gateways adapter.Gateways) {
 		ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 		defer cancel()
 		if words := strings.Fields(strings.ToLower(line.Text)); len(words) > 0 {
-			return pauseOrResume(ctx, gateways, words), nil
+			return pauseOrResume(ctx, connect, words), nil
 		}
 		now := time.Now()
-		lines := append(describeGateway(ctx, gateways, now), describeSession(dsh.Config.Home, line.Session.ID, now)...)
+		lines := append(describeGateway(ctx, connect, now), describeSession(dsh.Config.Home, line.Session.ID, now)...)
 		return commandResult{Text: strings.Join(lines, "\n")}, nil
 	})
 }
 
-func pauseOrResume(ctx context.Context, gateways adapter.Gateways, words []string) commandResult {
+func pauseOrResume(ctx context.Context, connect connector, words []string) commandResult {
 	var length time.Duration
 	understood := slices.Equal(words, []string{"pause"}) || slices.Equal(words, []string{"resume"})
 	if words[0] == "pause" && len(words) > 1 {
@@ -67,7 +69,7 @@ func pauseOrResume(ctx context.Context, gateways adapter.Gateways, words []strin
 	}
 
 	var spending agentstream.Spending
-	client, err := gateways.Client(false)
+	client, err := connect()
 	switch {
 	case err != nil:
 	case words[0] == "pause":
@@ -88,9 +90,9 @@ func pauseOrResume(ctx context.Context, gateways adapter.Gateways, words []strin
 }
 
 // describeGateway puts all the figures on its first line, since the page may show no more.
-func describeGateway(ctx context.Context, gateways adapter.Gateways, now time.Time) []string {
+func describeGateway(ctx context.Context, connect connector, now time.Time) []string {
 	var status agentstream.Status
-	client, err := gateways.Client(false)
+	client, err := connect()
 	if err == nil {
 		status, err = client.Status(ctx)
 	}
