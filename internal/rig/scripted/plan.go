@@ -123,6 +123,9 @@ func (p *Plan) headers(model string, covered bool) http.Header {
 	for prefix, w := range map[string]*Window{"5h-": &p.FiveHour, "7d-": &p.SevenDay} {
 		set(prefix+"Utilization", strconv.FormatFloat(w.Used, 'f', 4, 64))
 		set(prefix+"Reset", resets(w))
+		if w.Used >= warnAt {
+			set(prefix+"Surpassed-Threshold", strconv.FormatFloat(warnAt, 'f', -1, 64))
+		}
 	}
 
 	_, fullest := p.limits(model)
