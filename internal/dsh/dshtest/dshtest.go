@@ -149,7 +149,7 @@ func (d *DSH) Command(args ...string) *exec.Cmd {
 // Node returns a node command line in DSH's environment.
 func (d *DSH) Node(args ...string) *exec.Cmd {
 	d.t.Helper()
-	if _, err := os.Stat(filepath.Join(Dir(), "installed")); err != nil {
+	if _, err := os.Stat(filepath.Join(Dir(), "node_modules/@deepseek-ai/dsh")); err != nil {
 		d.t.Fatalf("DSH is not installed: run `make setup` (%v)", err)
 	}
 	command := exec.Command(filepath.Join(Dir(), "bin/node"), args...)

@@ -102,7 +102,7 @@ func isOurs(provider string) bool { return provider == config.Provider || provid
 func (p *profile) editPatch(before rows, options Options, isFirst bool) error {
 	current, old := before.byID(rowSubgate), before.old()
 	if current.configuredBy != p.homePatch {
-		if err := p.configure(current.config, wantedKeys(current.config, options, old)); err != nil {
+		if err := p.configure(current.config, p.wantedKeys(current.config, options, old)); err != nil {
 			return err
 		}
 	} else if len(options.keys().all()) > 0 || len(old.all()) > 0 {
@@ -119,10 +119,10 @@ func (p *profile) editPatch(before rows, options Options, isFirst bool) error {
 }
 
 // wantedKeys returns the keys that options set, and those that the row lacks and should have.
-func wantedKeys(current *mapping, options Options, old oldRows) *mapping {
+func (p *profile) wantedKeys(current *mapping, options Options, old oldRows) *mapping {
 	wanted := options.keys()
 	lacks := func(key string) bool { return current.find(key) == nil && wanted.find(key) == nil }
-	for _, inherited := range old.settings().all() {
+	for _, inherited := range p.oldSettings(old).all() {
 		if lacks(inherited.key) {
 			wanted.set(inherited.key, inherited.value)
 		}

@@ -3,8 +3,11 @@ package profile
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 // The Node packages whose place subgate takes, and what their rows meant by leaving a key out.
@@ -30,8 +33,8 @@ func (o oldRows) all() []*row {
 	return slices.DeleteFunc([]*row{o.bridge, o.adapter}, func(r *row) bool { return r == nil })
 }
 
-// settings returns what the rows say, as keys of subgate's row.
-func (o oldRows) settings() *mapping {
+// oldSettings returns what the rows say, as keys of subgate's row.
+func (p *profile) oldSettings(o oldRows) *mapping {
 	settings := &mapping{}
 	if o.bridge != nil {
 		for _, f := range o.bridge.config.all() {
@@ -43,15 +46,45 @@ func (o oldRows) settings() *mapping {
 		if dir := oldPolicyFolder(o.bridge.config); dir != "" {
 			settings.set("limitsDir", dir)
 		}
+		if guests := p.oldGuests(o.bridge); len(guests.all()) > 0 {
+			settings.set("guests", guests)
+		}
 	}
 	if o.adapter != nil {
-		o.addAdapterSettings(settings)
+		addAdapterSettings(settings, o.adapter.config)
 	}
 	return settings
 }
 
-func (o oldRows) addAdapterSettings(settings *mapping) {
-	old := o.adapter.config
+// oldGuests returns the guests that differ from the default ones in the file that the old bridge kept beside its code.
+func (p *profile) oldGuests(bridge *row) *mapping {
+	const file = "scoped-sessions.json"
+	paths := []string{filepath.Join(filepath.Dir(bridge.name), file), p.path(filepath.Dir(bridge.name), file)}
+	for _, dir := range p.packageFolders() {
+		paths = append(paths, filepath.Join(dir, "node_modules", packageOldBridge, "src", file))
+	}
+	guests := &mapping{}
+	for _, path := range paths {
+		scoped, err := readManifest(path)
+		if err != nil {
+			continue
+		}
+		for _, prefix := range scoped.texts("/sessionIdPrefixes") {
+			tools := scoped.texts("/allowedToolNames")
+			if prefix == "telegram-gost-" {
+				tools = append(tools, scoped.texts("/telegramGuestToolNames")...)
+			}
+			tools = slices.Compact(slices.Sorted(slices.Values(tools)))
+			if usual := tickets.DefaultGuests()[prefix]; usual == nil || !slices.Equal(tools, slices.Sorted(slices.Values(usual))) {
+				guests.set(prefix, listOf(tools))
+			}
+		}
+		break
+	}
+	return guests
+}
+
+func addAdapterSettings(settings, old *mapping) {
 	settings.set("gateway", cmp.Or[any](get[any](old, "baseURL"), oldGateway))
 	if path := get[any](old, "ingressKeyFile"); path != nil {
 		settings.set("keyFile", path)

@@ -131,3 +131,15 @@ func TestALineWithOtherKeysIsLeftAlone(t *testing.T) {
 		t.Errorf("the policy became %q", got)
 	}
 }
+
+func TestTheOldBridgesOwnGuestsStayGuests(t *testing.T) {
+	h := newHome(t, oldBridge(""))
+	h.write("profiles/web/node_modules/dsh-tool-bridge/src/scoped-sessions.json", `{
+		"sessionIdPrefixes": ["telegram-site-", "telegram-gost-", "shop-"], "telegramGuestToolNames": ["ostrov_api"],
+		"allowedToolNames": ["pismo_rukovoditelyu", "pamyat_dlya_gostej", "zapomnit_dannye_gostya", "ostrov_api"]
+	}`)
+	h.install(profile.Options{})
+	if guests := h.inspect().Config.Guests; len(guests["shop-"]) != 4 || len(guests["telegram-gost-"]) != 4 || strings.Contains(h.files()[patchFile], "site") {
+		t.Errorf("the guests are %v, from:\n%s", guests, h.files()[patchFile])
+	}
+}

@@ -39,6 +39,13 @@ func mappingOf(pairs ...any) *mapping {
 	return m
 }
 
+func listOf(texts []string) (list []any) {
+	for _, text := range texts {
+		list = append(list, text)
+	}
+	return list
+}
+
 func (m *mapping) all() []field {
 	if m == nil {
 		return nil
