@@ -164,8 +164,8 @@ func TestSession(t *testing.T) {
 		expectAnswer(t, session.Prompt("Now echo."), "Still here.")
 
 		turn, summary, after := model.Calls()[1], model.Calls()[2], model.Calls()[3]
-		if len(summary.Tools) > 0 || summary.SessionID() == turn.SessionID() {
-			t.Error("the summary's request had tools, or the session's engine")
+		if len(summary.Tools) != len(turn.Tools) {
+			t.Error("the summary's request had other tools than the session's")
 		}
 		expectInOrder(t, transcript(after), "SUMMARY", "tool_result: "+`{"text":"fresh"}`)
 		if strings.Contains(transcript(after), "An old story.") {

@@ -109,9 +109,9 @@ func TestDSHRunsItsOwnTools(t *testing.T) {
 	r.run("another plugin's tool", func(t *testing.T, session *dshtest.Session) {
 		const args = `{"extra":{"a":[1,null]},"text":"привет` + "\u2028" + `<b>"}`
 		call := scripted.Use("mcp__bridge__echo", object{"text": "привет\u2028<b>", "extra": object{"a": []any{1, nil}}})
-		r.play(scripted.Answer(scripted.Think("Hm."), call), scripted.Say("done"))
+		r.play(scripted.Answer(call), scripted.Say("done"))
 		turn := session.Prompt("Echo.")
-		if got := expectCalls(t, turn, "echo")[0]; got.ID != call.ID || got.Result != args || turn.Reasoning() != "Hm." {
+		if got := expectCalls(t, turn, "echo")[0]; got.ID != call.ID || got.Result != args || turn.Reasoning() != scripted.Thought+scripted.Thought {
 			t.Errorf("DSH logged %+v after the reasoning %q, want the id %s and the result %s", got, turn.Reasoning(), call.ID, args)
 		}
 		expectInOrder(t, transcript(r.lastCall()), "tool_result: "+args)

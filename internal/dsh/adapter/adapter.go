@@ -1,16 +1,18 @@
 // Package adapter is DSH's provider "subgate": it turns DSH's model requests into a
 // gateway's runs, and their events into DSH's chunks.
 //
-// One run spans several of DSH's steps. When the model calls one of DSH's tools, the
-// step ends with that call and the gateway's /invoke waits. DSH's own loop runs the
-// tool and asks for the next step, whose history holds the result; that answers
-// /invoke, and the same run goes on.
+// One run spans several of DSH's steps. When the model calls DSH's tools, the step ends
+// with those calls and the gateway's posts to /invoke wait. DSH's own loop runs the tools
+// and asks for the next step, whose history holds the results; those answer the posts,
+// and the same run goes on.
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/host"
@@ -19,13 +21,27 @@ import (
 	"github.com/subgate/subgate/internal/loopback"
 )
 
+var (
+	methodModels    = rpc.NewMethod[rpc.None, modelList](rpc.Bridge, "provider/models")
+	methodStep      = rpc.NewStream[modelRequest, []chunk, stepResult]("provider/step")
+	methodAsk       = rpc.NewStream[modelRequest, []chunk, stepResult]("provider/ask")
+	methodSearch    = rpc.NewMethod[searchRequest, searchResult](rpc.Bridge, "provider/search")
+	methodReadImage = rpc.NewMethod[tickets.ImageRef, tickets.StoredImage](rpc.Plugin, "provider/readImage")
+	noteCancelCalls = rpc.NewNotification[stepRef](rpc.Plugin, "provider/cancelCalls")
+	// These two carry a session's id.
+	noteTurnEnded  = rpc.NewNotification[string](rpc.Bridge, "provider/turnEnded")
+	noteEngineTool = rpc.NewNotification[string](rpc.Plugin, "provider/engineToolRan")
+)
+
 // Adapter answers the methods of plugin/provider.js.
 type Adapter struct {
 	host          *host.Host
-	rewrite       host.Rewriter
+	limits        Limits
 	tickets       *tickets.Server
-	owner, guests *gateway
+	gateways      Gateways
 	conversations *conversations
+	// engineModels is the last list that the owner's gateway gave.
+	engineModels atomic.Pointer[[]agentstream.Model]
 
 	// lifetime ends every run at Close; a run outlives the step that starts it.
 	lifetime context.Context
@@ -34,24 +50,29 @@ type Adapter struct {
 }
 
 // Start listens for the gateway's calls, and registers the provider's methods.
-func Start(h *host.Host, rewrite host.Rewriter) (*Adapter, error) {
+func Start(h *host.Host, either any) (*Adapter, error) {
+	limits, isLimits := either.(Limits)
+	if !isLimits {
+		limits = rewriteOnly(either.(host.Rewriter))
+	}
 	listener, err := loopback.Listen(h.Config.Port)
 	if err != nil {
 		return nil, fmt.Errorf("profile key port: %w", err)
 	}
 	a := &Adapter{
 		host:          h,
-		rewrite:       rewrite,
-		tickets:       tickets.Serve(listener, h.Config.TicketTTL, h.Log),
-		owner:         &gateway{url: h.Config.Gateway, user: h.Config.GatewayUser, keyFile: h.Config.KeyFile},
-		guests:        &gateway{url: h.Config.GuestGateway, user: h.Config.GuestGatewayUser, keyFile: h.Config.GuestKeyFile},
+		limits:        limits,
+		gateways:      NewGateways(h.Config),
 		conversations: newConversations(),
 	}
+	a.tickets = tickets.Serve(listener, h.Config.TicketTTL, h.Log, a.redeem)
 	a.lifetime, a.end = context.WithCancel(context.Background())
-	rpc.Handle(h.Conn, "provider/models", a.models)
-	rpc.Handle(h.Conn, "provider/step", a.step)
-	rpc.Handle(h.Conn, "provider/ask", a.ask)
-	rpc.Listen(h.Conn, "provider/turnEnded", a.conversations.endTurn)
+	methodModels.Handle(h.Conn, a.models)
+	methodStep.Handle(h.Conn, a.step)
+	methodAsk.Handle(h.Conn, a.ask)
+	methodSearch.Handle(h.Conn, a.search)
+	noteTurnEnded.Listen(h.Conn, a.conversations.endTurn)
+	a.announceBridge()
 	return a, nil
 }
 
@@ -61,90 +82,113 @@ func (a *Adapter) Close() {
 	a.runs.Wait()
 	a.tickets.Close()
 	a.conversations.close()
-	a.owner.close()
-	a.guests.close()
+	a.gateways.Close()
 }
 
-func (a *Adapter) models(context.Context, struct{}) (modelList, error) {
-	return modelList{
-		Models:        a.host.Config.Models,
-		ContextWindow: a.host.Config.ContextWindow,
-		Efforts:       agentstream.Efforts(),
-	}, nil
-}
+// summaryCalls bounds a summary's model calls. It needs more than one only if the model tries a tool.
+const summaryCalls = 3
 
-// ask answers a request that is no step of a turn, such as one for a title or a summary.
-// It gets no ticket and no tools, and leaves the session's engine alone.
+// ask answers a request that is no step of a turn with tools, such as one for a title or a summary.
+// It runs no tool, and leaves the session's conversation as it is.
 func (a *Adapter) ask(ctx context.Context, params modelRequest) (stepResult, error) {
 	defer a.conversations.touch()
-	messages, err := a.translator(params.Session).messages(ctx, params.Messages, "")
-	if err != nil {
+	var p prompt
+	if _, err := a.apply(ctx, &p, params); err != nil {
 		return stepResult{}, err
 	}
-	request := a.newRequest(params, messages)
-	if params.System != nil {
-		request.System = *params.System
+	purpose := map[string]string{dshTitle: PurposeTitle, dshSummary: PurposeSummary}[params.Purpose]
+	r := a.newRun(ctx, params.Session, purpose, &turn{})
+	defer r.stop()
+	request := a.newRequest(params.Session, &p)
+	request.ToolUse, request.OneShot = agentstream.ToolsNone, params.Purpose != ""
+	switch purpose {
+	case PurposeTitle:
+		request.Effort = "low"
+	case PurposeSummary:
+		// To read the session's cache, the request must start just as the session's do.
+		a.offerTools(r, request, p.tools)
+		r.revokeTicket()
+		request.ToolUse, request.MaxTurns = agentstream.ToolsRefuse, summaryCalls
+		request.ForkOf = cmp.Or(lastWriter(p.history, ""), params.Session.ID)
 	}
-	run := a.startRun(params.Session, request, nil)
-	defer run.stop()
-	return stepResult{}, a.relay(ctx, run, params.Revision)
+	a.post(r, request)
+	return stepResult{}, a.relay(ctx, r, params.Revision)
 }
 
 // step answers one step of an agent's turn.
 func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, error) {
-	c := a.conversations.acquire(params.Session.ID)
+	session := params.Session
+	c, turn := a.conversations.acquire(session.ID)
 	defer a.conversations.release(c)
 	if params.Base != 0 && params.Base != c.revision {
 		return stepResult{Resend: true}, nil
 	}
-	run, seen := c.run.Load(), len(c.history)
-	onlyGrew, err := c.update(ctx, params, a.translator(params.Session))
+	r, seen := c.run.Load(), len(c.history)
+	c.revision = params.Revision
+	onlyGrew, err := a.apply(ctx, &c.prompt, params)
 	if err != nil {
+		c.revision = 0
+		c.stopRun()
 		return stepResult{}, err
 	}
-	if run == nil || !onlyGrew || !run.resume(c.history[seen:]) {
-		if run != nil {
-			run.log.Info("the history, prompt, tools or model changed in mid-turn; posting afresh")
-			run.stop()
+	_, unattended := a.limits.Cause(ctx, session, "")
+	if r == nil || !onlyGrew || r.unattended != unattended || !r.resume(a.translator(session).messages(c.history[seen:])) {
+		if r != nil {
+			r.log.Info("the request, or who waits for it, changed in mid-turn; posting afresh")
+			r.stop()
 		}
-		run = a.post(params, c)
-		c.run.Store(run)
+		r = a.newRun(ctx, session, "", turn)
+		request := a.newRequest(session, &c.prompt)
+		request.ConversationID, request.ForkOf = session.ID, lastWriter(c.history, session.ID)
+		request.OneShot = session.IsSubagent() // Few get a second turn.
+		a.offerTools(r, request, c.tools)
+		a.post(r, request)
+		c.run.Store(r)
 	}
-	err = a.relay(ctx, run, params.Revision)
+	err = a.relay(ctx, r, params.Revision)
 	// A cancellation comes ahead of its turn's end, which may have found no run to stop.
-	if run.handedBack == nil || err != nil || ctx.Err() != nil {
+	if len(r.handedBack) == 0 || err != nil || ctx.Err() != nil {
 		c.stopRun()
 	}
 	return stepResult{}, err
 }
 
-// post starts the run that answers a conversation.
-func (a *Adapter) post(params modelRequest, c *conversation) *run {
-	request := a.newRequest(params, c.history)
-	request.System, request.ConversationID = c.system, params.Session.ID
-	request.BuiltinTools = new(a.host.Config.Hands == tickets.EngineHands && !request.Guest)
-
-	catalog := tickets.NewCatalog(c.tools, a.host.Config.Hands, a.host.Guest(params.Session))
-	if len(catalog) == 0 {
-		return a.startRun(params.Session, request, nil)
+// apply brings p up to date, pictures included, and reports whether it only gained messages.
+func (a *Adapter) apply(ctx context.Context, p *prompt, params modelRequest) (onlyGrew bool, err error) {
+	if onlyGrew, err = p.update(params); err != nil {
+		return false, err
 	}
-	ticket := a.tickets.Issue(params.Session.ID, catalog)
-	request.Bridge = ticket.Offer(a.host.Config.ServerName)
-	return a.startRun(params.Session, request, ticket)
+	dropped, err := a.loadPictures(ctx, p.history)
+	return onlyGrew && !dropped, err
 }
 
 // newRequest returns a request with no tools of either kind.
-func (a *Adapter) newRequest(params modelRequest, history []entry) *agentstream.Request {
+func (a *Adapter) newRequest(session host.Session, p *prompt) *agentstream.Request {
 	request := &agentstream.Request{
-		Messages:     messagesOf(history),
-		Model:        params.Model,
-		Effort:       params.Effort,
+		Messages:     a.translator(session).messages(p.history),
+		System:       p.system,
+		Model:        p.model,
+		Effort:       p.effort,
 		Stream:       true,
 		BuiltinTools: new(false),
-		Guest:        a.host.Guest(params.Session) != nil,
+		Guest:        a.host.Guest(session) != nil,
 	}
 	if !request.Guest {
-		request.Cwd = params.Session.Cwd
+		request.Cwd = session.Cwd
 	}
 	return request
+}
+
+// offerTools adds the engine's tools to a request, if the session has them, and a ticket for DSH's.
+func (a *Adapter) offerTools(r *run, request *agentstream.Request, tools []agentstream.Tool) {
+	request.BuiltinTools = new(a.host.Config.Hands == tickets.EngineHands && !request.Guest)
+	if catalog := a.catalog(r.session, tools); len(catalog) > 0 {
+		r.ticket = a.tickets.Issue(r.session.ID, catalog)
+		request.Bridge = r.ticket.Offer(a.host.Config.ServerName)
+		request.Bridge.Parallel = true
+	}
+}
+
+func (a *Adapter) catalog(session host.Session, tools []agentstream.Tool) tickets.Catalog {
+	return tickets.NewCatalog(tools, a.host.Config.Hands, a.host.Guest(session))
 }

@@ -13,6 +13,8 @@ import (
 type answer struct {
 	usage    *agentstream.Usage
 	finished bool
+	// textBytes is the length of the text, less what was retracted.
+	textBytes int
 
 	chunks []chunk
 	blocks int
@@ -79,8 +81,8 @@ func (a *answer) call(id, name, arguments string) {
 		chunk{Type: "block-end", Index: &index, Block: &block{Type: blockToolCall, ID: id, Name: name, Arguments: arguments}})
 }
 
-// finish ends the step. note is for the result of its tool call.
-func (a *answer) finish(reason finishReason, note string) {
+// finish ends the step. DSH keeps state with its message.
+func (a *answer) finish(reason finishReason, state responseState) {
 	a.flush()
 	for _, b := range a.open {
 		a.end(b)
@@ -88,9 +90,8 @@ func (a *answer) finish(reason finishReason, note string) {
 	if a.usage != nil {
 		a.chunks = append(a.chunks, chunk{Type: "usage", Usage: a.usage})
 	}
-	last := chunk{Type: "finish", Reason: &reason}
-	last.ReplayState.Response.Note = note
-	a.chunks, a.finished = append(a.chunks, last), true
+	a.chunks = append(a.chunks, chunk{Type: "finish", Reason: &reason, ReplayState: replayState{state}})
+	a.finished = true
 }
 
 func (a *answer) start(blockType string) (index int) {

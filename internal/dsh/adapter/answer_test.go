@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
-
-	"github.com/subgate/subgate/agentstream"
 )
 
 // assemble does what DSH does with chunks: a block is its first block-end, or else its deltas.
@@ -70,7 +68,7 @@ func TestDSHLogsWhatStands(t *testing.T) {
 			}
 		}
 		if rapid.Bool().Draw(t, "finishes") {
-			out.finish(finishReason{Kind: "stop"}, "")
+			out.finish(finishReason{Kind: "stop"}, responseState{})
 		}
 		got := assemble(t, append(sent, out.take()...))
 		if got[blockText] != want[blockText] || got[blockReasoning] != want[blockReasoning] {
@@ -88,11 +86,11 @@ func TestTrimKeepsTheNewestThatFitAndAllInUse(t *testing.T) {
 			size = keptBytes
 		}
 		table.byID[name] = &conversation{
-			history:  []entry{{Message: agentstream.UserText(strings.Repeat("x", size))}},
+			prompt:   prompt{system: strings.Repeat("x", size)},
 			lastUsed: time.Now().Add(-time.Duration(age) * time.Hour),
 		}
 	}
-	table.byID["in a turn"].run.Store(&run{})
+	table.byID["in a turn"].turn = &turn{}
 	table.trim()
 	if len(table.byID) != 3 || table.byID["too large"] != nil || table.byID["no room"] != nil {
 		t.Errorf("kept %v", table.byID)

@@ -1,17 +1,15 @@
 package adapter
 
 import (
-	"context"
 	"fmt"
 	"maps"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/memory"
 )
 
 const (
@@ -23,52 +21,76 @@ const (
 	blockBytes = 256
 )
 
-// conversation is a session's last request, kept so that the next costs only its new part.
-type conversation struct {
-	// run is the one in progress, or the one that waits for a tool's result.
-	run atomic.Pointer[run]
-
-	// stepping guards the request.
-	stepping      sync.Mutex
-	revision      int
+// prompt is all that a request shows the model.
+type prompt struct {
 	model, effort string
 	system        string
 	tools         []agentstream.Tool
-	history       []entry
-
-	// The table's mutex guards these.
-	users    int
-	lastUsed time.Time
+	history       []message
 }
 
 // update applies a request, and reports whether it did no more than add messages.
-func (c *conversation) update(ctx context.Context, params modelRequest, t translator) (onlyGrew bool, err error) {
-	if params.Keep > len(c.history) {
-		return false, fmt.Errorf("the plugin keeps %d messages of %d", params.Keep, len(c.history))
+func (p *prompt) update(params modelRequest) (onlyGrew bool, err error) {
+	if params.Keep > len(p.history) {
+		return false, fmt.Errorf("the plugin keeps %d messages of %d", params.Keep, len(p.history))
 	}
-	var note string
-	if params.Keep > 0 {
-		note = c.history[params.Keep-1].note
-	}
-	added, err := t.messages(ctx, params.Messages, note)
-	if err != nil {
-		return false, err
-	}
-	onlyGrew = params.Keep == len(c.history) && params.System == nil && params.Tools == nil &&
-		params.Model == c.model && params.Effort == c.effort
+	onlyGrew = params.Keep == len(p.history) && params.System == nil && params.Tools == nil &&
+		params.Model == p.model && params.Effort == p.effort
 
-	c.history = slices.Replace(c.history, params.Keep, len(c.history), added...)
-	c.revision, c.model, c.effort = params.Revision, params.Model, params.Effort
+	p.history = slices.Replace(p.history, params.Keep, len(p.history), params.Messages...)
+	p.model, p.effort = params.Model, params.Effort
 	if params.System != nil {
-		c.system = *params.System
+		p.system = *params.System
 	}
 	if params.Tools != nil {
-		c.tools = make([]agentstream.Tool, len(params.Tools))
-		for i, tool := range params.Tools {
-			c.tools[i] = agentstream.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Parameters}
-		}
+		p.tools = toolsOf(params.Tools)
 	}
 	return onlyGrew, nil
+}
+
+func toolsOf(schemas []toolSchema) []agentstream.Tool {
+	tools := make([]agentstream.Tool, len(schemas))
+	for i, tool := range schemas {
+		tools[i] = agentstream.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Parameters}
+	}
+	return tools
+}
+
+// turn is what a turn has done so far, in all of its runs.
+type turn struct {
+	modelCalls int
+	usedTool   bool
+	// wasEmpty is set once a run has ended with no answer.
+	wasEmpty bool
+}
+
+// checkEmpty fails a turn in which the model neither said nor did anything. DSH tries it once more.
+func (t *turn) checkEmpty(textBytes int) *failure {
+	if textBytes > 0 || t.usedTool {
+		return nil
+	}
+	empty := &failure{Code: CodeEmpty, Message: "the model's answer was empty"}
+	if t.wasEmpty {
+		empty.Code += CodeFinalSuffix
+	}
+	t.wasEmpty = true
+	return empty
+}
+
+// conversation is a session's last request, kept so that the next costs only its new part.
+type conversation struct {
+	// run is the one in progress, or the one that waits for its tools' results.
+	run atomic.Pointer[run]
+
+	// stepping guards revision, the prompt, and the fields of the turn.
+	stepping sync.Mutex
+	revision int
+	prompt
+
+	// The table's mutex guards these. turn is nil between turns.
+	turn     *turn
+	users    int
+	lastUsed time.Time
 }
 
 func (c *conversation) stopRun() {
@@ -82,17 +104,17 @@ func (c *conversation) size() int {
 	for _, tool := range c.tools {
 		size += len(tool.Description) + len(tool.InputSchema)
 	}
-	for _, entry := range c.history {
-		size += sizeOf(entry.Content)
+	for _, m := range c.history {
+		size += sizeOf(m.Content)
 	}
 	return size
 }
 
-func sizeOf(content agentstream.Content) (size int) {
-	for _, b := range content {
-		size += blockBytes + len(b.Text) + len(b.Input) + sizeOf(b.Content)
-		if b.Source != nil {
-			size += len(b.Source.Data)
+func sizeOf(blocks []block) (size int) {
+	for _, b := range blocks {
+		size += blockBytes + len(b.Arguments) + len(b.picture.data) + sizeOf(b.Content)
+		if b.Text != nil {
+			size += len(*b.Text)
 		}
 	}
 	return size
@@ -100,33 +122,34 @@ func sizeOf(content agentstream.Content) (size int) {
 
 // conversations is the table of conversations, by session id.
 type conversations struct {
-	mu    sync.Mutex
-	byID  map[string]*conversation
-	quiet *time.Timer
+	quiet *memory.Trimmer
+
+	mu   sync.Mutex // guards byID
+	byID map[string]*conversation
 }
 
 func newConversations() *conversations {
 	table := &conversations{byID: map[string]*conversation{}}
-	table.quiet = time.AfterFunc(quietAfter, func() {
-		table.trim()
-		runtime.GC() // A pooled buffer, as large as the largest request, outlives one collection.
-		debug.FreeOSMemory()
-	})
+	table.quiet = memory.NewTrimmer(quietAfter, table.trim)
 	return table
 }
 
-// acquire returns a session's conversation, for one step at a time.
-func (t *conversations) acquire(session string) *conversation {
+// acquire returns a session's conversation and its open turn, for one step at a time.
+func (t *conversations) acquire(session string) (*conversation, *turn) {
 	t.mu.Lock()
 	c := t.byID[session]
 	if c == nil {
 		c = &conversation{}
 		t.byID[session] = c
 	}
+	if c.turn == nil {
+		c.turn = &turn{}
+	}
+	open := c.turn
 	c.users++
 	t.mu.Unlock()
 	c.stepping.Lock()
-	return c
+	return c, open
 }
 
 func (t *conversations) release(c *conversation) {
@@ -139,13 +162,14 @@ func (t *conversations) release(c *conversation) {
 }
 
 // touch starts the wait after which memory is given back.
-func (t *conversations) touch() { t.quiet.Reset(quietAfter) }
+func (t *conversations) touch() { t.quiet.Reset() }
 
 func (t *conversations) endTurn(session string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if c := t.byID[session]; c != nil {
 		c.stopRun()
+		c.turn = nil
 		t.touch()
 	}
 }
@@ -158,7 +182,7 @@ func (t *conversations) trim() {
 	room := keptBytes
 	for _, session := range slices.SortedFunc(maps.Keys(t.byID), newestFirst) {
 		c := t.byID[session]
-		if c.users > 0 || c.run.Load() != nil {
+		if c.users > 0 || c.turn != nil {
 			continue
 		}
 		if size := c.size(); size <= room {

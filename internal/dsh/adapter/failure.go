@@ -2,81 +2,98 @@ package adapter
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
 )
 
-// DSH's codes for a failed request. It retries the first three, and answers the fourth
-// by compacting the history and trying again.
+// The codes of a failed request, as DSH logs them. It retries the first five, as plugin/provider.js
+// tells it to, and answers the sixth by compacting the history and trying again.
 const (
-	codeServer    = "SERVER"
-	codeRateLimit = "RATE_LIMIT"
-	codeTransport = "TRANSPORT"
-	codeOverflow  = "CONTEXT_WINDOW_EXCEEDED"
-	codeAuth      = "AUTH"
-	codeInvalid   = "INVALID_REQUEST"
-	codeMaxTurns  = "MAX_TURNS"
-
-	// finalSuffix makes a code one that DSH doesn't retry.
-	finalSuffix = "_FINAL"
+	CodeServer     = "SERVER"
+	CodeRateLimit  = "RATE_LIMIT"
+	CodeTransport  = "TRANSPORT"
+	CodeEngineDown = "ENGINE_DOWN"
+	CodeEmpty      = "EMPTY_RESPONSE"
+	CodeOverflow   = "CONTEXT_WINDOW_EXCEEDED"
+	CodeAuth       = "AUTH"
+	CodeInvalid    = "INVALID_REQUEST"
+	CodeMaxTurns   = "MAX_TURNS"
 )
 
-// toolsRun says which kinds of tool a run has used.
-type toolsRun struct{ engine, bridged bool }
+// The parts of the codes that DSH doesn't know, and so doesn't retry.
+const (
+	// CodeHeldPrefix is followed by the reason for a hold, in upper case.
+	CodeHeldPrefix = "HELD_"
+	// CodeFinalSuffix marks a failure that waiting can't mend.
+	CodeFinalSuffix = "_FINAL"
+	// CodeCutSuffix marks a passing failure after which the same request could repeat one of the engine's tools.
+	CodeCutSuffix = "_CUT"
+)
 
 // failureOf puts a run's error in DSH's terms.
-func failureOf(err error, ran toolsRun) *failure {
-	failed, retryable := &failure{Code: codeTransport, Message: err.Error()}, true
+func failureOf(err error, engineToolRan bool) *failure {
+	f := &failure{Code: CodeTransport, Message: err.Error()}
+	// DSH's history holds the results of its own tools, so only the engine's could be repeated.
+	passing, repeatable := true, !engineToolRan
 	if ended, isEvent := errors.AsType[*agentstream.Error](err); isEvent {
-		failed.Code, retryable = codeOfError(ended.Code), ended.Retryable
-		failed.RetryAfterMs = (time.Duration(ended.RetryAfterSeconds) * time.Second).Milliseconds()
+		f.Code, f.RetryAfterMs = codeOfError(ended), (time.Duration(ended.RetryAfterSeconds) * time.Second).Milliseconds()
+		passing, repeatable = ended.Passing || ended.Retryable, repeatable || ended.Kept
 	} else if refusal, isRefusal := errors.AsType[*agentstream.Refusal](err); isRefusal {
-		failed.Code = codeOfRefusal(refusal.Type)
+		f.Code = codeOfRefusal(refusal.Type)
 	} else if errors.Is(err, agentstream.ErrWrongOwner) || errors.Is(err, errNoKey) {
-		failed.Code = codeAuth
+		f.Code = CodeAuth
 	}
 
-	switch failed.Code {
-	case codeServer, codeRateLimit, codeTransport:
-		if !retryable || ran.engine || ran.bridged {
-			failed.Code += finalSuffix
+	switch f.Code {
+	case CodeServer, CodeRateLimit, CodeTransport, CodeEngineDown:
+		if !passing {
+			f.Code += CodeFinalSuffix
+		} else if !repeatable {
+			f.Code += CodeCutSuffix
 		}
-	case codeOverflow:
-		// The results of DSH's tools are in its history, so going on repeats none of them.
-		if ran.engine {
-			failed.Code += finalSuffix
+	case CodeOverflow:
+		// A compacted history continues nothing that the gateway kept.
+		if engineToolRan {
+			f.Code += CodeFinalSuffix
 		}
+	case CodeMaxTurns:
+		f.Message += ". Send another message to go on"
 	}
-	return failed
+	return f
 }
 
-func codeOfError(code agentstream.Code) string {
-	switch code {
+func codeOfError(ended *agentstream.Error) string {
+	switch ended.Code {
+	case agentstream.CodeHeld:
+		return CodeHeldPrefix + strings.ToUpper(string(ended.Reason))
 	case agentstream.CodeAuth:
-		return codeAuth
+		return CodeAuth
 	case agentstream.CodeRateLimit:
-		return codeRateLimit
+		return CodeRateLimit
 	case agentstream.CodeContextOverflow:
-		return codeOverflow
+		return CodeOverflow
 	case agentstream.CodeInvalidRequest:
-		return codeInvalid
+		return CodeInvalid
+	case agentstream.CodeEngineFailed:
+		return CodeEngineDown
 	case agentstream.CodeMaxTurns:
-		return codeMaxTurns
+		return CodeMaxTurns
 	default:
-		return codeServer
+		return CodeServer
 	}
 }
 
 func codeOfRefusal(refusal agentstream.RefusalType) string {
 	switch refusal {
 	case agentstream.RefusedForbidden, agentstream.RefusedGuest, agentstream.RefusedNoCredential:
-		return codeAuth
+		return CodeAuth
 	case agentstream.RefusedBusy:
-		return codeRateLimit
-	case agentstream.RefusedShuttingDown:
-		return codeServer
+		return CodeRateLimit
+	case agentstream.RefusedShuttingDown, agentstream.RefusedNoWorkDir:
+		return CodeServer
 	default:
-		return codeInvalid
+		return CodeInvalid
 	}
 }

@@ -8,16 +8,44 @@ import (
 	"syscall"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/textfile"
 )
 
 var errNoKey = errors.New("the gateway's key can't be read")
 
+// Gateways leads to a profile's gateways: the owner's, and the guests'.
+type Gateways struct{ owner, guests *gateway }
+
+// NewGateways connects to nothing yet. Close it after use.
+func NewGateways(c *config.Config) Gateways {
+	return Gateways{
+		owner:  &gateway{url: c.Gateway, user: c.GatewayUser, keyFile: c.KeyFile},
+		guests: &gateway{url: c.GuestGateway, user: c.GuestGatewayUser, keyFile: c.GuestKeyFile},
+	}
+}
+
+// Client returns a client for one request. It fails if the gateway's key can't be read.
+func (g Gateways) Client(guest bool) (*agentstream.Client, error) { return g.of(guest).connect() }
+
+// Close releases the idle connections.
+func (g Gateways) Close() {
+	g.owner.close()
+	g.guests.close()
+}
+
+func (g Gateways) of(guest bool) *gateway {
+	if guest {
+		return g.guests
+	}
+	return g.owner
+}
+
 // gateway calls one gateway, and only if user holds its port.
 type gateway struct {
 	url, user, keyFile string
 
-	mu     sync.Mutex
+	mu     sync.Mutex // guards client
 	client *agentstream.Client
 }
 
@@ -65,6 +93,8 @@ func (g *gateway) connect() (*agentstream.Client, error) {
 }
 
 func (g *gateway) close() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.client != nil {
 		g.client.Close()
 	}

@@ -2,47 +2,47 @@ package adapter
 
 import (
 	"context"
-	"crypto/rand"
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
-// announceGrace is how long a call waits, in a silent stream, for its own tool event.
-// A gateway writes that first, so only a call from elsewhere waits this long.
-const announceGrace = 2 * time.Second
+// gatherGrace is how long calls wait, in a silent stream, for their own events and for the rest of
+// their batch. Only a call from elsewhere, or one beside a call that was refused, waits this long.
+const gatherGrace = 2 * time.Second
 
-// relay sends DSH the run's events as one step, which ends at a call to hand back or with the run.
+// relay sends DSH the run's events as one step, which ends with calls to hand back or with the run.
 func (a *Adapter) relay(ctx context.Context, r *run, revision int) error {
-	var (
-		out  answer
-		call *tickets.Call
-	)
+	var out answer
 	for !out.finished {
-		calls, overdue := r.calls(), (<-chan time.Time)(nil)
-		if call != nil {
-			// The call and its event come by two connections. The step's text precedes the event.
-			calls, overdue = nil, time.After(announceGrace)
+		var overdue <-chan time.Time
+		if len(r.gathering.arrived) > 0 {
+			overdue = time.After(gatherGrace)
 		}
+		ready := false
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case call = <-calls:
+		case call := <-r.calls():
+			r.gathering.add(call)
 		case <-overdue:
-			r.announced[call.CallID] = true
+			ready = true
 		case event := <-r.events:
-			r.show(event, &out)
+			a.show(r, event, &out)
 			for range len(r.events) {
-				r.show(<-r.events, &out)
+				a.show(r, <-r.events, &out)
 			}
 		}
-		if call != nil && !out.finished && (call.CallID == "" || r.announced[call.CallID]) {
-			a.handBack(ctx, r, call, revision, &out)
+		if !out.finished && (ready || r.gathering.whole()) {
+			a.handBack(ctx, r, r.gathering.take(), revision, &out)
 		}
 		if chunks := out.take(); len(chunks) > 0 {
-			if err := a.host.Conn.Progress(ctx, chunks); err != nil {
+			if err := methodStep.Progress(ctx, a.host.Conn, chunks); err != nil {
 				return err
 			}
 		}
@@ -51,34 +51,51 @@ func (a *Adapter) relay(ctx context.Context, r *run, revision int) error {
 }
 
 // show adds one event to the step's answer. A nil event is the end of a run that failed.
-func (r *run) show(event agentstream.Event, out *answer) {
+func (a *Adapter) show(r *run, event agentstream.Event, out *answer) {
 	switch event := event.(type) {
 	case agentstream.Text:
+		out.textBytes += len(event.Text)
 		out.write(blockText, event.Text)
 	case agentstream.Thinking:
 		out.write(blockReasoning, event.Text)
 	case agentstream.Retract:
+		out.textBytes -= len(event.Text)
 		out.retract(blockText, len(event.Text))
 		out.retract(blockReasoning, len(event.Thinking))
 	case agentstream.Usage:
+		r.turn.modelCalls++
 		out.usage = &event // DSH reads it as the size of the context, so it is never a sum.
 	case agentstream.ToolCall:
-		r.announced[event.CallID] = true
-		if !event.Bridged {
-			r.ran.engine = true
-			out.remark(describeTool(event))
+		r.turn.usedTool = true
+		if event.Bridged {
+			r.gathering.announce(event)
+			return
 		}
+		// One of DSH's tools that isn't on its way to DSH was refused.
+		if !r.engineToolRan && !strings.HasPrefix(event.Name, a.toolPrefix()) {
+			r.engineToolRan = true
+			_ = noteEngineTool.Send(a.host.Conn, r.session.ID) // If this can't be sent, DSH is gone.
+		}
+		out.remark(describeTool(event))
 	case agentstream.Warning:
 		r.log.Warn("the gateway warns", "warning", event.Message)
 		out.remark("Warning: " + event.Message)
 	case agentstream.Done:
 		r.log.Info("run done", "model", event.Model, "engine", event.Engine, "took", time.Duration(event.TookMs)*time.Millisecond)
-		out.finish(finishReason{Kind: "stop"}, "")
+		r.finish(r.turn.checkEmpty(out.textBytes), out)
 	case nil:
-		failed := failureOf(r.err, r.ran)
-		r.log.Warn("run failed", "code", failed.Code, "error", failed.Message)
-		out.finish(finishReason{Kind: "error", Failure: failed}, "")
+		r.finish(failureOf(r.err, r.engineToolRan), out)
 	}
+}
+
+// finish ends a run's last step. failed is nil if the run succeeded.
+func (r *run) finish(failed *failure, out *answer) {
+	if failed == nil {
+		out.finish(finishReason{Kind: "stop"}, responseState{Session: r.session.ID})
+		return
+	}
+	r.log.Warn("run failed", "code", failed.Code, "error", failed.Message)
+	out.finish(finishReason{Kind: "error", Failure: failed}, responseState{})
 }
 
 func describeTool(call agentstream.ToolCall) string {
@@ -92,22 +109,35 @@ func describeTool(call agentstream.ToolCall) string {
 	return name + ": " + strings.Join(strings.Fields(call.Brief), " ")
 }
 
-// handBack ends the step with a call for DSH's own loop to run.
-func (a *Adapter) handBack(ctx context.Context, r *run, call *tickets.Call, revision int, out *answer) {
-	delete(r.announced, call.CallID)
-	if call.CallID == "" {
-		call.CallID = "call_" + rand.Text()
+// handBack ends the step with calls for DSH's own loop to run, unless there are none.
+func (a *Adapter) handBack(ctx context.Context, r *run, calls []*tickets.Call, revision int, out *answer) {
+	state := responseState{Session: r.session.ID, Notes: map[string]string{}}
+	for _, call := range calls {
+		if err := checkNumbers(call.Args); err != nil {
+			call.Answer(agentstream.Reply{Error: err.Error()})
+			out.remark(call.Tool + " was refused: " + err.Error())
+			continue
+		}
+		args, note := a.rewrite(ctx, r.session, call.Invocation)
+		if note != "" {
+			state.Notes[call.CallID] = note
+		}
+		r.handedBack = append(r.handedBack, handedCall{call, call.AfterHangUp(func() {
+			// If this can't be sent, DSH is gone and so is the call.
+			_ = noteCancelCalls.Send(a.host.Conn, stepRef{r.session.ID, revision})
+		})})
+		out.call(call.CallID, call.Tool, string(args))
 	}
-	args := call.Args
-	rewrite := a.rewrite(ctx, r.session, call.Tool, args)
-	if rewrite.Args != nil {
-		args = rewrite.Args
+	if len(r.handedBack) > 0 {
+		out.finish(finishReason{Kind: "tool-calls"}, state)
 	}
-	r.handedBack, r.ran.bridged = call, true
-	r.unwatch = call.AfterHangUp(func() {
-		// If this can't be sent, DSH is gone and so is the call.
-		_ = a.host.Conn.Notify("provider/cancelCall", stepRef{r.session.ID, revision})
-	})
-	out.call(call.CallID, call.Tool, string(args))
-	out.finish(finishReason{Kind: "tool-calls"}, rewrite.Note)
+}
+
+// rewrite returns the arguments with which DSH runs a call, and any note for its result.
+func (a *Adapter) rewrite(ctx context.Context, session host.Session, call agentstream.Invocation) (args jsontext.Value, note string) {
+	change := a.limits.Rewrite(ctx, session, call.Tool, call.Args)
+	if change.Args == nil {
+		change.Args = call.Args
+	}
+	return change.Args, change.Note
 }

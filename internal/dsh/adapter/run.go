@@ -2,6 +2,7 @@ package adapter
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 
@@ -15,9 +16,12 @@ const eventBacklog = 256
 
 // run is one request to the gateway, from its post to its last event.
 type run struct {
-	session host.Session
-	log     *slog.Logger
-	cancel  context.CancelFunc
+	session    host.Session
+	cause      string
+	unattended bool
+	log        *slog.Logger
+	ctx        context.Context
+	cancel     context.CancelFunc
 	// ticket is nil for a run with none of DSH's tools.
 	ticket *tickets.Ticket
 
@@ -27,39 +31,57 @@ type run struct {
 
 	// The rest belongs to the step in progress.
 
-	// announced holds the calls whose events have come, until they are handed back.
-	announced map[string]bool
-	// handedBack is the call that DSH is running, and unwatch stops its cancellation.
-	handedBack *tickets.Call
-	unwatch    func() bool
-	ran        toolsRun
+	turn          *turn
+	engineToolRan bool
+	gathering     batch
+	// handedBack holds the calls that DSH is running.
+	handedBack []handedCall
 }
 
-func (a *Adapter) startRun(session host.Session, request *agentstream.Request, ticket *tickets.Ticket) *run {
-	ctx, cancel := context.WithCancel(a.lifetime)
-	r := &run{
-		session:   session,
-		log:       a.host.Log.With("session", session.ID),
-		cancel:    cancel,
-		ticket:    ticket,
-		events:    make(chan agentstream.Event, eventBacklog),
-		announced: map[string]bool{},
-	}
-	gateway := a.owner
-	if request.Guest {
-		gateway = a.guests
-	}
+type handedCall struct {
+	*tickets.Call
+	// unwatch keeps the gateway's hanging up from cancelling the call.
+	unwatch func() bool
+}
+
+// newRun returns a run that is yet to be posted, and that may outlive ctx. purpose is empty for a step of a turn.
+func (a *Adapter) newRun(ctx context.Context, session host.Session, purpose string, turn *turn) *run {
+	r := &run{session: session, log: a.host.Log.With("session", session.ID), events: make(chan agentstream.Event, eventBacklog), turn: turn}
+	r.cause, r.unattended = a.limits.Cause(ctx, session, purpose)
+	r.ctx, r.cancel = context.WithCancel(a.lifetime)
+	return r
+}
+
+// post sends a run's request, and its events begin to come.
+func (a *Adapter) post(r *run, request *agentstream.Request) {
+	request.Cause, request.Unattended, request.ModelCalls = r.cause, r.unattended, r.turn.modelCalls
 	a.runs.Go(func() {
 		defer close(r.events)
 		defer r.stop()
-		r.err = gateway.stream(ctx, request, r.events)
+		r.err = a.stream(r, request)
 	})
-	return r
+}
+
+// stream sends the request to its gateway. The refusal of a guest says why the session is one.
+func (a *Adapter) stream(r *run, request *agentstream.Request) error {
+	guest := a.host.Guest(r.session)
+	if guest != nil && guest.IsDoubtful {
+		return &agentstream.Refusal{Type: agentstream.RefusedGuest, Message: guest.Reason}
+	}
+	err := a.gateways.of(guest != nil).stream(r.ctx, request, r.events)
+	if refusal, isRefusal := errors.AsType[*agentstream.Refusal](err); isRefusal && guest != nil && refusal.Type == agentstream.RefusedGuest {
+		refusal.Message += ". " + guest.Reason
+	}
+	return err
 }
 
 // stop hangs up on the gateway, and revokes the ticket.
 func (r *run) stop() {
 	r.cancel()
+	r.revokeTicket()
+}
+
+func (r *run) revokeTicket() {
 	if r.ticket != nil {
 		r.ticket.Revoke()
 	}
@@ -72,24 +94,29 @@ func (r *run) calls() <-chan *tickets.Call {
 	return r.ticket.Calls()
 }
 
-// resume answers the call that was handed back, from what DSH has added to the history
-// since: the call's own message, its result, and any words of the user's. It reports
+// resume answers the calls that were handed back, from what DSH has added to the history
+// since: the calls' own message, their results, and any words of the user's. It reports
 // false if DSH added anything else.
-func (r *run) resume(added []entry) bool {
-	call := r.handedBack
-	if call == nil || len(added) < 2 || added[0].Role != agentstream.RoleAssistant || len(added[1].Content) != 1 {
+func (r *run) resume(added []agentstream.Message) bool {
+	calls := r.handedBack
+	if len(calls) == 0 || len(added) <= len(calls) || added[0].Role != agentstream.RoleAssistant {
 		return false
 	}
-	result, meanwhile := added[1].Content[0], added[2:]
-	if result.ToolUseID != call.CallID || slices.ContainsFunc(meanwhile, func(e entry) bool { return e.Role != agentstream.RoleUser }) {
+	results, meanwhile := added[1:][:len(calls)], added[1:][len(calls):]
+	answers := func(call handedCall, m agentstream.Message) bool {
+		return len(m.Content) == 1 && m.Content[0].ToolUseID == call.CallID
+	}
+	if !slices.EqualFunc(calls, results, answers) || slices.ContainsFunc(meanwhile, func(m agentstream.Message) bool { return m.Role != agentstream.RoleUser }) {
 		return false
 	}
-	reply := replyOf(result)
-	if len(meanwhile) > 0 {
-		reply.Messages = messagesOf(meanwhile)
+	for i, call := range calls {
+		reply := replyOf(results[i].Content[0])
+		if i == len(calls)-1 && len(meanwhile) > 0 {
+			reply.Messages = meanwhile
+		}
+		call.unwatch()
+		call.Answer(reply)
 	}
-	r.unwatch()
 	r.handedBack = nil
-	call.Answer(reply)
 	return true
 }

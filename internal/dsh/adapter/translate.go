@@ -1,111 +1,100 @@
 package adapter
 
 import (
-	"context"
+	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/host"
-	"github.com/subgate/subgate/internal/dsh/rpc"
-	"github.com/subgate/subgate/internal/dsh/tickets"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// entry is one of DSH's messages in the gateway's terms. Its content may be empty.
-type entry struct {
-	agentstream.Message
-	// note is for the result of this message's tool call.
-	note string
+// translator turns DSH's messages, whose pictures are loaded, into the gateway's. The same
+// message always gives the same result, by which a gateway knows a conversation that it holds.
+type translator struct {
+	toolPrefix string
+	log        *slog.Logger
 }
 
-func messagesOf(history []entry) []agentstream.Message {
+func (a *Adapter) translator(session host.Session) translator {
+	return translator{a.toolPrefix(), a.host.Log.With("session", session.ID)}
+}
+
+// toolPrefix starts the model's name for each of DSH's tools.
+func (a *Adapter) toolPrefix() string { return "mcp__" + a.host.Config.ServerName + "__" }
+
+// messages translates a stretch of history, less the messages that have nothing for the model.
+func (t translator) messages(history []message) []agentstream.Message {
 	messages := make([]agentstream.Message, 0, len(history))
-	for _, entry := range history {
-		if len(entry.Content) > 0 {
-			messages = append(messages, entry.Message)
+	var state responseState // that of the assistant's last message
+	for _, m := range history {
+		if m.Role == agentstream.RoleAssistant {
+			state = m.Source.ReplayState.Response
+		}
+		content, _ := t.content(m.Content)
+		for i, b := range content {
+			if note := cmp.Or(state.Notes[b.ToolUseID], state.Note); note != "" && b.Type == agentstream.BlockToolResult && !b.IsError {
+				content[i].Content = append(b.Content, agentstream.TextBlock(note))
+			}
+		}
+		if len(content) > 0 {
+			messages = append(messages, agentstream.Message{Role: m.Role, Content: content})
 		}
 	}
 	return messages
 }
 
-// translator turns DSH's messages into the gateway's. The same message always gives
-// the same result, by which a gateway knows the conversation that its engine holds.
-type translator struct {
-	toolPrefix string
-	conn       *rpc.Conn
-	log        *slog.Logger
-}
-
-func (a *Adapter) translator(session host.Session) translator {
-	return translator{"mcp__" + a.host.Config.ServerName + "__", a.host.Conn, a.host.Log.With("session", session.ID)}
-}
-
-// messages translates a stretch of history. note is that of the entry before it.
-func (t translator) messages(ctx context.Context, messages []message, note string) ([]entry, error) {
-	history := make([]entry, len(messages))
-	for i, m := range messages {
-		content, _ := t.content(ctx, m.Content)
-		if note != "" && len(content) > 0 && content[0].Type == agentstream.BlockToolResult && !content[0].IsError {
-			content[0].Content = append(content[0].Content, agentstream.TextBlock(note))
-		}
-		note = m.Source.ReplayState.Response.Note
-		history[i] = entry{agentstream.Message{Role: m.Role, Content: content}, note}
-	}
-	// An image that a cancellation kept from loading must not stay left out.
-	return history, ctx.Err()
-}
-
-// content leaves out reasoning. It puts a remark in place of a block that can't
-// be sent, so that the model knows and the session goes on, and reports that.
-func (t translator) content(ctx context.Context, blocks []block) (content agentstream.Content, whole bool) {
-	whole = true
+// content leaves out reasoning. It puts a remark in place of a block that isn't sent, so that
+// the model knows and the session goes on, and reports whether that is because of a fault.
+func (t translator) content(blocks []block) (content agentstream.Content, faulty bool) {
 	for _, b := range blocks {
 		if b.Type == blockReasoning || b.Type == blockText && (b.Text == nil || *b.Text == "") {
 			continue
 		}
-		translated, err := t.block(ctx, b)
+		translated, err := t.block(b)
 		if err != nil {
+			translated = agentstream.TextBlock(fmt.Sprintf("[%s left out: %v]", b.Type, err))
+		}
+		if err != nil && !errors.Is(err, errOverBudget) && !errors.Is(err, errOffloaded) {
 			t.log.Warn("a block is left out of the request", "type", b.Type, "reason", err)
-			translated, whole = agentstream.TextBlock(fmt.Sprintf("[%s left out: %v]", b.Type, err)), false
+			faulty = true
 		}
 		content = append(content, translated)
 	}
-	return content, whole
+	return content, faulty
 }
 
-func (t translator) block(ctx context.Context, b block) (agentstream.Block, error) {
+func (t translator) block(b block) (agentstream.Block, error) {
 	switch b.Type {
 	case blockText:
 		return agentstream.TextBlock(*b.Text), nil
 	case blockImage:
-		data, err := b.Attachment.Load(func(ref tickets.ImageRef) (tickets.StoredImage, error) {
-			return rpc.Call[tickets.StoredImage](ctx, t.conn, "provider/readImage", ref)
-		})
-		source := &agentstream.Source{Type: "base64", MediaType: b.Attachment.MediaType, Data: data}
-		return agentstream.Block{Type: agentstream.BlockImage, Source: source}, err
+		source := &agentstream.Source{Type: "base64", MediaType: b.Attachment.MediaType, Data: b.picture.data}
+		return agentstream.Block{Type: agentstream.BlockImage, Source: source}, b.picture.leftOut
 	case blockToolCall:
-		return agentstream.Block{Type: agentstream.BlockToolUse, ID: b.ID, Name: t.toolPrefix + b.Name, Input: inputOf(b.Arguments)}, nil
+		return agentstream.Block{Type: agentstream.BlockToolUse, ID: b.ID, Name: t.toolPrefix + b.Name, Input: jsonx.Arguments(b.Arguments)}, nil
 	case blockToolResult:
-		content, whole := t.content(ctx, b.Content)
-		return agentstream.Block{Type: agentstream.BlockToolResult, ToolUseID: b.ToolCallID, Content: content, IsError: b.IsError || !whole}, nil
+		content, faulty := t.content(b.Content)
+		return agentstream.Block{Type: agentstream.BlockToolResult, ToolUseID: b.ToolCallID, Content: content, IsError: b.IsError || faulty}, nil
 	}
 	return agentstream.Block{}, fmt.Errorf("subgate knows no block of type %.40q", b.Type)
 }
 
-// inputOf makes an object of a call's arguments, which from another provider may be any text.
-func inputOf(arguments string) jsontext.Value {
-	if input := jsontext.Value(arguments); input.Kind() == '{' && input.IsValid(jsonx.Options) {
-		return input
+// lastWriter returns the last session, other than except, in which the model wrote a part of
+// the history. That is how a fork's source is found: some versions of DSH don't record it.
+func lastWriter(history []message, except string) string {
+	for _, m := range slices.Backward(history) {
+		if writer := m.Source.ReplayState.Response.Session; writer != "" && writer != except {
+			return writer
+		}
 	}
-	wrapped, _ := json.Marshal(struct {
-		Arguments string `json:"arguments,omitzero"`
-	}{arguments}, jsonx.Options)
-	return wrapped
+	return ""
 }
 
 // replyOf returns the answer to /invoke for a tool's result.

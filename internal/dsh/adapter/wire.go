@@ -14,6 +14,8 @@ type modelRequest struct {
 	Session host.Session `json:"session"`
 	Model   string       `json:"model"`
 	Effort  string       `json:"effort,omitzero"`
+	// Purpose is DSH's word for a request that is no step of a turn.
+	Purpose string `json:"purpose,omitzero"`
 
 	Revision int `json:"revision,omitzero"`
 	Base     int `json:"base,omitzero"`
@@ -31,19 +33,19 @@ type stepResult struct {
 	Resend bool `json:"resend,omitzero"`
 }
 
-type modelList struct {
-	Models        []string `json:"models"`
-	ContextWindow int      `json:"contextWindow"`
-	Efforts       []string `json:"efforts"`
-}
-
 // stepRef names one step of a session.
 type stepRef struct {
-	Session  string `json:"session"`
+	Session  string `json:"session" ts:"dsh-session.SessionId"`
 	Revision int    `json:"revision"`
 }
 
 // The types below are DSH's own, from @deepseek-ai/dsh-llm.
+
+// The purposes of a request.
+const (
+	dshTitle   = "session-title"
+	dshSummary = "compaction"
+)
 
 // The types of block.
 const (
@@ -73,6 +75,9 @@ type block struct {
 	// Text is a pointer because DSH needs it even when it is empty, and only on some types.
 	Text       *string          `json:"text,omitzero"`
 	Attachment tickets.ImageRef `json:"attachment,omitzero"`
+	// Offloaded marks an image that the model is no longer to see.
+	Offloaded bool `json:"offloaded,omitzero"`
+	picture   picture
 
 	ID        string `json:"id,omitzero"`
 	Name      string `json:"name,omitzero"`
@@ -86,10 +91,16 @@ type block struct {
 // replayState is an adapter's own to fill. DSH keeps it with the message in the session's
 // log, and shows it to no other adapter.
 type replayState struct {
-	Response struct {
-		// Note is for the result of the message's tool call.
-		Note string `json:"note,omitzero"`
-	} `json:"response,omitzero"`
+	Response responseState `json:"response,omitzero"`
+}
+
+type responseState struct {
+	// Session is the one in which the message was written. A fork inherits it with the message.
+	Session string `json:"session,omitzero"`
+	// Notes are for the results of the message's tool calls, by their ids.
+	Notes map[string]string `json:"notes,omitempty"`
+	// Note is only read: the first release kept the note for a message's one call here.
+	Note string `json:"note,omitzero"`
 }
 
 type chunk struct {
@@ -118,3 +129,15 @@ type failure struct {
 	Message      string `json:"message"`
 	RetryAfterMs int64  `json:"providerRetryAfterMs,omitzero"`
 }
+
+// TypeScript gives the plugin's name for the type.
+func (toolSchema) TypeScript() string { return "dsh-llm.ToolSchema" }
+
+// TypeScript gives the plugin's name for the type.
+func (message) TypeScript() string { return "dsh-llm.Message" }
+
+// TypeScript gives the plugin's name for the type.
+func (block) TypeScript() string { return "dsh-llm.ContentBlock" }
+
+// TypeScript gives the plugin's name for the type.
+func (chunk) TypeScript() string { return "dsh-llm.StreamChunk" }

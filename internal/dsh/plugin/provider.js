@@ -1,45 +1,47 @@
 // DSH's provider "subgate". Package adapter answers its requests.
 
+import { log } from './bridge.js'
+import { codedError, completeAdapter } from './compat/llm.js'
+import { mountDescriptor } from './descriptor.js'
 import { messageOf } from './rpc.js'
-import { Steps } from './steps.js'
+import { mountSearch } from './search.js'
+import { bridgeFailure, Steps } from './steps.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
-/** @import { ImageAttachmentRef } from '@deepseek-ai/dsh-attachment' */
-/** @import { GenerateOptions, LlmAdapter, LlmModelInfo, ReasoningEffortId, StreamChunk } from '@deepseek-ai/dsh-llm' */
+/** @import { LlmAdapter, LlmModelInfo, ResolvedRetryPolicy } from '@deepseek-ai/dsh-llm' */
 /** @import { Bridge } from './bridge.js' */
-
-/** @typedef {{ models: string[], contextWindow: number, efforts: ReasoningEffortId[] }} ModelList */
+/** @import { ListedModel, ModelList } from './contract/provider.js' */
 
 const PROVIDER = 'subgate'
+/** The provider that sessions name if they began on dsh-subscription-adapter. */
+const OLD_PROVIDER = 'claude-oauth'
+
+/**
+ * DSH tries a passing failure again for half a minute, or after as long as the vendor asks, up to two minutes.
+ * The codes are package adapter's.
+ * @type {ResolvedRetryPolicy}
+ */
+const RETRIES = {
+  mode: 'normal',
+  maxRetries: 5,
+  initialDelayMs: 1_000,
+  maxDelayMs: 120_000,
+  jitterRatio: 0.1,
+  retryableCodes: ['SERVER', 'RATE_LIMIT', 'TRANSPORT', 'ENGINE_DOWN', 'EMPTY_RESPONSE', 'BRIDGE_DOWN'],
+}
 
 /**
  * @param {Context} ctx
  * @param {Bridge} bridge
  */
 export function mountProvider(ctx, bridge) {
-  const steps = new Steps(ctx, bridge)
-  /** @type {ModelList | undefined} */
-  let listed
-  /** @returns {Promise<ModelList>} */
-  const list = async () => (listed ??= await bridge.call('provider/models'))
-
-  /** @type {LlmAdapter & { prepareCall: (provider: string, id: string) => Promise<unknown> }} */
-  const adapter = {
-    providerInfo: (id) => ({ id, name: PROVIDER }),
-    providerRetryPolicy: () => undefined,
-    listModels: async (provider) => (await list()).models.map((id) => describeModel(provider, id)),
-    async resolveModel(provider, id) {
-      const { contextWindow, efforts } = await list()
-      const reasoning = { efforts: efforts.map((effort) => ({ id: effort, name: effort })) }
-      return { ...describeModel(provider, id), context: { contextWindow }, reasoning }
-    },
-    // DSH calls this from 0.1.1 on.
-    prepareCall: async (provider, id) => ({ model: await adapter.resolveModel(provider, id), stream: adapter.stream }),
-    stream: (request) => failLoudly(request, steps.stream(request)),
-  }
+  const adapter = completeAdapter(newAdapter(bridge, new Steps(ctx, bridge)))
   ctx.llm.registerAdapter([PROVIDER], adapter)
+  standInForOldAdapter(ctx, adapter).catch((error) => log(`sessions on ${OLD_PROVIDER} are not served: ${messageOf(error)}`))
+  mountDescriptor(ctx, bridge)
+  mountSearch(ctx, bridge)
 
-  bridge.handle('provider/readImage', async (/** @type {ImageAttachmentRef} */ wanted, signal) => {
+  bridge.handle('provider/readImage', async (wanted, signal) => {
     const attachments = ctx.get('attachments')
     if (!attachments) throw new Error('this profile has no attachment store')
     const { ref, data } = await attachments.readImage(wanted, signal)
@@ -48,25 +50,56 @@ export function mountProvider(ctx, bridge) {
 }
 
 /**
- * @param {string} provider
- * @param {string} id
- * @returns {LlmModelInfo}
+ * @param {Bridge} bridge
+ * @param {Steps} steps
+ * @returns {LlmAdapter}
  */
-function describeModel(provider, id) {
-  return { provider, id, name: id, inputModalities: ['text', 'image'] }
+function newAdapter(bridge, steps) {
+  /** @type {ModelList | undefined} */
+  let listed
+  async function list() {
+    try {
+      return (listed = await bridge.call('provider/models'))
+    } catch (error) {
+      if (listed) return listed
+      throw await codedError('LlmError', bridgeFailure(error))
+    }
+  }
+
+  return {
+    providerInfo: (id) => ({ id, name: id }),
+    providerRetryPolicy: () => RETRIES,
+    listModels: async (provider) => (provider === PROVIDER ? (await list()).models.map((model) => describeModel(provider, model)) : []),
+    async resolveModel(provider, id) {
+      const { models, contextWindow, efforts } = listed ?? (await list())
+      const model = models.find((other) => other.id === id) ?? { id, name: id }
+      const reasoning = { efforts: efforts.map((effort) => ({ id: effort, name: effort })) }
+      return { ...describeModel(provider, model), context: { contextWindow }, reasoning }
+    },
+    stream: (request) => steps.stream(request),
+  }
 }
 
 /**
- * Ends a stream that the bridge process couldn't finish with a failure that DSH doesn't retry.
- * @param {GenerateOptions} request
- * @param {AsyncIterable<StreamChunk>} chunks
- * @returns {AsyncGenerator<StreamChunk>}
+ * @param {string} provider
+ * @param {ListedModel} model
+ * @returns {LlmModelInfo}
  */
-async function* failLoudly(request, chunks) {
-  try {
-    yield* chunks
-  } catch (error) {
-    request.signal?.throwIfAborted()
-    yield { type: 'finish', reason: { kind: 'error', failure: { code: 'BRIDGE_DOWN', message: `subgate: ${messageOf(error)}` } } }
-  }
+function describeModel(provider, model) {
+  return { provider, ...model, inputModalities: ['text', 'image'] }
+}
+
+/**
+ * Serves what dsh-subscription-adapter did, unless the profile still has it. That is known only
+ * once every plugin has started: if we came first, it would fail, and DSH's boot with it.
+ * @param {Context} ctx
+ * @param {LlmAdapter} adapter
+ */
+async function standInForOldAdapter(ctx, adapter) {
+  await ctx.get('loader')?.await()
+  if (ctx.llm.listProviders().some(({ id }) => id === OLD_PROVIDER)) return
+  ctx.llm.registerAdapter([OLD_PROVIDER], adapter)
+  // Before /new, the Telegram channel asks whether a new session could get an old one's memory.
+  // It can't: the gateway serves a conversation only the history that DSH sends.
+  if (!ctx.get('conversationIdentity')) ctx.provide('conversationIdentity', { version: 2, check: async () => ({ ok: true }) })
 }

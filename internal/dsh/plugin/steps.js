@@ -2,24 +2,31 @@
 
 import { Readable } from 'node:stream'
 import { isDeepStrictEqual } from 'node:util'
+import { plainMessage, splitPrompt } from './compat/llm.js'
+import { messageOf } from './rpc.js'
 import { describeSession } from './session.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import {} from '@deepseek-ai/dsh-agent' */
-/** @import { GenerateOptions, StreamChunk } from '@deepseek-ai/dsh-llm' */
+/** @import { GenerateOptions, Message, StreamChunk, ToolSchema } from '@deepseek-ai/dsh-llm' */
 /** @import { Session, SessionId } from '@deepseek-ai/dsh-session' */
 /** @import {} from '@deepseek-ai/dsh-tools' */
 /** @import { Bridge } from './bridge.js' */
+/** @import { ModelRequest, StepResult } from './contract/provider.js' */
 /** @import { Connection } from './rpc.js' */
+
+/** @typedef {{ system: string, messages: Message[], tools: ToolSchema[] | undefined }} Prompt */
+/** @typedef {Pick<ModelRequest, 'session' | 'model' | 'effort' | 'purpose'>} Head */
 
 /**
  * A session's latest step.
  * @typedef {object} Step
  * @property {number} revision
- * @property {GenerateOptions} request
+ * @property {Prompt} prompt
  * @property {Connection} connection
- * @property {string} [callId] the call that it handed back, until the turn ends
- * @property {AbortController} hangUp aborts when the gateway no longer waits for that call
+ * @property {Set<string>} callIds the calls that it handed back, until the turn ends
+ * @property {AbortController} hangUp aborts when the gateway no longer waits for those calls
+ * @property {boolean} engineToolRan whether the turn has used one of the engine's own tools, of which DSH has no record
  */
 
 export class Steps {
@@ -40,19 +47,23 @@ export class Steps {
     ctx.on('session/event', (session, event) => {
       const step = event.type === 'turn/end' && this.#latest.get(session)
       if (!step) return
-      delete step.callId
+      step.callIds.clear()
+      step.engineToolRan = false
       step.connection.notify('provider/turnEnded', session.id)
     })
 
-    bridge.handle('provider/cancelCall', (/** @type {{ session: SessionId, revision: number }} */ { session, revision }) => {
-      const agent = ctx.agents.get(session)
-      const step = agent && this.#latest.get(agent.session)
+    bridge.handle('provider/cancelCalls', ({ session, revision }) => {
+      const step = this.#stepOf(session)
       if (step?.revision === revision) step.hangUp.abort(new Error('the gateway no longer waits for this call'))
+    })
+    bridge.handle('provider/engineToolRan', (session) => {
+      const step = this.#stepOf(/** @type {SessionId} */ (session))
+      if (step) step.engineToolRan = true
     })
 
     ctx.on('tools/execute', async (exec, next) => {
       const step = exec.agent && this.#latest.get(exec.agent.session)
-      if (step?.callId !== exec.callId) return next()
+      if (!step?.callIds.has(exec.callId)) return next()
       const upstream = exec.signal
       exec.signal = AbortSignal.any([upstream, step.hangUp.signal, step.connection.closed])
       try {
@@ -68,35 +79,60 @@ export class Steps {
    * @returns {AsyncGenerator<StreamChunk>}
    */
   async *stream(request) {
-    const agent = request.sessionId ? this.#ctx.agents.get(request.sessionId) : this.#ctx.agents.currentInitiator()
-    const session = agent ? await describeSession(this.#ctx, agent.session) : { id: request.sessionId }
-    const head = { session, model: request.model, effort: request.reasoningEffort }
-    if (agent && request.sessionId && request.tools?.length && !request.purpose) {
-      yield* this.#step(agent.session, request, head)
-    } else {
-      const params = { ...head, system: request.system, messages: request.messages }
-      yield* relay(await this.#bridge.connect(), 'provider/ask', params, request.signal)
+    try {
+      yield* this.#answer(request)
+    } catch (error) {
+      request.signal?.throwIfAborted()
+      const failure = bridgeFailure(error)
+      if (this.#stepOf(request.sessionId)?.engineToolRan) failure.code += '_CUT'
+      yield { type: 'finish', reason: { kind: 'error', failure } }
     }
+  }
+
+  /** @param {SessionId | undefined} id */
+  #stepOf(id) {
+    const agent = id && this.#ctx.agents.get(id)
+    return agent ? this.#latest.get(agent.session) : undefined
+  }
+
+  /**
+   * @param {GenerateOptions} request
+   * @returns {AsyncGenerator<StreamChunk>}
+   */
+  async *#answer(request) {
+    const { sessionId, model, purpose, tools, signal } = request
+    const agent = sessionId ? this.#ctx.agents.get(sessionId) : this.#ctx.agents.currentInitiator()
+    const session = agent ? await describeSession(this.#ctx, agent.session) : { id: sessionId ?? /** @type {SessionId} */ ('') }
+    const head = { session, model, effort: request.reasoningEffort, purpose }
+    const prompt = { ...splitPrompt(request), tools }
+    if (agent && sessionId && tools?.length && !purpose) return yield* this.#step(agent.session, head, prompt, signal)
+
+    // DSH gives a summary no effort, but with another than the session's it would miss the cache.
+    const usual = agent?.session.requestHeader()?.config
+    if (purpose === 'compaction' && usual?.model === model) head.effort ??= usual.reasoningEffort
+    yield* relay(await this.#bridge.connect(), 'provider/ask', { ...head, ...changes(undefined, prompt) }, signal)
   }
 
   /**
    * @param {Session} session
-   * @param {GenerateOptions} request
-   * @param {object} head
+   * @param {Head} head
+   * @param {Prompt} prompt
+   * @param {AbortSignal | undefined} signal
    * @returns {AsyncGenerator<StreamChunk>}
    */
-  async *#step(session, request, head) {
+  async *#step(session, head, prompt, signal) {
     const base = this.#latest.get(session)
-    // A turn's run lives in the process that handed back its call.
-    if (base?.callId) base.connection.closed.throwIfAborted()
+    const engineToolRan = base?.engineToolRan ?? false
+    // The turn's run died with its process, and a new run could repeat that tool.
+    if (engineToolRan) base?.connection.closed.throwIfAborted()
     const connection = await this.#bridge.connect()
     /** @type {Step} */
-    const step = { revision: ++this.#lastRevision, request, connection, hangUp: new AbortController() }
+    const step = { revision: ++this.#lastRevision, prompt, connection, callIds: new Set(), hangUp: new AbortController(), engineToolRan }
     this.#latest.set(session, step)
 
     const send = (/** @type {Step | undefined} */ since) =>
-      relay(connection, 'provider/step', { ...head, revision: step.revision, ...changes(since, request) }, request.signal, (chunk) => {
-        if (chunk.type === 'tool-call-delta') step.callId = chunk.id
+      relay(connection, 'provider/step', { ...head, revision: step.revision, ...changes(since, prompt) }, signal, (chunk) => {
+        if (chunk.type === 'tool-call-delta') step.callIds.add(chunk.id)
       })
     const { resend } = yield* send(base)
     if (resend) yield* send(undefined)
@@ -104,21 +140,29 @@ export class Steps {
 }
 
 /**
- * Returns what a request holds beyond an earlier step's. DSH reuses its frozen
+ * Describes a request that the bridge process couldn't answer.
+ * @param {unknown} error
+ */
+export function bridgeFailure(error) {
+  return { code: 'BRIDGE_DOWN', message: `subgate: ${messageOf(error)}` }
+}
+
+/**
+ * Returns what a prompt holds beyond an earlier step's. DSH reuses its frozen
  * messages, so comparing one that hasn't changed costs nothing.
  * @param {Step | undefined} base
- * @param {GenerateOptions} request
+ * @param {Prompt} prompt
  */
-function changes(base, { messages, system = '', tools }) {
-  if (!base) return { messages, system, tools }
-  const before = base.request
+function changes(base, { messages, system, tools }) {
+  if (!base) return { messages: messages.map(plainMessage), system, tools }
+  const before = base.prompt
   let keep = 0
   while (keep < messages.length && isDeepStrictEqual(messages[keep], before.messages[keep])) keep++
   return {
     base: base.revision,
     keep,
-    messages: messages.slice(keep),
-    system: system === (before.system ?? '') ? undefined : system,
+    messages: messages.slice(keep).map(plainMessage),
+    system: system === before.system ? undefined : system,
     tools: isDeepStrictEqual(tools, before.tools) ? undefined : tools,
   }
 }
@@ -126,11 +170,11 @@ function changes(base, { messages, system = '', tools }) {
 /**
  * Yields the chunks that come as a call's progress, and returns its result.
  * @param {Connection} connection
- * @param {string} method
- * @param {object} params
+ * @param {'provider/step' | 'provider/ask'} method
+ * @param {ModelRequest} params
  * @param {AbortSignal | undefined} signal
  * @param {(chunk: StreamChunk) => void} [observe]
- * @returns {AsyncGenerator<StreamChunk, { resend?: boolean }>}
+ * @returns {AsyncGenerator<StreamChunk, StepResult>}
  */
 async function* relay(connection, method, params, signal, observe) {
   const left = new AbortController()

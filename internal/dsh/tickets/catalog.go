@@ -17,6 +17,14 @@ const (
 	EngineHands   Hands = "engine"
 )
 
+// Replaced returns the platform's tools whose job is left to the engine's own.
+func (h Hands) Replaced() []string {
+	if h != EngineHands {
+		return nil
+	}
+	return []string{"bash", "pwsh", "read", "write", "edit", "str_replace_editor", "apply_patch", "glob", "grep", "web_search", "web_fetch"}
+}
+
 // Catalog is the tools that one agent may call through the bridge.
 type Catalog []agentstream.Tool
 
@@ -27,19 +35,11 @@ func NewCatalog(tools []agentstream.Tool, hands Hands, guest *Guest) Catalog {
 		if guest != nil {
 			return !slices.Contains(guest.Tools, tool.Name)
 		}
-		return hands == EngineHands && engineHasItsOwn(tool.Name)
+		return slices.Contains(hands.Replaced(), tool.Name)
 	})
 }
 
 // Has reports whether the catalog holds a tool of that name.
 func (c Catalog) Has(name string) bool {
 	return slices.ContainsFunc(c, func(tool agentstream.Tool) bool { return tool.Name == name })
-}
-
-func engineHasItsOwn(tool string) bool {
-	switch tool {
-	case "bash", "pwsh", "read", "write", "edit", "str_replace_editor", "glob", "grep", "web_search", "web_fetch":
-		return true
-	}
-	return false
 }

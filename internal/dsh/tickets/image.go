@@ -24,6 +24,9 @@ type ImageRef struct {
 	Height    int    `json:"height"`
 }
 
+// TypeScript gives the plugin's name for the type.
+func (ImageRef) TypeScript() string { return "dsh-attachment.ImageAttachmentRef" }
+
 // StoredImage is what the store holds for a reference.
 type StoredImage struct {
 	Ref ImageRef `json:"ref"`
@@ -31,16 +34,24 @@ type StoredImage struct {
 	Data string `json:"data"`
 }
 
-// Load returns the image in base64, as read finds it in the store. It fails if the
-// model can't take such an image, or if the store holds something else.
-func (r ImageRef) Load(read func(ImageRef) (StoredImage, error)) (string, error) {
+// Check fails if the model can't take such an image.
+func (r ImageRef) Check() error {
 	switch {
 	case !slices.Contains(agentstream.ImageTypes(), r.MediaType):
-		return "", fmt.Errorf("its type is %.40q, and not PNG, JPEG, WebP or GIF", r.MediaType)
+		return fmt.Errorf("its type is %.40q, and not PNG, JPEG, WebP or GIF", r.MediaType)
 	case min(r.Width, r.Height) < 1 || max(r.Width, r.Height) > maxImageSide:
-		return "", fmt.Errorf("it is %d by %d px, and a side must be from 1 to %d", r.Width, r.Height, maxImageSide)
+		return fmt.Errorf("it is %d by %d px, and a side must be from 1 to %d", r.Width, r.Height, maxImageSide)
 	case r.Bytes < 1 || r.Bytes > maxImageBytes:
-		return "", fmt.Errorf("it has %d bytes, and must have from 1 to %d", r.Bytes, maxImageBytes)
+		return fmt.Errorf("it has %d bytes, and must have from 1 to %d", r.Bytes, maxImageBytes)
+	}
+	return nil
+}
+
+// Load returns the image in base64, as read finds it in the store. It fails if
+// [ImageRef.Check] does, or if the store holds something else.
+func (r ImageRef) Load(read func(ImageRef) (StoredImage, error)) (string, error) {
+	if err := r.Check(); err != nil {
+		return "", err
 	}
 	stored, err := read(r)
 	if err != nil {

@@ -31,7 +31,7 @@ func serve(t *testing.T) (*tickets.Server, *bytes.Buffer) {
 		t.Fatal(err)
 	}
 	var log bytes.Buffer
-	server := tickets.Serve(listener, lifetime, slog.New(slog.NewTextHandler(&log, nil)))
+	server := tickets.Serve(listener, lifetime, slog.New(slog.NewTextHandler(&log, nil)), func(context.Context, string) *tickets.Grant { return nil })
 	t.Cleanup(server.Close)
 	return server, &log
 }

@@ -1,6 +1,7 @@
 package tickets
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -20,15 +21,19 @@ type Server struct {
 	address  string
 	lifetime time.Duration
 	log      *slog.Logger
-	tickets  sync.Map // of *Ticket, by its secret
+	tickets  sync.Map // of *Grant, by its ticket
+	redeem   Redeemer
 
 	http    *http.Server
 	serving sync.WaitGroup
 }
 
+// Redeemer returns what a ticket that the server didn't issue is good for, or nil.
+type Redeemer func(ctx context.Context, ticket string) *Grant
+
 // Serve answers on listener until [Server.Close]. Its tickets last for lifetime at most.
-func Serve(listener net.Listener, lifetime time.Duration, log *slog.Logger) *Server {
-	s := &Server{address: listener.Addr().String(), lifetime: lifetime, log: log}
+func Serve(listener net.Listener, lifetime time.Duration, log *slog.Logger, redeem Redeemer) *Server {
+	s := &Server{address: listener.Addr().String(), lifetime: lifetime, log: log, redeem: redeem}
 	s.http = &http.Server{Handler: s, ReadHeaderTimeout: headerTimeout}
 	s.serving.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

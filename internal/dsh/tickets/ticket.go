@@ -1,8 +1,10 @@
 package tickets
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -10,7 +12,12 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-const ticketBytes = 24
+const (
+	ticketBytes = 24
+	// hangUpGrace lets a gateway notice that its run was stopped before it hears of the
+	// revoked call. Told at once, it might spend a model call on the refusal.
+	hangUpGrace = time.Second
+)
 
 // Ticket lets a gateway call one agent's tools until it is revoked or its lifetime is over.
 // It names no agent on the wire: whoever reads [Ticket.Calls] is the agent that it acts for.
@@ -38,7 +45,7 @@ func (s *Server) Issue(session string, catalog Catalog) *Ticket {
 		calls:   make(chan *Call),
 		revoked: make(chan struct{}),
 	}
-	s.tickets.Store(t.secret, t)
+	s.tickets.Store(t.secret, &Grant{session, catalog, t.await})
 	// A call that began in time may take as long as it needs.
 	t.expiry = time.AfterFunc(s.lifetime, func() {
 		s.tickets.Delete(t.secret)
@@ -64,4 +71,37 @@ func (t *Ticket) Revoke() {
 		close(t.revoked)
 		t.log.Info("ticket revoked")
 	})
+}
+
+// Call is a request to /invoke that waits for its answer. Args is always an object.
+type Call struct {
+	agentstream.Invocation
+
+	ctx   context.Context
+	reply chan agentstream.Reply
+}
+
+// Answer sends the call's one reply. It doesn't block.
+func (c *Call) Answer(reply agentstream.Reply) { c.reply <- reply }
+
+// AfterHangUp runs f when the request has ended, answered or not, unless stop is called first.
+func (c *Call) AfterHangUp(f func()) (stop func() bool) { return context.AfterFunc(c.ctx, f) }
+
+func (t *Ticket) await(ctx context.Context, invocation agentstream.Invocation) (agentstream.Reply, error) {
+	call := &Call{Invocation: invocation, ctx: ctx, reply: make(chan agentstream.Reply, 1)}
+	for queue := t.calls; ; queue = nil {
+		select {
+		case queue <- call:
+		case reply := <-call.reply:
+			return reply, nil
+		case <-ctx.Done():
+			return agentstream.Reply{}, errors.New("the caller hung up")
+		case <-t.revoked:
+			select {
+			case <-ctx.Done():
+			case <-time.After(hangUpGrace):
+			}
+			return agentstream.Reply{}, errors.New("the run ended before the call did")
+		}
+	}
 }

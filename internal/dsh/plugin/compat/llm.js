@@ -1,0 +1,98 @@
+// Model requests, providers and tools, in the shape of any version of DSH.
+
+/** @import { Context } from '@deepseek-ai/cordis' */
+/** @import { ImageAttachmentRef } from '@deepseek-ai/dsh-attachment' */
+/** @import { ContentBlock, GenerateOptions, LlmAdapter, Message } from '@deepseek-ai/dsh-llm' */
+/** @import { ToolExecutionInput, ToolExecutionResult } from '@deepseek-ai/dsh-tools' */
+/** @import { WebSearchProvider } from '@deepseek-ai/dsh-web' */
+
+/** @typedef {Omit<Message, 'role'> & { role: string, toolCallId?: string, isError?: boolean }} LaterMessage */
+
+/** The blocks by which later versions log a change of tools. Each request lists the current ones anyway. */
+const TOOL_CHANGES = new Set(['tool-addition', 'tool-removal'])
+
+/**
+ * Returns a request's system prompt, and its other messages. Later versions send the prompt as a message.
+ * @param {GenerateOptions} request
+ * @returns {{ system: string, messages: Message[] }}
+ */
+export function splitPrompt({ system, messages }) {
+  const blocks = messages.findLast(({ role }) => role === 'system')?.content ?? []
+  const parts = [system, ...blocks.map((block) => block.type === 'text' && block.text)]
+  return { system: parts.filter(Boolean).join('\n\n'), messages: messages.filter(({ role }) => role !== 'system') }
+}
+
+/**
+ * Returns a message as the user's or the assistant's. Later versions also have the roles "tool" and "developer".
+ * @param {LaterMessage} message
+ * @returns {Message}
+ */
+export function plainMessage(message) {
+  const { id, role, source, content, toolCallId, isError } = message
+  if (role === 'user' || role === 'assistant') return { id, role, source, content }
+  const result = /** @type {ContentBlock} */ ({ type: 'tool-result', toolCallId, isError, content })
+  return { id, role: 'user', source, content: role === 'tool' ? [result] : content.filter(({ type }) => !TOOL_CHANGES.has(type)) }
+}
+
+/**
+ * Gives an adapter the methods that later versions call. Without the one for pricing,
+ * DSH can't measure a session, and so never compacts it.
+ * @param {LlmAdapter} adapter
+ * @returns {LlmAdapter}
+ */
+export function completeAdapter(adapter) {
+  const complete = {
+    ...adapter,
+    /** @type {(provider: string, id: string) => Promise<unknown>} */
+    prepareCall: async (provider, id) => ({ model: await adapter.resolveModel(provider, id), stream: adapter.stream }),
+    imageRequestPricing: () => undefined,
+    /** @type {(provider: string, id: string, image: ImageAttachmentRef) => unknown} */
+    imageRequestTarget: (_provider, _id, { width, height, bytes }) => ({ width, height, maxBytes: bytes }),
+    providerCredential: () => undefined,
+  }
+  // DSH's own class has a default for each method that is newer still.
+  void llmPackage().then((llm) => llm && Object.setPrototypeOf(complete, llm.LlmAdapter.prototype))
+  return /** @type {LlmAdapter} */ (/** @type {unknown} */ (complete))
+}
+
+/**
+ * Returns an error that has a code. DSH records the code only if the error is of its own class.
+ * @param {'HarnessError' | 'LlmError'} kind
+ * @param {{ code: string, message: string }} failure
+ * @returns {Promise<Error>}
+ */
+export async function codedError(kind, { code, message }) {
+  const llm = await llmPackage()
+  return llm ? new llm[kind](message, code) : Object.assign(new Error(message), { code })
+}
+
+/** Later versions may not link their packages where a plugin can import them. */
+function llmPackage() {
+  return import('@deepseek-ai/dsh-llm').catch(() => undefined)
+}
+
+/**
+ * Runs one call through DSH's policies, outside the agent's loop. Later versions take only batches.
+ * @param {Context} ctx
+ * @param {ToolExecutionInput} call
+ * @returns {Promise<ToolExecutionResult>}
+ */
+export async function executeTool(ctx, call) {
+  /** @type {any} */
+  const tools = ctx.tools
+  if (!tools.setExecutor) return tools.execute(call)
+  const { callId, name, agent, signal } = call
+  const { results } = await tools.execute({ calls: [{ type: 'tool-call', id: callId, name, arguments: JSON.stringify(call.arguments) }], agent, signal })
+  return results[0].result
+}
+
+/**
+ * Returns the search providers that DSH has. No version has a public way to list them.
+ * @param {Context} ctx
+ * @returns {WebSearchProvider[]}
+ */
+export function searchProviders(ctx) {
+  /** @type {any} */
+  const web = ctx.get('web')
+  return [...(web?.searchProviders?.values() ?? [])]
+}
