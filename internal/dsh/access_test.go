@@ -24,7 +24,7 @@ import (
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-// tap stands in front of a gateway, as the test's own user, and keeps the requests.
+// tap stands in front of a gateway, as the test's own user, and keeps the runs that are posted.
 type tap struct {
 	*httptest.Server
 	mu       sync.Mutex
@@ -36,6 +36,10 @@ func newTap(t *testing.T, gateway *trial.Gateway) *tap {
 	testbed.Must(t, err)
 	proxy, tap := httputil.NewSingleHostReverseProxy(target), &tap{}
 	tap.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer proxy.ServeHTTP(w, r)
+		if r.Method != http.MethodPost {
+			return
+		}
 		var request agentstream.Request
 		body, _ := io.ReadAll(r.Body)
 		if err := json.Unmarshal(body, &request); err != nil {
@@ -45,7 +49,6 @@ func newTap(t *testing.T, gateway *trial.Gateway) *tap {
 		tap.requests = append(tap.requests, request)
 		tap.mu.Unlock()
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		proxy.ServeHTTP(w, r)
 	}))
 	t.Cleanup(tap.Close)
 	return tap
@@ -182,7 +185,10 @@ func TestGuests(t *testing.T) {
 		t.Errorf("the guest's sub-agent had the tools %v", child.Tools)
 	}
 	chat.Eval(`await ctx.get('compaction').compactNow(agent, new AbortController().signal)`, nil, nil)
-	if slices.ContainsFunc(tap.all(), func(r agentstream.Request) bool { return !r.Guest }) || tap.lastBridge() != nil || len(plan.Model.Calls()) > 0 {
-		t.Error("a guest's request was not marked as one, or reached the plan, or its summary had a ticket")
+	if slices.ContainsFunc(tap.all(), func(r agentstream.Request) bool { return !r.Guest }) || len(plan.Model.Calls()) > 0 {
+		t.Error("a guest's request was not marked as one, or reached the plan")
+	}
+	if summary := tap.all()[len(tap.all())-1]; summary.ToolUse != agentstream.ToolsRefuse {
+		t.Errorf("the summary's toolUse is %q, so it could run a tool", summary.ToolUse)
 	}
 }

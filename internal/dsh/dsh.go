@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/adapter"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/host"
@@ -60,6 +61,9 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 		}
 		stops = append(stops, provider.Close)
 		startTools(dsh)
+		gateways := adapter.NewGateways(settings)
+		stops = append(stops, gateways.Close)
+		startCommand(dsh, func() (*agentstream.Client, error) { return gateways.Client(false) })
 		return none, nil
 	})
 	err := conn.Serve(ctx)

@@ -1,6 +1,7 @@
 // subgate's plugin for DeepSeek Harness. It only translates: `subgate bridge` makes every decision.
 
 import { Bridge } from './bridge.js'
+import { mountCommand } from './command.js'
 import { mountLimits } from './limits.js'
 import { mountProvider } from './provider.js'
 import { mountSessions } from './session.js'
@@ -21,6 +22,7 @@ export async function apply(ctx, config) {
   mountSessions(ctx, bridge)
   mountProvider(ctx, bridge)
   mountLimits(ctx, bridge)
+  mountCommand(ctx, bridge)
   // A bridge that can't start has logged why. That fails each use of it, and not DSH's boot.
   await bridge.connect().catch(() => {})
   await mountTools(ctx, bridge)

@@ -38,6 +38,7 @@ func (p *profile) bundlePatch() (*patch, error) {
 		mappingOf("id", rowDefaultModel, "config", defaultModel()),
 		mappingOf("insert", []any{mappingOf("id", rowSubgate, "name", packageName)}),
 		p.scheduleEntry(others),
+		searchEntry(others.byID(rowWeb)),
 	} {
 		if entry != nil {
 			text += "- " + inline(entry) + "\n"
@@ -48,6 +49,20 @@ func (p *profile) bundlePatch() (*patch, error) {
 
 func defaultModel() *mapping {
 	return mappingOf("provider", config.Provider, "model", config.DefaultModel)
+}
+
+// searchEntry returns the entry that sends DSH's web searches through the plugin, or nil if someone has chosen another way.
+func searchEntry(web *row) *mapping {
+	settings := web.config.clone()
+	switch {
+	case web.insertedBy == nil && web.configuredBy == nil:
+		// DSH's row is out of sight, and our entry replaces its config. Later versions can't fetch without this key.
+		settings.set("fetchProvider", "http")
+	case web.configuredBy != nil && !web.configuredBy.isDSHs:
+		return nil
+	}
+	settings.set("searchProvider", config.Provider)
+	return mappingOf("id", rowWeb, "config", settings)
 }
 
 // scheduleEntry returns the entry that gives a profile reminders. It is nil if the profile has them,

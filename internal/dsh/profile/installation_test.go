@@ -3,6 +3,7 @@ package profile_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -93,5 +94,23 @@ func TestTheCallersOwnGatewayIsTheDefault(t *testing.T) {
 	h.install(own)
 	if got := h.inspect().Config; got.Gateway != "http://127.0.0.1:8788" || got.GatewayUser != "4321" {
 		t.Errorf("a row that names its gateway now has %s of %s", got.Gateway, got.GatewayUser)
+	}
+}
+
+func TestWebSearchIsTakenOverOnlyFromDSH(t *testing.T) {
+	const base = `{id: web, name: '@deepseek-ai/dsh-web', config: {searchProvider: deepseek-official, fetchProvider: theirs}}`
+	for _, test := range []struct{ base, other, want string }{
+		{base, "[]", "- {id: web, config: {searchProvider: subgate, fetchProvider: theirs}}"},
+		{"", "[]", "- {id: web, config: {fetchProvider: http, searchProvider: subgate}}"},
+		{base, "- {id: web, config: {searchProvider: exa}}", ""},
+	} {
+		putDSHOnPath(t, map[string]string{"dsh-base": test.base})
+		h := newHome(t, "[]")
+		h.write("profiles/web/node_modules/other/package.json", `{"dsh": {"bundle": {"patch": "./rows.yml"}}}`)
+		h.write("profiles/web/node_modules/other/rows.yml", test.other)
+		h.install(profile.Options{})
+		if got := regexp.MustCompile(`.*id: web.*`).FindString(h.files()["profiles/web/subgate/cordis.patch.yml"]); got != test.want {
+			t.Errorf("with %s in another bundle, ours has %q, want %q", test.other, got, test.want)
+		}
 	}
 }
