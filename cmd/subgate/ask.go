@@ -1,51 +1,60 @@
 package main
 
 import (
-	"fmt"
+	"cmp"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/settings"
-	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/ops/ask"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 func askCommand() *cobra.Command {
-	session := ask.Session{Client: &agentstream.Client{}, In: os.Stdin, Out: os.Stdout, Err: os.Stderr}
+	asking := ask.Command{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}
+	var agentName, gatewayUser string
 	var noTools bool
 	command := &cobra.Command{
 		Use:   "ask [TEXT]",
-		Short: "Ask the gateway on GATEWAY_PORT, and stream its answer",
-		Long: "Ask the gateway on GATEWAY_PORT, and stream its answer. Piped input follows TEXT.\n" +
-			"At a terminal and with no text, hold a conversation.\n" +
-			"If GATEWAY_KEY_FILE is set, its key is sent.",
-		Example: "  subgate ask \"How full is the disk?\"\n  git diff | subgate ask --no-tools \"Review this\"",
+		Short: "Ask your gateway, and stream its answer",
+		Long: "Ask your own gateway, which then works in this folder, and stream its answer. Piped input follows TEXT.\n" +
+			"At a terminal and with no text, hold a conversation. With no terminal at all, as under cron, the run is unattended.",
+		Example: "  subgate ask \"How full is the disk?\"\n  git diff | subgate ask --no-tools \"Review this\"\n" +
+			"  subgate ask --continue --file screen.png \"And what is this?\"\n  sudo subgate ask --agent ada",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			config, err := settings.Load(os.Environ())
+			own, err := settings.Load(os.Environ())
 			if err != nil {
 				return err
 			}
-			session.Client.URL = loopback.URL(config.Port)
-			if config.KeyFile != "" {
-				if session.Client.Key, err = textfile.ReadSecret(config.KeyFile); err != nil {
-					return fmt.Errorf("GATEWAY_KEY_FILE: %w", err)
-				}
+			if own.Keep > 0 {
+				asking.StoreDir = filepath.Join(own.StateDir, "ask")
 			}
-			session.Request.BuiltinTools = new(!noTools)
-			return session.Run(cmd.Context(), strings.Join(args, " "))
+			if asking.Agent, err = findAgent(cmd, agentName); err != nil {
+				return err
+			}
+			asking.Agent.User = cmp.Or(gatewayUser, asking.Agent.User)
+			asking.Client = asking.Agent.Client()
+			defer asking.Client.Close()
+			if cmd.Flags().Changed("no-tools") {
+				asking.Request.BuiltinTools = new(!noTools)
+			}
+			return asking.Run(cmd.Context(), strings.Join(args, " "))
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&session.Request.Model, "model", "", "the model (default: the gateway's)")
-	flags.StringVar(&session.Request.System, "system", "", "text for the system prompt")
-	flags.StringVar(&session.Request.Effort, "effort", "", "low, medium, high, xhigh or max")
-	flags.StringVar(&session.Request.Cwd, "cwd", "", "the tools' folder (default: the gateway's; a relative path starts there)")
-	flags.IntVar(&session.Request.MaxTurns, "max-turns", 0, "the most model calls for one answer (default: the gateway's)")
+	flags.StringVar(&agentName, "agent", "", "ask the gateway of the agent with this `name`")
+	flags.BoolVarP(&asking.Continue, "continue", "c", false, "go on with the last conversation in this folder")
+	flags.StringArrayVarP(&asking.Files, "file", "f", nil, "attach the text, image or PDF at this `path`; may be repeated")
+	flags.BoolVar(&asking.JSON, "json", false, "print the events, one on each line")
+	flags.BoolVarP(&asking.NoStdin, "no-stdin", "n", false, "leave standard input alone")
+	flags.StringVar(&asking.Request.Model, "model", "", "the model (default: the gateway's)")
+	flags.StringVar(&asking.Request.System, "system", "", "text for the system prompt")
+	flags.StringVar(&asking.Request.Effort, "effort", "", "low, medium, high, xhigh or max")
+	flags.StringVar(&asking.Request.Cwd, "cwd", "", "the tools' `folder` (default: this one, or on another user's gateway, its own)")
+	flags.IntVar(&asking.Request.MaxTurns, "max-turns", 0, "the most model calls for one answer (default: the gateway's)")
 	flags.BoolVar(&noTools, "no-tools", false, "no shell, files or web")
-	flags.StringVar(&session.Client.Owner, "gateway-user", "", "send nothing unless this OS user holds the port")
+	flags.StringVar(&gatewayUser, "gateway-user", "", "send nothing unless this OS `user` holds the port")
 	return command
 }

@@ -2,110 +2,202 @@
 package ask
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
-	"time"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/blocking"
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/ops/instance"
 )
 
-const (
-	// pipeNotice is how long a pipe may stay open before we say that we are waiting for it.
-	pipeNotice = 3 * time.Second
-	// terminalLine is the length at which a terminal cuts a typed line.
-	terminalLine = 4095
-)
+// cause labels our runs in the gateway's ledger.
+const cause = "ask"
 
-// Session is one use of the command.
-type Session struct {
+var errStopped = errors.New("the answer was stopped")
+
+// Command is one use of `subgate ask`.
+type Command struct {
+	Agent  *instance.Agent
 	Client *agentstream.Client
-	// Request holds the settings for every question.
+	// Request holds the settings that were given. With Continue, the others are the last conversation's.
 	Request agentstream.Request
+	// Files go with the first question.
+	Files []string
+	// StoreDir keeps the last conversation of each folder. If it is empty, none is kept.
+	StoreDir string
+	Continue bool
+	// JSON prints the events in place of the text, and NoStdin leaves In alone.
+	JSON, NoStdin bool
 	// The answer goes to Out. Tools, warnings and prompts go to Err.
 	In, Out, Err *os.File
+
+	store store
 }
 
-// Run answers text, with whatever is piped in after it.
+// Run answers text, with the files and whatever is piped in.
 // At a terminal and with no text, it holds a conversation.
-func (s *Session) Run(ctx context.Context, text string) error {
-	s.Request.Stream = true
-	if term.IsTerminal(int(s.In.Fd())) {
-		if text == "" {
-			return s.converse(ctx)
-		}
-		return s.ask(ctx, text)
+func (c *Command) Run(ctx context.Context, text string) error {
+	if err := c.prepare(ctx); err != nil {
+		return err
 	}
-	notice := time.AfterFunc(pipeNotice, func() { fmt.Fprintln(s.Err, "subgate: waiting for standard input to end") })
-	piped, err := blocking.Read(ctx, func() ([]byte, error) {
-		return io.ReadAll(io.LimitReader(textfile.NewReader(s.In), agentstream.MaxBodyBytes+1))
-	})
-	notice.Stop()
+	attached, err := readFiles(ctx, c.Files)
 	if err != nil {
-		return fmt.Errorf("read standard input: %w", err)
+		return err
 	}
-	if strings.TrimSpace(text+string(piped)) == "" {
-		return errors.New(`nothing to ask: try subgate ask "a question", or pipe one in`)
-	}
-	if text != "" && len(piped) > 0 {
-		text += "\n\n"
-	}
-	return s.ask(ctx, text+string(piped))
-}
-
-func (s *Session) converse(ctx context.Context) error {
-	fmt.Fprintln(s.Err, "Type a question. Ctrl-D ends the conversation.")
-	s.Request.ConversationID = rand.Text()
-	lines := bufio.NewReader(s.In)
-	for {
-		fmt.Fprint(s.Err, "> ")
-		line, err := blocking.Read(ctx, func() (string, error) { return lines.ReadString('\n') })
+	switch {
+	case c.NoStdin:
+	case isTerminal(c.In) && text == "":
+		return c.converse(ctx, attached)
+	case !isTerminal(c.In):
+		piped, err := readPipe(ctx, c.In, c.Err)
 		switch {
-		case errors.Is(err, io.EOF), errors.Is(err, context.Canceled):
-			fmt.Fprintln(s.Err)
-			return nil
-		case len(line) > terminalLine:
-			err = errors.New("the terminal cut that line short, so it wasn't sent; pipe long text in")
 		case err != nil:
 			return err
-		case strings.TrimSpace(line) != "":
-			err = s.ask(ctx, strings.TrimSpace(line))
+		case piped.Type != agentstream.BlockText:
+			attached = append(attached, piped)
+		case text != "" && piped.Text != "":
+			text += "\n\n" + piped.Text
+		default:
+			text += piped.Text
+		}
+	}
+	if strings.TrimSpace(text) == "" && len(attached) == 0 {
+		return errors.New(`nothing to ask: try subgate ask "a question", or pipe one in`)
+	}
+	return c.ask(ctx, attached, text)
+}
+
+// prepare completes the settings of the conversation.
+func (c *Command) prepare(ctx context.Context) error {
+	folder, _ := os.Getwd() // A folder that is gone is no reason not to answer.
+	c.store = newStore(c.StoreDir, cmp.Or(c.Agent.User, c.Agent.URL), folder)
+	r := &c.Request
+	r.Stream, r.Cause, r.Unattended, r.ConversationID = true, cause, !c.hasTerminal(), "ask-"+rand.Text()
+	if c.Continue {
+		last, err := c.store.load()
+		if err != nil {
+			return fmt.Errorf("--continue: %w", err)
+		}
+		r.ConversationID, r.Messages = last.ConversationID, last.Messages
+		r.Model, r.System, r.Effort = cmp.Or(r.Model, last.Model), cmp.Or(r.System, last.System), cmp.Or(r.Effort, last.Effort)
+		r.Cwd, r.BuiltinTools = cmp.Or(r.Cwd, last.Cwd), cmp.Or(r.BuiltinTools, last.BuiltinTools)
+	}
+	// After `sudo -u`, the caller may be in a folder that is closed to them.
+	if !filepath.IsAbs(r.Cwd) && unix.Access(folder, unix.R_OK|unix.X_OK) == nil && c.isOwnGateway(ctx) {
+		r.Cwd = filepath.Join(folder, r.Cwd)
+	}
+	return nil
+}
+
+// isOwnGateway reports whether the gateway runs as the caller, and so can work where the caller does.
+func (c *Command) isOwnGateway(ctx context.Context) bool {
+	if c.Agent.User != "" {
+		return c.Agent.IsCaller()
+	}
+	status, err := c.Client.Status(ctx) // If this fails, so will the question, with the reason.
+	return err == nil && status.Process.UID == os.Geteuid()
+}
+
+// hasTerminal reports whether a person may be waiting. In the middle of a pipeline, only the controlling terminal shows that.
+func (c *Command) hasTerminal() bool {
+	if slices.ContainsFunc([]*os.File{c.In, c.Out, c.Err}, isTerminal) {
+		return true
+	}
+	controlling, err := os.Open("/dev/tty")
+	return err == nil && controlling.Close() == nil
+}
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// converse answers what is typed, until Ctrl-D.
+func (c *Command) converse(ctx context.Context, attached agentstream.Content) error {
+	screen := c.Err
+	if !isTerminal(screen) {
+		screen = c.In
+	}
+	terminal, err := openTerminal(ctx, c.In, screen)
+	if err != nil {
+		return err
+	}
+	defer terminal.close()
+	last, _ := c.store.load() // With none, the history starts empty.
+	for _, message := range last.Messages {
+		if n := len(message.Content); message.Role == agentstream.RoleUser && n > 0 {
+			terminal.remember(message.Content[n-1].Text)
+		}
+	}
+	fmt.Fprintln(screen, "Type a question. Ctrl-C stops an answer, and Ctrl-D ends the conversation.")
+	for {
+		question, err := terminal.readQuestion()
+		switch {
+		case errors.Is(err, io.EOF):
+			fmt.Fprintln(screen)
+			return nil
+		case err == nil && question != "":
+			before := len(c.Request.Messages)
+			err = terminal.interruptibly(ctx, func(ctx context.Context) error { return c.ask(ctx, attached, question) })
+			if len(c.Request.Messages) > before {
+				attached = nil
+			}
 		}
 		if err != nil && ctx.Err() == nil {
-			fmt.Fprintln(s.Err, "subgate:", printable(err.Error()))
+			fmt.Fprintln(c.Err, "subgate:", printable(err.Error()))
 		}
 	}
 }
 
-// ask prints the answer to question and, if there is one, adds both to the conversation.
-func (s *Session) ask(ctx context.Context, question string) error {
-	request := s.Request
-	request.Messages = append(request.Messages, agentstream.UserText(question))
-	out := printer{out: s.Out, notes: s.Err, terminal: term.IsTerminal(int(s.Out.Fd()))}
-	var answer agentstream.Answer
-	for event, err := range s.Client.Stream(ctx, &request) {
-		if errors.Is(err, syscall.ECONNREFUSED) {
-			return fmt.Errorf("no gateway listens at %s: start one with `subgate serve`, or set GATEWAY_PORT", s.Client.URL)
-		}
+// ask prints the answer to a question. If it is whole, or was stopped after it began, both join the conversation.
+func (c *Command) ask(ctx context.Context, attached agentstream.Content, text string) error {
+	question := agentstream.Message{Role: agentstream.RoleUser, Content: slices.Clone(attached)}
+	if strings.TrimSpace(text) != "" {
+		question.Content = append(question.Content, agentstream.TextBlock(text))
+	}
+	request := c.Request
+	request.Messages = append(slices.Clip(request.Messages), question)
+	answer, err := c.stream(ctx, &request)
+	if err != nil && ctx.Err() != nil {
+		err = errStopped
+	}
+	began := answer.Text() != "" || len(agentstream.EventsOf[agentstream.ToolCall](answer)) > 0
+	if answer.Done() == (agentstream.Done{}) && (!began || !errors.Is(err, errStopped)) {
+		return c.Agent.Explain(err)
+	}
+	if answer.Text() != "" {
+		request.Messages = append(request.Messages, agentstream.AssistantText(answer.Text()))
+	}
+	c.Request = request
+	if err := c.store.save(&request); err != nil {
+		fmt.Fprintf(c.Err, "[warning: --continue won't find this conversation: %v]\n", err)
+	}
+	return err
+}
+
+// stream prints an answer as it comes, and returns as much as came.
+func (c *Command) stream(ctx context.Context, request *agentstream.Request) (*agentstream.Answer, error) {
+	answer := &agentstream.Answer{}
+	out := printer{out: c.Out, notes: c.Err, terminal: isTerminal(c.Out), json: c.JSON}
+	for event, err := range c.Client.Stream(ctx, request) {
 		if err != nil {
+			if failure, ok := errors.AsType[*agentstream.Error](err); ok {
+				out.print(failure)
+			}
 			out.endLine()
-			return err
+			return answer, err
 		}
 		answer.Add(event)
 		if out.print(event); out.err != nil {
-			return out.err
+			return answer, out.err
 		}
 	}
-	s.Request.Messages = append(request.Messages, agentstream.AssistantText(answer.Text())) //nolint:gocritic // The question comes too.
-	return out.finish()
+	return answer, out.finish()
 }

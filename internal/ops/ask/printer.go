@@ -16,6 +16,7 @@ var errVoidText = errors.New("the model's stream was cut and begun again, so the
 type printer struct {
 	out, notes io.Writer
 	terminal   bool
+	json       bool // print each event as its line, and nothing else
 	err        error
 
 	midLine bool
@@ -27,6 +28,13 @@ type printer struct {
 }
 
 func (p *printer) print(event agentstream.Event) {
+	if p.json {
+		var line []byte
+		if line, p.err = agentstream.AppendEvent(nil, event); p.err == nil {
+			p.write(string(line))
+		}
+		return
+	}
 	switch event := event.(type) {
 	case agentstream.Text:
 		p.text(event.Text)

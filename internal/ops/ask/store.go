@@ -1,0 +1,76 @@
+package ask
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/diskfile"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+const storeVersion = 1
+
+var errNoConversation = errors.New("no conversation was kept for this folder and agent")
+
+// store is the file that keeps the last conversation with one agent in one folder.
+type store struct {
+	// path is empty if nothing is kept.
+	path          string
+	agent, folder string
+}
+
+type storedConversation struct {
+	Version int    `json:"version"`
+	Agent   string `json:"agent"`
+	Folder  string `json:"folder"`
+	// Request has the settings, and the messages up to the last answer.
+	Request *agentstream.Request `json:"request"`
+}
+
+func newStore(dir, agent, folder string) store {
+	if dir == "" {
+		return store{}
+	}
+	if target, err := filepath.EvalSymlinks(folder); err == nil {
+		folder = target
+	}
+	digest := sha256.Sum256([]byte(agent + "\x00" + folder))
+	return store{filepath.Join(dir, fmt.Sprintf("%x.json", digest[:16])), agent, folder}
+}
+
+func (s store) load() (agentstream.Request, error) {
+	data, err := os.ReadFile(s.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errNoConversation
+	}
+	if err != nil {
+		return agentstream.Request{}, err
+	}
+	var stored storedConversation
+	if json.Unmarshal(data, &stored, jsonx.Options) != nil || stored.Version != storeVersion || stored.Request == nil {
+		return agentstream.Request{}, fmt.Errorf("%s is damaged, or from a later subgate", s.path)
+	}
+	return *stored.Request, nil
+}
+
+func (s store) save(request *agentstream.Request) error {
+	if s.path == "" {
+		return nil
+	}
+	data, err := json.Marshal(storedConversation{storeVersion, s.agent, s.folder, request}, jsonx.Options)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
+		return err
+	}
+	_, err = diskfile.WriteIfChanged(s.path, data, 0o600)
+	return err
+}

@@ -1,0 +1,214 @@
+package ask
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+const (
+	ctrlC     = '\x03'
+	clearLine = "\x05\x15" // Ctrl-E, Ctrl-U
+	// A terminal that is told to puts these marks around what is pasted.
+	pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
+
+	// editorLine is the length past which the line editor drops what is typed.
+	editorLine = 4096
+	// shortPaste is the longest paste that goes into the line as it is.
+	shortPaste = 1000
+	// typeAhead is how many bytes can be typed during an answer.
+	typeAhead = 64 << 10
+)
+
+var (
+	placeholder = regexp.MustCompile(`\[paste \d+: \d+ lines?\]`)
+	lineEnds    = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+)
+
+// terminal edits questions. The editor knows only of one short line, so a placeholder stands in it for a longer paste.
+//
+// It reads the keys for as long as it is open, so that Ctrl-C is a key and no
+// signal, and what is typed or pasted during an answer is the next question.
+type terminal struct {
+	fd      int
+	saved   *unix.Termios
+	editor  *term.Terminal
+	keys    chan byte // closed when the input ends
+	signals chan os.Signal
+
+	mu        sync.Mutex // guards the rest
+	pastes    map[string]string
+	interrupt func() // stops the answer in progress, if there is one
+}
+
+// openTerminal takes over the terminal until close. Reading ends with [io.EOF] when ctx is done.
+func openTerminal(ctx context.Context, in, screen *os.File) (_ *terminal, err error) {
+	t := &terminal{fd: int(in.Fd()), keys: make(chan byte, typeAhead), signals: make(chan os.Signal, 1), pastes: map[string]string{}}
+	if t.saved, err = unix.IoctlGetTermios(t.fd, unix.TCGETS); err != nil {
+		return nil, fmt.Errorf("read the terminal's settings: %w", err)
+	}
+	t.editor = term.NewTerminal(struct {
+		io.Reader
+		io.Writer
+	}{keyReader{ctx, t.keys}, screen}, "> ")
+	t.setUp()
+	signal.Notify(t.signals, unix.SIGWINCH, unix.SIGCONT)
+	go func() {
+		for range t.signals {
+			t.setUp()
+		}
+	}()
+	go t.readKeys(bufio.NewReader(in))
+	return t, nil
+}
+
+// setUp is done again after a change of size, and after Ctrl-Z, when the shell has put back its own settings.
+// If the terminal is gone, the next read says so.
+func (t *terminal) setUp() {
+	mode := *t.saved
+	mode.Lflag &^= unix.ICANON | unix.ECHO | unix.IEXTEN
+	mode.Iflag &^= unix.ICRNL
+	mode.Cc[unix.VMIN], mode.Cc[unix.VTIME], mode.Cc[unix.VINTR], mode.Cc[unix.VQUIT] = 1, 0, 0, 0
+	_ = unix.IoctlSetTermios(t.fd, unix.TCSETS, &mode)
+	if width, height, err := term.GetSize(t.fd); err == nil && width > 0 {
+		_ = t.editor.SetSize(width, height)
+	}
+	t.editor.SetBracketedPasteMode(true)
+}
+
+func (t *terminal) close() {
+	signal.Stop(t.signals)
+	close(t.signals)
+	t.editor.SetBracketedPasteMode(false)
+	_ = unix.IoctlSetTermios(t.fd, unix.TCSETS, t.saved) // The terminal may be gone.
+}
+
+// readQuestion returns the next line, with its pastes in place.
+func (t *terminal) readQuestion() (string, error) {
+	line, err := t.editor.ReadLine()
+	if utf8.RuneCountInString(line) >= editorLine {
+		return "", fmt.Errorf("that line was cut at %d characters, so it wasn't sent; pipe long text in, or use --file", editorLine)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return strings.TrimSpace(placeholder.ReplaceAllStringFunc(line, func(name string) string {
+		if text, known := t.pastes[name]; known {
+			return text
+		}
+		return name
+	})), err
+}
+
+// remember adds an earlier question to the history.
+func (t *terminal) remember(question string) {
+	if question != "" {
+		t.editor.History.Add(t.editable(question))
+	}
+}
+
+// interruptibly runs answer with a context that Ctrl-C cancels.
+func (t *terminal) interruptibly(ctx context.Context, answer func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	t.setInterrupt(cancel)
+	defer t.setInterrupt(nil)
+	return answer(ctx)
+}
+
+func (t *terminal) setInterrupt(interrupt func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.interrupt = interrupt
+}
+
+// editable returns text, if the editor can hold it, or else a placeholder for it.
+func (t *terminal) editable(text string) string {
+	if len(text) <= shortPaste && !strings.ContainsFunc(text, unicode.IsControl) {
+		return text
+	}
+	lines := "1 line"
+	if breaks := strings.Count(strings.TrimSpace(text), "\n"); breaks > 0 {
+		lines = fmt.Sprint(breaks+1, " lines")
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	name := fmt.Sprintf("[paste %d: %s]", len(t.pastes)+1, lines)
+	t.pastes[name] = text
+	return name
+}
+
+// readKeys passes the input on to the editor, but for Ctrl-C and pastes.
+func (t *terminal) readKeys(in *bufio.Reader) {
+	defer close(t.keys)
+	for pending := ""; ; {
+		key, err := in.ReadByte()
+		if err != nil {
+			return
+		}
+		switch pending += string([]byte{key}); {
+		case key == ctrlC:
+			t.mu.Lock()
+			if t.interrupt != nil {
+				t.interrupt()
+			}
+			t.mu.Unlock()
+			pending = clearLine
+		case strings.HasSuffix(pending, pasteStart):
+			pending = t.editable(readPaste(in))
+		case key == pasteStart[0]: // What came before it was no start of a paste.
+			t.press(pending[:len(pending)-1])
+			pending = pasteStart[:1]
+			continue
+		case strings.HasPrefix(pasteStart, pending):
+			continue
+		}
+		t.press(pending)
+		pending = ""
+	}
+}
+
+func (t *terminal) press(keys string) {
+	for _, key := range []byte(keys) {
+		t.keys <- key
+	}
+}
+
+// readPaste returns the text up to the end of a paste.
+func readPaste(in *bufio.Reader) string {
+	var text strings.Builder
+	for !strings.HasSuffix(text.String(), pasteEnd) {
+		part, err := in.ReadString(pasteEnd[len(pasteEnd)-1])
+		if text.WriteString(part); err != nil {
+			break
+		}
+	}
+	return lineEnds.Replace(strings.TrimSuffix(text.String(), pasteEnd))
+}
+
+// keyReader gives the editor one byte at a time, so that it takes nothing past the end of a line.
+type keyReader struct {
+	ctx  context.Context
+	keys <-chan byte
+}
+
+func (r keyReader) Read(p []byte) (int, error) {
+	select {
+	case key, open := <-r.keys:
+		if open {
+			return copy(p, []byte{key}), nil
+		}
+	case <-r.ctx.Done():
+	}
+	return 0, io.EOF
+}
