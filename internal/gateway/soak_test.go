@@ -82,7 +82,8 @@ type soak struct {
 
 func TestSoak(t *testing.T) {
 	g := testbed.Start(t, trial.Options{Script: soakScript(t), Env: []string{"GATEWAY_MAX_LIVE=16", "GATEWAY_LIVE_IDLE=3s"}})
-	s := &soak{t: t, g: g, host: trial.NewHost(trial.EchoArgs), outcomes: map[string]int{}}
+	s := &soak{t: t, g: g, host: testbed.Host(t, trial.EchoArgs), outcomes: map[string]int{}}
+	g.Model.Allow(scripted.RuleSignature)
 	must(t, g.AwaitSpares(t.Context(), 2))
 	before := status(t, g).Process
 
@@ -106,10 +107,45 @@ func TestSoak(t *testing.T) {
 	if left := slices.DeleteFunc(lastingFiles(t, g), func(path string) bool { return strings.Contains(path, "snapshot-") }); len(left) > 40 {
 		t.Errorf("%d files and folders are left: %v", len(left), left)
 	}
+	for _, call := range g.Model.Calls() {
+		// After a 400 the engine tries again with features taken out of the prompt, which unbinds the thinking.
+		if call.Breach != nil && !strings.HasSuffix(call.LastText(), " refused") {
+			t.Errorf("%q: %v", call.LastText(), call.Breach)
+		}
+	}
+	checkLedger(t, g)
 	for _, outcome := range []string{"live", "cold", "hung up", "invalid_request"} {
 		if s.outcomes[outcome] == 0 {
 			t.Errorf("no request ended as %q, of %v", outcome, slices.Collect(maps.Keys(s.outcomes)))
 		}
+	}
+}
+
+// checkLedger compares the ledger with the model's own account of each conversation.
+func checkLedger(t *testing.T, g *trial.Gateway) {
+	finished, begun := map[string][]*scripted.Call{}, map[string]int64{}
+	for _, call := range g.Model.Calls() {
+		tag := soakTag.FindString(call.LastText())
+		if begun[tag]++; call.Finished() {
+			finished[tag] = append(finished[tag], call)
+		}
+	}
+	total, rows := spent(t, g, agentstream.ByConversation)
+	exact := 0
+	for tag := range begun {
+		row, calls := rows[tag], int64(len(finished[tag]))
+		// A call that the model finished is cut for the gateway if the caller or the engine was gone by then.
+		if whole := row.Calls - row.CutCalls; whole > calls || row.Calls < calls {
+			t.Errorf("%s: the model finished %d calls, and the ledger has %+v", tag, calls, row)
+		}
+		if row.CutCalls == 0 {
+			exact++
+			equal(t, "the tokens of "+tag, row.Usage, usageOf(finished[tag]))
+		}
+	}
+	t.Logf("the ledger: %+v; no call was cut in %d of %d conversations", total, exact, len(begun))
+	if exact == 0 || total.CutCalls == 0 {
+		t.Error("the soak shows too little of the ledger")
 	}
 }
 
@@ -119,7 +155,7 @@ func (s *soak) work(worker int, random *rand.Rand) {
 	for turn := 0; s.sent.Add(1) <= int64(*soakRequests); turn++ {
 		if r == nil || random.IntN(5) == 0 {
 			tag = fmt.Sprintf("conv-%d-%d", worker, turn)
-			r = &request{BuiltinTools: new(random.IntN(2) == 0), Stream: random.IntN(2) == 0}
+			r = &request{BuiltinTools: new(random.IntN(2) == 0), Stream: random.IntN(2) == 0, ConversationID: tag, Unattended: random.IntN(3) == 0}
 		}
 		act := soakActs[random.IntN(len(soakActs))]
 		r.Bridge = s.host.Bridge("", echoTool)

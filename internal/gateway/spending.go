@@ -95,6 +95,7 @@ func (s *spending) usage(w http.ResponseWriter, r *http.Request) error {
 	s.reporting <- struct{}{}
 	report, err := s.ledger.Report(r.Context(), query)
 	<-s.reporting
+	s.runs.trim.Reset()
 	if errors.Is(err, ledger.ErrGrouping) {
 		return badRequest("%v", err)
 	} else if err != nil {

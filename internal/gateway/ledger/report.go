@@ -109,9 +109,7 @@ func (s *summary) add(r *record) {
 	g := s.groups[string(s.keyOf(r))]
 	if g == nil {
 		if len(s.groups) == maxGroups {
-			for _, cheap := range s.dearestFirst()[maxGroups/2:] {
-				delete(s.groups, cheap.key)
-			}
+			s.dropCheaperHalf()
 		}
 		g = &group{key: string(s.keyOf(r))}
 		s.groups[g.key] = g
@@ -119,17 +117,22 @@ func (s *summary) add(r *record) {
 	g.count(r)
 }
 
-func (s *summary) dearestFirst() []*group {
-	return slices.SortedFunc(maps.Values(s.groups), func(a, b *group) int {
+func (s *summary) dropCheaperHalf() {
+	costs := make([]nanoUSD, 0, len(s.groups))
+	for _, g := range s.groups {
+		costs = append(costs, g.cost)
+	}
+	slices.Sort(costs)
+	maps.DeleteFunc(s.groups, func(_ string, g *group) bool { return g.cost <= costs[len(costs)/2] })
+}
+
+func (s *summary) rows() (rows []agentstream.UsageRow) {
+	groups := slices.SortedFunc(maps.Values(s.groups), func(a, b *group) int {
 		if a.cost != b.cost {
 			return cmp.Compare(b.cost, a.cost)
 		}
 		return cmp.Compare(a.key, b.key)
 	})
-}
-
-func (s *summary) rows() (rows []agentstream.UsageRow) {
-	groups := s.dearestFirst()
 	for _, g := range groups[:min(len(groups), agentstream.MaxUsageRows)] {
 		key, err := url.PathUnescape(g.key)
 		if err != nil {

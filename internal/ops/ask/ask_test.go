@@ -54,7 +54,7 @@ func wantSeen(t *testing.T, g *trial.Gateway, want ...string) {
 }
 
 func cut(text string) scripted.Reply {
-	return scripted.Reply{Blocks: agentstream.Content{agentstream.TextBlock(text)}, Fault: scripted.Cut}
+	return scripted.Reply{Blocks: agentstream.Content{agentstream.TextBlock(text)}, Fault: scripted.Cut, NoThought: true}
 }
 
 func TestAskThroughPipes(t *testing.T) {

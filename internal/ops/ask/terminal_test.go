@@ -75,7 +75,7 @@ func converse(call *scripted.Call) scripted.Reply {
 	reply := scripted.Say("answer")
 	switch call.LastText() {
 	case "fail":
-		return scripted.Fail(400, "no")
+		reply.StopReason = "refusal"
 	case "steer":
 		return scripted.Say("first\x1b[2J")
 	case "stall":
@@ -98,7 +98,7 @@ func TestAConversationAtATerminal(t *testing.T) {
 	term.press("unwanted"+ctrlC+"\rнт"+left+"е\r", "answer", "> ")
 	term.press(up+"!\r", "answer", "> ")
 	term.press("steer\r", "first[2J", "> ")
-	term.press("fail\r", "invalid_request", "> ")
+	term.press("fail\r", "subgate: refusal", "> ")
 	term.press(strings.Repeat("x", 5000)+"\r", "wasn't sent", "> ")
 	block := "one\r\ttwo\r\r" + strings.Repeat("three ", 2000) + "~\r"
 	term.press("see "+paste(block)+paste("and this"), "see [paste 1: 4 lines]and this")

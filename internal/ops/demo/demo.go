@@ -30,7 +30,7 @@ var clock = agentstream.Tool{
 	InputSchema: []byte(`{"type":"object","properties":{"utc":{"type":"boolean"}},"required":["utc"]}`),
 }
 
-// Run holds a short conversation through a gateway on the engine at enginePath, and prints it to out.
+// Run holds a short conversation through a gateway on the engine at enginePath, lets an agent loop, and prints both to out.
 func Run(ctx context.Context, enginePath string, out io.Writer) (err error) {
 	binary, err := os.Executable()
 	if err != nil {
@@ -47,14 +47,17 @@ func Run(ctx context.Context, enginePath string, out io.Writer) (err error) {
 	if err := gateway.AwaitSpares(ctx, 2*settings.DefaultSpares); err != nil {
 		return err
 	}
-	host := trial.NewHost(func(context.Context, agentstream.Invocation) agentstream.Reply {
+	host, err := trial.StartHost(func(context.Context, agentstream.Invocation) agentstream.Reply {
 		return agentstream.Reply{OK: true, MCPContent: []agentstream.MCPBlock{{Type: agentstream.BlockText, Text: time.Now().UTC().Format(time.TimeOnly)}}}
 	})
+	if err != nil {
+		return err
+	}
 	defer host.Close()
 
 	fmt.Fprintf(out, "A gateway runs at %s as user %s, on the real engine.\n", gateway.URL, peer.User(gateway.UID))
 	fmt.Fprintln(out, "The model is a script on loopback, so this needs no account and spends nothing.")
-	request := agentstream.Request{Stream: true}
+	request := agentstream.Request{Stream: true, ConversationID: "your questions", Cause: "human"}
 	for _, question := range []string{askShell, askBridged, askRecall} {
 		fmt.Fprintf(out, "\n> %s\n", question)
 		request.Bridge = host.Bridge("host", clock)
@@ -67,6 +70,9 @@ func Run(ctx context.Context, enginePath string, out io.Writer) (err error) {
 			return errors.New("a tool failed, as the answer above says")
 		}
 		request.Messages = append(request.Messages, agentstream.AssistantText(answer.Text()))
+	}
+	if err := showHold(ctx, gateway, host, out); err != nil {
+		return err
 	}
 	fmt.Fprintln(out, "\nFor the real model: `subgate login`, `subgate serve`, then `subgate ask`.")
 	return nil
@@ -100,6 +106,9 @@ func show(ctx context.Context, client *agentstream.Client, request *agentstream.
 
 // script plays the model. What it reports comes from the real tools and the real history.
 func script(call *scripted.Call) scripted.Reply {
+	if call.LastText() == loopGoal {
+		return loop()
+	}
 	if results := call.Results(); len(results) > 0 {
 		return scripted.Say("It says: " + scripted.Text(results) + "\n")
 	}
@@ -108,6 +117,8 @@ func script(call *scripted.Call) scripted.Reply {
 		return scripted.Answer(agentstream.TextBlock("I'll ask the shell.\n"), scripted.Shell("uname -sm"))
 	case askBridged:
 		return scripted.Answer(agentstream.TextBlock("I'll ask the host's own tool.\n"), scripted.Use("mcp__host__clock", map[string]bool{"utc": true}))
+	case askAwake:
+		return scripted.Say("Yes. The rest of the plan is yours.\n")
 	default:
 		return scripted.Say(fmt.Sprintf("You asked %q\n", scripted.Text(call.History()[0].Content)))
 	}
