@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -33,7 +34,8 @@ func (p *profile) bundlePatch() (*patch, error) {
 	if err != nil {
 		return nil, err
 	}
-	text := `# Each "subgate dsh install" rewrites this folder. Settings go in ../` + patchFile + ".\n"
+	var text strings.Builder
+	text.WriteString(`# Each "subgate dsh install" rewrites this folder. Settings go in ../` + patchFile + ".\n")
 	for _, entry := range []*mapping{
 		mappingOf("id", rowDefaultModel, "config", defaultModel()),
 		mappingOf("insert", []any{mappingOf("id", rowSubgate, "name", packageName)}),
@@ -41,10 +43,10 @@ func (p *profile) bundlePatch() (*patch, error) {
 		searchEntry(others.byID(rowWeb)),
 	} {
 		if entry != nil {
-			text += "- " + inline(entry) + "\n"
+			text.WriteString("- " + inline(entry) + "\n")
 		}
 	}
-	return parsePatch(p.path(pluginFolder, patchFile), text)
+	return parsePatch(p.path(pluginFolder, patchFile), text.String())
 }
 
 func defaultModel() *mapping {

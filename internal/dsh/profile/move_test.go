@@ -143,3 +143,8 @@ func TestTheOldBridgesOwnGuestsStayGuests(t *testing.T) {
 		t.Errorf("the guests are %v, from:\n%s", guests, h.files()[patchFile])
 	}
 }
+
+func TestAPolicyThatAFlagReplacesIsNamed(t *testing.T) {
+	h := newHome(t, oldBridge("limitsDir: ./limits, limitsAgent: ada"))
+	expectText(t, h.install(profile.Options{LimitsDir: t.TempDir()}), "policy, ada in ./limits, no longer applies")
+}

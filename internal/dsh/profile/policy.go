@@ -75,6 +75,9 @@ func preparePolicy(settings *config.Config, expressions []string, oldBridge *row
 	}
 	isKnown := !slices.Contains(expressions, "limitsDir") && !slices.Contains(expressions, "limitsAgent") &&
 		(filepath.IsAbs(files.dir) || files.exist())
+	if dir, agent := get[string](old, "limitsDir"), get[string](old, "limitsAgent"); cmp.Or(dir, files.dir) != files.dir || cmp.Or(agent, files.agent) != files.agent {
+		fmt.Fprintf(out, "The old bridge's policy, %s in %s, no longer applies. Copy its limits to the new one.\n", cmp.Or(agent, "agent"), cmp.Or(dir, "its default folder"))
+	}
 	hadFiles := old.find("limitsDir") != nil || old.find("limitsAgent") != nil
 	switch {
 	case !isKnown && hasOldLimits(old):
