@@ -9,18 +9,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
-	"time"
+	"syscall"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
-	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
-
-// settleTime lets the engines that are starting or ending leave the cores.
-const settleTime = 300 * time.Millisecond
 
 // contender is one way of putting a request to the engine.
 type contender interface {
@@ -28,39 +25,25 @@ type contender interface {
 	send(ctx context.Context, request *agentstream.Request, onText func()) (string, error)
 }
 
-// stage is a gateway with its default settings, and the model that all the contenders share.
-type stage struct{ *trial.Gateway }
-
-func (b *bench) newStage(s scenario) (stage, error) {
-	gateway, err := trial.New(trial.Options{Binary: b.binary, Engine: b.engine, Script: s.script()})
-	if err != nil {
-		return stage{}, err
-	}
-	if err := gateway.Start(b.ctx); err != nil {
-		return stage{}, errors.Join(err, gateway.Close())
-	}
-	return stage{gateway}, nil
+// server is a contender that runs as a process, and keeps conversations.
+type server interface {
+	contender
+	restart()
+	PID() int
 }
 
-// settle waits until every spare is parked and the machine is quiet.
-func (s stage) settle(ctx context.Context) error {
-	err := s.AwaitSpares(ctx, 2*settings.DefaultSpares)
-	time.Sleep(settleTime)
-	return err
-}
+// overHTTP is subgate through its Go client.
+type overHTTP struct{ *stage }
 
-// engineEnv is the environment of an engine that subgate doesn't start, with the same features switched off.
-func (s stage) engineEnv() []string {
-	return append(engine.Environ(s.Env),
-		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS=1", "CLAUDE_CODE_DISABLE_CRON=1")
-}
-
-// overHTTP is subgate or the baseline, which share a wire.
-type overHTTP struct{ *agentstream.Client }
+func (c overHTTP) restart() { c.h.check(c.Restart(c.ctx)) }
 
 func (c overHTTP) send(ctx context.Context, request *agentstream.Request, onText func()) (string, error) {
+	return stream(ctx, c.Client, request, onText)
+}
+
+func stream(ctx context.Context, client *agentstream.Client, request *agentstream.Request, onText func()) (string, error) {
 	var answer strings.Builder
-	for event, err := range c.Stream(ctx, request) {
+	for event, err := range client.Stream(ctx, request) {
 		if err != nil {
 			return "", err
 		}
@@ -76,7 +59,7 @@ func (c overHTTP) send(ctx context.Context, request *agentstream.Request, onText
 }
 
 // overAsk is subgate through its command, the process's start included.
-type overAsk struct{ stage }
+type overAsk struct{ *stage }
 
 func (c overAsk) send(_ context.Context, request *agentstream.Request, onText func()) (string, error) {
 	cmd := c.Command("ask", request.Messages[0].Content[0].Text)
@@ -96,44 +79,53 @@ func (c overAsk) send(_ context.Context, request *agentstream.Request, onText fu
 	return string(answer), errors.Join(err, cmd.Wait())
 }
 
-// baseline is the process of baseline.mjs.
-type baseline struct {
-	overHTTP
-	cmd *exec.Cmd
+// sdk is the process of baseline.mjs, which shares subgate's wire.
+type sdk struct {
+	stage *stage
+	// spares is 0 for the cold baseline, which keeps no engine of any kind.
+	spares int
+	client *agentstream.Client
+	cmd    *exec.Cmd
 }
 
-// newContest starts a stage, and the baseline on the same model.
-func (b *bench) newContest(s scenario) (stage, *baseline, error) {
-	stage, err := b.newStage(s)
-	if err != nil {
-		return stage, nil, err
-	}
-	baseline, err := b.startBaseline(stage)
-	if err != nil {
-		err = errors.Join(err, stage.Close())
-	}
-	return stage, baseline, err
+func (s *stage) startWarmSDK() *sdk { return s.startSDK(settings.DefaultSpares) }
+func (s *stage) startColdSDK() *sdk { return s.startSDK(0) }
+
+func (s *stage) startSDK(spares int) *sdk {
+	server := &sdk{stage: s, spares: spares}
+	s.h.Cleanup(server.stop)
+	server.start()
+	return server
 }
 
-func (b *bench) startBaseline(s stage) (*baseline, error) {
-	cmd := exec.CommandContext(b.ctx, filepath.Join(dshtest.Dir(), "bin", "node"), b.baseline, b.engine, s.Owner())
-	cmd.Dir, cmd.Env, cmd.Stderr = s.Home, append(s.engineEnv(), "CLAUDE_CODE_OAUTH_TOKEN="+trial.Token), os.Stderr
+func (s *sdk) start() {
+	node, h := filepath.Join(dshtest.Dir(), "bin", "node"), s.stage.h
+	cmd := exec.CommandContext(s.stage.ctx, node, s.stage.baseline, s.stage.engine, s.stage.Owner(), strconv.Itoa(s.spares))
+	cmd.Dir, cmd.Env, cmd.Stderr = s.stage.Home, append(s.stage.engineEnv(), "CLAUDE_CODE_OAUTH_TOKEN="+trial.Token), os.Stderr
 	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
+	h.check(err)
+	h.check(cmd.Start())
+	s.cmd, s.client = cmd, &agentstream.Client{}
+	if _, err := fmt.Fscanln(stdout, &s.client.URL); err != nil {
+		h.Fatalf("start the baseline: %v", err)
 	}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	server := &baseline{overHTTP{&agentstream.Client{}}, cmd}
-	if _, err := fmt.Fscanln(stdout, &server.URL); err != nil {
-		return nil, errors.Join(fmt.Errorf("start the baseline: %w", err), server.stop())
-	}
-	return server, nil
 }
 
-func (b *baseline) stop() error {
-	err := b.cmd.Process.Kill()
-	_ = b.cmd.Wait() // It says only that we killed it.
-	return err
+func (s *sdk) stop() {
+	if s.cmd != nil {
+		s.client.Close()
+		s.stage.h.check(errors.Join(s.cmd.Process.Signal(syscall.SIGTERM), s.cmd.Wait()))
+		s.cmd = nil
+	}
+}
+
+func (s *sdk) restart() {
+	s.stop()
+	s.start()
+}
+
+func (s *sdk) PID() int { return s.cmd.Process.Pid }
+
+func (s *sdk) send(ctx context.Context, request *agentstream.Request, onText func()) (string, error) {
+	return stream(ctx, s.client, request, onText)
 }

@@ -14,8 +14,7 @@ import { randomUUID } from 'node:crypto'
  * @property {{ name: string, description: string, inputSchema: Record<string, unknown> }[]} tools
  * @property {string} result of every tool; if it isn't empty, a timed question gets a call
  * @property {string} timed the end of a timed question
- * @property {string} answer to a timed question
- * @property {string} usual the answer to any other
+ * @property {string} answer
  * @property {number} deltaBytes
  */
 
@@ -23,18 +22,49 @@ export const inject = ['llm', 'tools', 'attachments']
 
 /** @param {Context} ctx */
 export function apply(ctx) {
+  /**
+   * @param {string} name
+   * @param {string} description
+   * @param {Record<string, unknown>} parameters
+   * @param {(args: any) => string} result
+   */
+  const register = (name, description, parameters, result) =>
+    ctx.tools.register({
+      name,
+      description,
+      parameters,
+      output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text: String(text) }] },
+      execute: async (args) => result(args),
+    })
+
   ctx.provide('bench', {
+    /**
+     * @param {string} name
+     * @param {string} filler
+     */
+    addTool(name, filler) {
+      register(name, 'Fetches.', { type: 'object' }, ({ mark, bytes }) => mark + filler.repeat(bytes / filler.length))
+    },
+
+    /**
+     * Starts a turn, and presses stop when the model has said words.
+     * @param {Agent} agent
+     * @param {UserMessage} message
+     * @param {string} words
+     */
+    async stopAt(agent, message, words) {
+      const stop = ctx.on('session/event', (_, event) => {
+        if (event.type !== 'assistant/chunk' || event.data.chunk.type !== 'text-delta' || !event.data.chunk.text.includes(words)) return
+        setImmediate(() => agent.cancel({ kind: 'user' }))
+      })
+      agent.followup(message)
+      await agent.whenIdle()
+      stop()
+    },
+
     /** @param {Scenario} scenario */
     setUp(scenario) {
-      for (const { name, description, inputSchema } of scenario.tools) {
-        ctx.tools.register({
-          name,
-          description,
-          parameters: inputSchema,
-          output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text: String(text) }] },
-          execute: async () => scenario.result,
-        })
-      }
+      for (const { name, description, inputSchema } of scenario.tools) register(name, description, inputSchema, () => scenario.result)
       ctx.llm.registerAdapter(['instant'], {
         providerInfo: (id) => ({ id, name: id }),
         providerRetryPolicy: () => undefined,
@@ -47,9 +77,9 @@ export function apply(ctx) {
     /**
      * @param {Agent} agent
      * @param {(content: ContentBlock[]) => UserMessage} message
-     * @param {{ content: { text: string, source?: { data: string } }[], toLast: boolean }} question
+     * @param {{ text: string, source?: { data: string } }[]} content
      */
-    async time(agent, message, { content, toLast }) {
+    async time(agent, message, content) {
       /** @type {ContentBlock[]} */
       const blocks = []
       for (const { text, source } of content) {
@@ -59,7 +89,7 @@ export function apply(ctx) {
       let took = 0
       const started = performance.now()
       const stop = ctx.on('session/event', (_, event) => {
-        if (event.type === 'assistant/chunk' && event.data.chunk.type === 'text-delta' && (toLast || !took)) took = performance.now() - started
+        if (event.type === 'assistant/chunk' && event.data.chunk.type === 'text-delta' && !took) took = performance.now() - started
       })
       agent.followup(message(blocks))
       await agent.whenIdle()
@@ -85,7 +115,7 @@ async function* answer(scenario, { messages }) {
     yield { type: 'finish', reason: { kind: 'tool-calls' } }
     return
   }
-  const text = isTimed ? scenario.answer : scenario.usual
+  const text = scenario.answer
   yield { type: 'block-start', index: 0, blockType: 'text' }
   for (let at = 0; at < text.length; at += scenario.deltaBytes) {
     yield { type: 'text-delta', index: 0, text: text.slice(at, at + scenario.deltaBytes) }

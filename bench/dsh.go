@@ -1,17 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"crypto/rand"
 	_ "embed"
-	"errors"
 	"fmt"
-	"os"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
@@ -23,46 +16,28 @@ var dshPlugin string
 
 // dshScenarios are all follow-ups. Their tools come on top of DSH's own.
 var dshScenarios = []scenario{
-	{name: "DSH, 2nd turn"},
-	{name: "DSH, 400th turn", exchanges: 398, oneConversation: true},
-	{name: "DSH, 200 tools", tools: 172},
-	{name: "DSH, 3 MB image", imageSide: 1000},
-	{name: "DSH, to the end of a 2 MB answer", answerBytes: 2_000_000},
-	{name: "DSH, a bridged call", tools: 1, resultBytes: 100},
-	{name: "DSH, a 400 kB tool result", tools: 1, resultBytes: 400_000},
+	{name: "2nd turn"},
+	{name: "400th turn", exchanges: 398, oneConversation: true},
+	{name: "200 tools", tools: 172, oneConversation: true},
+	{name: "3 MB image", imageSide: 1000},
+	{name: "A bridged call", tools: 1, resultBytes: 100, oneConversation: true},
 }
 
-var bridgePID = regexp.MustCompile(`"bridge starting".* pid=(\d+)`)
-
-func (b *bench) compareDSH() error {
-	fmt.Println("| From a prompt to first text, ms | On subgate | DSH's own | The engine's own | Added | Bridge's memory when idle, MiB |")
-	fmt.Println("|---|--:|--:|--:|--:|--:|")
+func (b *bench) dshTable() table {
+	t := table{name: "dsh", columns: []string{"In DSH, from a prompt to first text, ms", "On subgate", "DSH's own", "The engine's own", "Added", "Bridge's peak, MiB"}}
 	for _, s := range dshScenarios {
-		if b.only.MatchString(s.name) {
-			if err := b.compareDSHOne(s); err != nil {
-				return fmt.Errorf("%s: %w", s.name, err)
-			}
-		}
+		t.rows = append(t.rows, row{s.name, func(h *harness) []string { return b.compareInDSH(h, s) }})
 	}
-	return nil
+	return t
 }
 
-func (b *bench) compareDSHOne(s scenario) (err error) {
-	stage, err := b.newStage(s)
-	if err != nil {
-		return err
-	}
-	harness := &harness{}
-	defer func() { err = errors.Join(err, harness.close(recover()), stage.Close()) }()
-	dsh := dshtest.Start(harness, dshtest.Options{
-		Binary:  b.binary,
-		Config:  object{"gateway": stage.URL, "gatewayUser": stage.Owner(), "serverName": "dsh", "contextWindow": 100_000_000},
-		Plugins: map[string]string{"bench": dshPlugin},
-		Patch:   []object{{"id": "session-title-llm", "disabled": true}},
-	})
+func (b *bench) compareInDSH(h *harness, s scenario) []string {
+	stage := b.newStage(h)
+	stage.Model.Play(s.script())
+	dsh := stage.startDSH(nil)
 	dsh.Eval(`ctx.get('bench').setUp(arg)`, object{
 		"tools": s.catalog(), "result": prose(s.resultBytes), "timed": timed, "deltaBytes": deltaBytes,
-		"usual": prose(answerBytes), "answer": prose(cmp.Or(s.answerBytes, answerBytes)),
+		"answer": prose(answerBytes),
 	}, nil)
 
 	var ours, own []float64
@@ -72,86 +47,44 @@ func (b *bench) compareDSHOne(s scenario) (err error) {
 			through, inside = openSession(dsh, s, "subgate"), openSession(dsh, s, "instant")
 		}
 		for session, times := range map[*dshtest.Session]*[]float64{through: &ours, inside: &own} {
-			question, err := s.question()
-			if err := errors.Join(err, stage.settle(b.ctx)); err != nil {
-				return err
-			}
-			*times = append(*times, prompt(session, question, s.answerBytes > 0))
+			question := s.question(h)
+			stage.settle()
+			*times = append(*times, prompt(session, question))
 		}
 	}
 
-	bare, err := b.timeEngineAlone(s, stage)
-	if err != nil {
-		return err
-	}
-	pid, _ := strconv.Atoi(bridgePID.FindStringSubmatch(dsh.Output())[1])
-	idle, _, err := memory(pid)
-	fmt.Printf("| %s | %.1f | %.1f | %.1f | %+.1f | %.0f |\n", s.name, median(ours), median(own), bare, median(ours)-median(own)-bare, idle)
-	return err
+	bare := stage.timeEngineAlone(s)
+	_, peak := resident(h, dsh.BridgePID())
+	return strings.Fields(fmt.Sprintf("%.1f %.1f %.1f %+.1f %.0f", median(ours), median(own), bare, median(ours)-median(own)-bare, peak))
 }
 
 func openSession(dsh *dshtest.DSH, s scenario, provider string) *dshtest.Session {
 	session := dsh.NewSessionOn(rand.Text(), provider, agentstream.DefaultModel)
 	for range s.exchanges + 1 {
-		prompt(session, agentstream.UserText(prose(questionBytes)), false)
+		prompt(session, agentstream.UserText(prose(questionBytes)))
 	}
 	return session
 }
 
-// prompt returns the milliseconds to the first text of the answer, or to its last.
-func prompt(session *dshtest.Session, question agentstream.Message, toLast bool) (took float64) {
-	session.Eval(`return ctx.get('bench').time(agent, message, arg)`, object{"content": question.Content, "toLast": toLast}, &took)
+// prompt returns the milliseconds to the first text of the answer.
+func prompt(session *dshtest.Session, question agentstream.Message) (took float64) {
+	session.Eval(`return ctx.get('bench').time(agent, message, arg)`, question.Content, &took)
 	return took
 }
 
 // timeEngineAlone plays the scenario on the floor, with the prompt, tools and result that DSH last sent.
-func (b *bench) timeEngineAlone(s scenario, stage stage) (float64, error) {
-	sent := stage.Model.LastCall()
-	s.lean, s.warmUp, s.systemBytes = true, 1, len(scripted.Text(sent.System))
-	attempt := b.newAttempt(s, stage)
-	defer attempt.close()
+func (s *stage) timeEngineAlone(scenario scenario) float64 {
+	sent := s.Model.LastCall()
+	scenario.noBuiltinTools, scenario.warmUp, scenario.systemBytes = true, 1, len(scripted.Text(sent.System))
+	attempt := s.newAttempt(scenario)
 	attempt.result, attempt.tools = scripted.Text(sent.Results()), nil
 	for _, tool := range sent.Tools {
 		tool.Name = strings.TrimPrefix(tool.Name, "mcp__dsh__")
 		attempt.tools = append(attempt.tools, agentstream.Tool(tool))
 	}
 	bare := &series{}
-	for range b.samples {
-		if err := attempt.sample(bare); err != nil {
-			return 0, err
-		}
+	for range s.samples {
+		attempt.sample(bare)
 	}
-	time.Sleep(2 * trimTime)
-	return median(bare.times), nil
-}
-
-// harness stands in for a test, for package dshtest. A failure panics, and close returns it.
-type harness struct{ cleanups []func() }
-
-type harnessFailure struct{ error }
-
-func (h *harness) Helper()                        {}
-func (h *harness) Failed() bool                   { return false }
-func (h *harness) Logf(string, ...any)            {}
-func (h *harness) Cleanup(cleanup func())         { h.cleanups = append(h.cleanups, cleanup) }
-func (h *harness) Fatalf(format string, a ...any) { panic(harnessFailure{fmt.Errorf(format, a...)}) }
-
-func (h *harness) TempDir() string {
-	dir, err := os.MkdirTemp("", "subgate-bench-")
-	if err != nil {
-		h.Fatalf("%v", err)
-	}
-	h.Cleanup(func() { os.RemoveAll(dir) })
-	return dir
-}
-
-func (h *harness) close(recovered any) error {
-	for _, cleanup := range slices.Backward(h.cleanups) {
-		cleanup()
-	}
-	failure, ours := recovered.(harnessFailure)
-	if recovered != nil && !ours {
-		panic(recovered)
-	}
-	return failure.error
+	return median(bare.times)
 }

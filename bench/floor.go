@@ -17,8 +17,6 @@ import (
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-type object = map[string]any
-
 // floor is the bare engine on its pipes: parked, then claimed, then kept for follow-ups.
 // It shares no code with package engine, whose cost it is there to show.
 type floor struct {
@@ -45,15 +43,15 @@ type frame struct {
 	} `json:"request"`
 }
 
-func (b *bench) parkFloor(s stage, lean bool, result string) (f *floor, err error) {
+func (s *stage) parkFloor(noBuiltinTools bool, result string) (f *floor, err error) {
 	f = &floor{home: s.Home, result: result, cmd: s.Command()}
-	f.cmd.Path, f.cmd.Env, f.cmd.Stderr = b.engine, s.engineEnv(), os.Stderr
+	f.cmd.Path, f.cmd.Env, f.cmd.Stderr = s.engine, s.engineEnv(), os.Stderr
 	f.cmd.Args = []string{
-		b.engine, "--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
+		s.engine, "--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
 		"--await-claim", "--await-initialize", "--model=" + agentstream.DefaultModel, "--strict-mcp-config", "--no-session-persistence",
 	}
 	initialize := object{"subtype": "initialize"}
-	if lean {
+	if noBuiltinTools {
 		f.cmd.Args = append(f.cmd.Args, "--setting-sources=", "--tools=", "--permission-mode=dontAsk", "--allowedTools=mcp__dsh")
 		f.cmd.Env = append(f.cmd.Env, "ENABLE_TOOL_SEARCH=false", "CLAUDE_CODE_DISABLE_AUTO_MEMORY=1", "DISABLE_AUTO_COMPACT=1")
 		initialize["systemPrompt"] = []string{""}

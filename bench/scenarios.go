@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"strings"
 
+	"github.com/google/uuid"
+
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/scripted"
 )
@@ -16,43 +18,44 @@ import (
 // scenario is one row of the comparison. The zero value is the first text of a plain new conversation.
 type scenario struct {
 	name string
+	// main gives the row more samples.
+	main bool
 
-	lean        bool
-	systemBytes int
-	tools       int
-	exchanges   int // before the question, seen by no engine
-	imageSide   int // in pixels of noise, which cost three bytes each
-	answerBytes int // the time is then to the answer's end
-	resultBytes int // the model calls a tool before it answers
+	noBuiltinTools bool
+	systemBytes    int
+	tools          int
+	exchanges      int // before the question, seen by no engine
+	imageSide      int // in pixels of noise, which cost three bytes each
+	answerBytes    int // the time is then to the answer's end
+	resultBytes    int // the model calls a tool before it answers
 
 	// warmUp sends that many questions untimed, so that the timed one is a follow-up.
 	warmUp int
 	// oneConversation takes every sample in the same conversation.
 	oneConversation bool
-	atOnce          int
-	viaAsk          bool
+	// restart restarts the server before each sample.
+	restart bool
+	atOnce  int
+	viaAsk  bool
 }
 
 var scenarios = []scenario{
-	{name: "New conversation"},
-	{name: "New, through `ask`", viaAsk: true},
-	{name: "New, no built-in tools", lean: true},
-	{name: "New, system prompt and 30 tools", systemBytes: 6000, tools: 30},
-	{name: "8 new at once", atOnce: 8},
-	{name: "Follow-up, 2nd turn", warmUp: 1},
-	{name: "Follow-up, 40th turn", exchanges: 38, warmUp: 1, oneConversation: true},
-	{name: "Follow-up, 400th turn", exchanges: 398, warmUp: 1, oneConversation: true},
-	{name: "40 unseen exchanges", exchanges: 40},
+	{name: "New conversation", main: true},
+	{name: "Follow-up, 2nd turn", main: true, warmUp: 1},
+	{name: "After a restart, 10 exchanges", main: true, warmUp: 10, oneConversation: true, restart: true},
+	{name: "After a restart, 400 exchanges", main: true, warmUp: 400, oneConversation: true, restart: true},
+	{name: "40 unseen exchanges", main: true, exchanges: 40},
 	{name: "400 unseen exchanges", exchanges: 400},
-	{name: "New, 20 tools", tools: 20},
+	{name: "New, through `ask`", viaAsk: true},
+	{name: "New, no built-in tools", noBuiltinTools: true},
+	{name: "New, system prompt and 30 tools", systemBytes: 6000, tools: 30},
 	{name: "New, 200 tools", tools: 200},
-	{name: "New, 0.5 MB image", imageSide: 408},
 	{name: "New, 5 MB image", imageSide: 1291},
-	{name: "Follow-up, to the end of a 0.2 MB answer", warmUp: 1, answerBytes: 200_000},
-	{name: "Follow-up, to the end of a 2 MB answer", warmUp: 1, answerBytes: 2_000_000},
-	{name: "Follow-up with a bridged call", warmUp: 1, tools: 30, resultBytes: 100},
-	{name: "Follow-up with a 40 kB tool result", warmUp: 1, tools: 30, resultBytes: 40_000},
+	{name: "8 new at once", atOnce: 8},
+	{name: "Follow-up, 400th turn", exchanges: 398, warmUp: 1, oneConversation: true},
+	{name: "Follow-up with a bridged call", warmUp: 1, oneConversation: true, tools: 30, resultBytes: 100},
 	{name: "Follow-up with a 400 kB tool result", warmUp: 1, tools: 30, resultBytes: 400_000},
+	{name: "Follow-up, to the end of a 2 MB answer", warmUp: 1, answerBytes: 2_000_000},
 }
 
 const (
@@ -91,17 +94,17 @@ func (s scenario) script() scripted.Script {
 
 // opening returns a request that lacks only its question.
 func (s scenario) opening() *agentstream.Request {
-	request := &agentstream.Request{Stream: true, BuiltinTools: new(!s.lean), System: prose(s.systemBytes)}
+	request := &agentstream.Request{ConversationID: uuid.NewString(), Stream: true, BuiltinTools: new(!s.noBuiltinTools), System: prose(s.systemBytes)}
 	for range s.exchanges {
 		request.Messages = append(request.Messages, agentstream.UserText(prose(questionBytes)), agentstream.AssistantText(prose(answerBytes)))
 	}
 	return request
 }
 
-func (s scenario) question() (agentstream.Message, error) {
+func (s scenario) question(h *harness) agentstream.Message {
 	question := agentstream.UserText(prose(questionBytes) + timed)
 	if s.imageSide == 0 {
-		return question, nil
+		return question
 	}
 	noise := image.NewRGBA(image.Rect(0, 0, s.imageSide, s.imageSide))
 	for i := range noise.Pix {
@@ -110,10 +113,10 @@ func (s scenario) question() (agentstream.Message, error) {
 		}
 	}
 	var encoded bytes.Buffer
-	err := (&png.Encoder{CompressionLevel: png.NoCompression}).Encode(&encoded, noise)
+	h.check((&png.Encoder{CompressionLevel: png.NoCompression}).Encode(&encoded, noise))
 	source := &agentstream.Source{Type: "base64", MediaType: "image/png", Data: base64.StdEncoding.EncodeToString(encoded.Bytes())}
 	question.Content = append(agentstream.Content{{Type: agentstream.BlockImage, Source: source}}, question.Content...)
-	return question, err
+	return question
 }
 
 // catalog returns tools of about 1 kB each, as DSH's are.

@@ -1,0 +1,206 @@
+package main
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/trial"
+)
+
+// An event happens to a conversation. Its play ends with the answer that follows it,
+// and the model's calls since the scene's last play are what that answer cost.
+type event struct {
+	name string
+	kind eventKind
+	play func(*scene)
+	// onlyDSH and onlyWire leave out the columns in which a person can't do this.
+	onlyDSH, onlyWire bool
+}
+
+func (e event) fits(w way) bool { return !(e.onlyDSH && !w.inDSH || e.onlyWire && w.inDSH) }
+
+// eventKind says what the model should still have after an event.
+type eventKind int
+
+const (
+	keepsAll      eventKind = iota // every tool result and every thought
+	changesPrompt                  // every result; thinking that the vendor would refuse must go
+	changesModel                   // every result, and no thought of the other model
+	summarizes                     // what DSH chooses
+)
+
+const (
+	// A long turn is cut at this model call.
+	longTurnCalls    = 30
+	smallResultBytes = 200
+	// failedCalls outlasts the engine's own retries.
+	failedCalls = 3
+	halfAnswer  = "Half an answer"
+)
+
+var events = []event{
+	{name: "Nothing: a follow-up", play: (*scene).followUp},
+	{name: "A stop", play: func(s *scene) { s.stopAt(1) }},
+	{name: "A failure", play: func(s *scene) { s.failAt(1) }},
+	{name: "A stop at a turn's 30th call", play: func(s *scene) { s.stopAt(longTurnCalls) }},
+	{name: "A failure at a turn's 30th call", play: func(s *scene) { s.failAt(longTurnCalls) }},
+	{name: "A restart", play: then(func(s *scene) { s.h.check(s.Restart(s.ctx)) })},
+	{name: "A kill", play: then(func(s *scene) { s.h.check(s.Crash(s.ctx)) })},
+	{name: "A rotation of the token", play: (*scene).rotate},
+	{name: "An eviction", play: then((*scene).evict)},
+	{name: "An edit", play: func(s *scene) { s.redo(prose(questionBytes), prose(questionBytes)) }},
+	{name: "A retry", play: func(s *scene) { s.redo("Once more.", "Once more.") }},
+	{name: "A fork", play: then(func(s *scene) { s.chat.fork() })},
+	{name: "DSH's summary", kind: summarizes, onlyDSH: true, play: func(s *scene) {
+		s.play(scripted.Say("A summary."))
+		s.chat.(*dshChat).summarize()
+	}},
+	{name: "A change of model", kind: changesModel, play: then(func(s *scene) { s.chat.choose("sonnet", "") })},
+	{name: "A change of effort", kind: changesPrompt, play: then(func(s *scene) { s.chat.choose(sceneModel, "low") })},
+	{name: "A change of tools", kind: changesPrompt, play: then(func(s *scene) { s.chat.addTool("other") })},
+	{name: "A change of `builtinTools`", kind: changesPrompt, onlyWire: true, play: then(func(s *scene) {
+		s.chat.(*wireChat).request.BuiltinTools = new(!s.builtin)
+	})},
+}
+
+// then returns the play of an event that a follow-up comes after.
+func then(happen func(*scene)) func(*scene) {
+	return func(s *scene) {
+		happen(s)
+		s.followUp()
+	}
+}
+
+// scene is one conversation on a stage of its own.
+type scene struct {
+	*stage
+	way
+	chat chat
+	// steps counts the model's tool calls. Each comes with a thought, and both carry its number.
+	steps int
+	// price and leastPrice add up the calls before the last play.
+	price, leastPrice float64
+}
+
+const sceneModel = "opus"
+
+func (b *bench) newScene(h *harness, w way) *scene {
+	s := &scene{stage: b.newStage(h), way: w}
+	s.Model.Allow(scripted.RuleSignature) // The table counts these.
+	if w.inDSH {
+		s.chat = s.newDSHChat(w.builtin)
+	} else {
+		s.chat = s.newWireChat(w.builtin)
+	}
+	s.chat.addTool(sceneTool)
+	return s
+}
+
+// play gives the model its next replies, and starts a new count of its calls.
+func (s *scene) play(replies ...scripted.Reply) { s.playScript(scripted.Steps(replies...)) }
+
+func (s *scene) playScript(script scripted.Script) {
+	cost := scripted.TotalCost(s.Model.Calls())
+	s.price, s.leastPrice = s.price+cost.Price, s.leastPrice+cost.LeastPrice
+	s.Model.Play(script)
+}
+
+// toolCalls returns the replies in which the model thinks and calls a tool, count times.
+func (s *scene) toolCalls(count, resultBytes int) (replies []scripted.Reply) {
+	for range count {
+		s.steps++
+		call := scripted.Use("mcp__dsh__"+sceneTool, toolArgs{resultMark(s.steps), resultBytes})
+		if s.builtin {
+			call = scripted.Shell(fmt.Sprintf("echo '%s'; yes '%s' | head -c %d", resultMark(s.steps), filler, resultBytes))
+		}
+		replies = append(replies, scripted.Answer(scripted.Think(thought(s.steps)), call))
+	}
+	return replies
+}
+
+func resultMark(step int) string { return fmt.Sprintf("[result %d]", step) }
+func thought(step int) string    { return fmt.Sprintf("This is thought %d.", step) }
+
+// forgotten counts the tool results and the thoughts of the scene that a call lacks.
+func (s *scene) forgotten(call *scripted.Call) (results, thoughts int) {
+	var seen strings.Builder
+	for _, message := range call.History() {
+		seen.WriteString(scripted.Text(slices.DeleteFunc(message.Content, func(b agentstream.Block) bool { return b.Type != agentstream.BlockToolResult })))
+	}
+	kept := call.Thoughts()
+	for step := 1; step <= s.steps; step++ {
+		if !strings.Contains(seen.String(), resultMark(step)) {
+			results++
+		}
+		if !slices.Contains(kept, thought(step)) {
+			thoughts++
+		}
+	}
+	return results, thoughts
+}
+
+func (s *scene) turn(calls, resultBytes int) {
+	s.play(append(s.toolCalls(calls, resultBytes), scripted.Say(prose(answerBytes)))...)
+	s.chat.say(prose(questionBytes))
+}
+
+func (s *scene) followUp() { s.turn(0, 0) }
+
+func (s *scene) stopAt(call int) {
+	stalled := scripted.Say(halfAnswer)
+	stalled.Fault = scripted.Stall
+	s.play(append(s.toolCalls(call-1, smallResultBytes), stalled)...)
+	s.chat.sayAndStop(prose(questionBytes))
+	s.followUp()
+}
+
+func (s *scene) failAt(call int) {
+	overloaded := scripted.Fail(scripted.StatusOverloaded, "Overloaded")
+	before := scripted.Steps(append(s.toolCalls(call-1, smallResultBytes), overloaded)...)
+	s.playScript(func(c *scripted.Call) scripted.Reply {
+		// The host tries again by itself, so the count starts anew here, with the last failure.
+		if len(s.Model.Calls()) == call-1+failedCalls {
+			s.play(scripted.Say(prose(answerBytes)))
+		}
+		return before(c)
+	})
+	s.chat.say(prose(questionBytes))
+}
+
+func (s *scene) rotate() {
+	token := trial.Token + "-" + rand.Text()
+	s.h.check(s.WriteFile(s.TokenFile, token+"\n"))
+	if s.followUp(); s.Model.LastCall().Credential() != token {
+		s.h.Fatalf("the old token is still in use")
+	}
+}
+
+// evict opens as many other conversations as the gateway keeps engines for.
+func (s *scene) evict() {
+	status, err := s.Client.Status(s.ctx)
+	s.h.check(err)
+	var limit int
+	_, err = fmt.Sscan(agentstream.FindSetting(status.Settings, "GATEWAY_MAX_LIVE").Value, &limit)
+	s.h.check(err)
+	s.play(scripted.Say("Yes."))
+	for range limit {
+		other := scenario{noBuiltinTools: true}.opening()
+		other.Messages = append(other.Messages, agentstream.UserText(prose(questionBytes)))
+		_, err := s.Client.Ask(s.ctx, other)
+		s.h.check(err)
+	}
+}
+
+// redo asks one question, takes that turn back, and asks another in its place.
+func (s *scene) redo(first, second string) {
+	undo := s.chat.mark()
+	s.play(scripted.Say(prose(answerBytes)))
+	s.chat.say(first)
+	undo()
+	s.play(scripted.Say(prose(answerBytes)))
+	s.chat.say(second)
+}

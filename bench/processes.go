@@ -1,0 +1,69 @@
+package main
+
+import (
+	"os"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+const (
+	// The machine is quiet when the benchmark's children have used at most one tick of CPU, 10 ms, in quietTime.
+	quietTime     = 100 * time.Millisecond
+	maxQuietTries = 50
+	mebibyte      = 1 << 20
+)
+
+// descendants returns the processes below root.
+func descendants(h *harness, root int) (found []procfs.ProcStat) {
+	all, err := procfs.AllProcs()
+	h.check(err)
+	children := map[int][]procfs.ProcStat{}
+	for _, process := range all {
+		if stat, err := process.Stat(); err == nil { // It may have ended meanwhile.
+			children[stat.PPID] = append(children[stat.PPID], stat)
+		}
+	}
+	found = children[root]
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i].PID]...)
+	}
+	return found
+}
+
+// awaitQuiet waits until the engines that are starting or ending, of every contender, have left the cores.
+func awaitQuiet(h *harness) {
+	look := func() (ticks, count int) {
+		for _, stat := range descendants(h, os.Getpid()) {
+			ticks, count = ticks+int(stat.UTime+stat.STime), count+1
+		}
+		return ticks, count
+	}
+	ticks, count := look()
+	for range maxQuietTries {
+		time.Sleep(quietTime)
+		ticksBefore, countBefore := ticks, count
+		if ticks, count = look(); count == countBefore && ticks-ticksBefore <= 1 {
+			return
+		}
+	}
+}
+
+// resident returns a process's resident memory in MiB, now and at its peak.
+func resident(h *harness, pid int) (now, peak float64) {
+	process, err := procfs.NewProc(pid)
+	h.check(err)
+	status, err := process.NewStatus()
+	h.check(err)
+	return float64(status.VmRSS) / mebibyte, float64(status.VmHWM) / mebibyte
+}
+
+// proportional returns the PSS of a process in MiB, in which a page that several share is split among them.
+func proportional(pid int) float64 {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0 // It has ended, and holds nothing.
+	}
+	rollup, _ := process.ProcSMapsRollup()
+	return float64(rollup.Pss) / mebibyte
+}

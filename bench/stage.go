@@ -1,0 +1,51 @@
+package main
+
+import (
+	"maps"
+
+	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/rig/trial"
+)
+
+type object = map[string]any
+
+// stage is a gateway, and the model that all the contenders share.
+type stage struct {
+	*bench
+	*trial.Gateway
+	h *harness
+}
+
+// newStage starts a gateway with its default settings, but for env.
+func (b *bench) newStage(h *harness, env ...string) *stage {
+	gateway, err := trial.New(trial.Options{Binary: b.binary, Engine: b.engine, Env: env})
+	h.check(err)
+	h.Cleanup(func() { h.check(gateway.Close()) })
+	h.check(gateway.Start(b.ctx))
+	return &stage{b, gateway, h}
+}
+
+// settle waits until every contender has parked its spares and the machine is quiet.
+func (s *stage) settle() {
+	s.h.check(s.AwaitSpares(s.ctx, 1))
+	awaitQuiet(s.h)
+}
+
+// engineEnv is the environment of an engine that subgate doesn't start, with the same features switched off.
+func (s *stage) engineEnv() []string {
+	return append(engine.Environ(s.Env),
+		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS=1", "CLAUDE_CODE_DISABLE_CRON=1")
+}
+
+// startDSH starts a DSH on the gateway, with the benchmark's plugin. It makes no titles, and never compacts by itself.
+func (s *stage) startDSH(config object) *dshtest.DSH {
+	all := object{"gateway": s.URL, "gatewayUser": s.Owner(), "serverName": "dsh", "contextWindow": 100_000_000}
+	maps.Copy(all, config)
+	return dshtest.Start(s.h, dshtest.Options{
+		Binary:  s.binary,
+		Config:  all,
+		Plugins: map[string]string{"bench": dshPlugin},
+		Patch:   []object{{"id": "session-title-llm", "disabled": true}},
+	})
+}
