@@ -11,7 +11,7 @@ import (
 
 // The conversation before each event has openingTurns turns, each with two tool calls: about 300 kB with its prompt.
 const (
-	openingTurns       = 4
+	openingTurns       = 5
 	openingResultBytes = 28_000
 )
 
