@@ -108,7 +108,7 @@ func (f *File) Get(name string) string {
 	return ""
 }
 
-// Set rewrites the last assignment to name, or adds one. All other text stays as it is.
+// Set rewrites the last assignment to name, in any letter case, or adds one. All other text stays as it is.
 func (f *File) Set(name, value string) {
 	written := value
 	if !plain.MatchString(value) {
@@ -116,7 +116,7 @@ func (f *File) Set(name, value string) {
 	}
 	updated := part{name + "=" + written, name, value}
 	if p := f.last(name); p != nil {
-		if p.value != value {
+		if p.name != name || p.value != value {
 			*p = updated
 		}
 		return

@@ -77,11 +77,11 @@ func (m Machine) installUnits(out io.Writer) (program string, err error) {
 		}
 		return m.path(packaging.Program), err
 	}
-	self, err := os.ReadFile("/proc/self/exe")
+	binary, err := os.ReadFile(self)
 	if err != nil {
 		return "", err
 	}
-	err = writeFile(m.path(localProgram), self, 0o755, out)
+	err = writeFile(m.path(localProgram), binary, 0o755, out)
 	for _, name := range names {
 		err = errors.Join(err, writeFile(m.path(localUnits, name), []byte(units[name]), 0o644, out))
 	}

@@ -131,6 +131,7 @@ func TestARefusalWritesNothing(t *testing.T) {
 		"port 9001 is taken by":      {map[string]string{adaFile: "GATEWAY_PORT=9001"}, Options{User: "nobody", Port: 9001}},
 		"GATEWAY_MCP: bad JSON":      {map[string]string{nobodyFile: "GATEWAY_MCP={"}, Options{User: "nobody"}},
 		"line 1: systemd skips":      {map[string]string{nobodyFile: "export GATEWAY_PORT=1"}, Options{User: "nobody"}},
+		"need --dsh":                 {nil, Options{User: "nobody", DSH: DSHOptions{PagePort: 3090}}},
 		"would hide subgate's unit.": {map[string]string{adminUnits + "/" + template: "[Service]\n"}, Options{User: "nobody"}},
 	} {
 		var out strings.Builder

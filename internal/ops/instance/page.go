@@ -24,6 +24,8 @@ import (
 
 const (
 	nft = "/usr/sbin/nft"
+	// guardDir has a folder for each running guard, from which DSH's unit takes its port.
+	guardDir = "/run/subgate-guard"
 
 	// pageRules refuses each new connection to a port of this machine, over IPv4 and IPv6, unless one
 	// of some users makes it. A table with the flag "owner" lives as long as the nft that made it, and
@@ -82,6 +84,9 @@ func (m Machine) Guard(ctx context.Context, user string, ready func()) error {
 	}
 	users, err := i.pageUsers()
 	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(m.path(guardDir, user, "port.env"), fmt.Appendf(nil, "SUBGATE_GUARDED_PORT=%d\n", i.DSH.Port), 0o644); err != nil {
 		return err
 	}
 	if i.DSH.Open {
@@ -206,13 +211,13 @@ func (i *Instance) reportPage(ctx context.Context, out io.Writer) error {
 	for _, user := range users {
 		allowed = append(allowed, user.String())
 	}
-	who := "only " + strings.Join(allowed, ", ")
+	who := "Only " + strings.Join(allowed, ", ")
 	if i.DSH.Open {
 		who = "EVERY local user"
 	}
 	host, _ := os.Hostname() // Without it, the line is still a pattern to follow.
 	login := cmp.Or(os.Getenv("SUDO_USER"), "root")
-	fmt.Fprintf(out, "%s is running. Its page, for %s, is at %s\n", DSHUnitName(i.User), who, cmp.Or(i.DSH.loggedAddress(ctx), loopback.URL(i.DSH.Port)))
+	fmt.Fprintf(out, "%s is running. %s can open its page: %s\n", DSHUnitName(i.User), who, cmp.Or(i.DSH.loggedAddress(ctx), loopback.URL(i.DSH.Port)))
 	fmt.Fprintf(out, "To open it from another computer: ssh -L %d:127.0.0.1:%[1]d %s@%s\n", i.DSH.Port, login, host)
 	if !i.DSH.Open && !slices.Contains(allowed, login) {
 		fmt.Fprintf(out, "First let %s in: sudo subgate agent add %s --allow %[1]s\n", login, i.User)

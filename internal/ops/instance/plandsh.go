@@ -20,6 +20,7 @@ import (
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/ops/envfile"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 const (
@@ -31,8 +32,9 @@ const (
 	firstPagePort = 3080 // DSH's own default
 
 	getDSH = "install Node 22.19 or later and run `sudo npm install -g @deepseek-ai/dsh`, or name the folders of dsh and node with --dsh-path"
-	// nodeIsRecent is a script that fails on a Node too old for DSH, whose own error wouldn't say so.
-	nodeIsRecent = `const [major, minor] = process.versions.node.split(".").map(Number); process.exit(major * 100 + minor >= 2219 ? 0 : 1)`
+	// checkNode is a script that fails on a Node too old for DSH, whose own error wouldn't say so.
+	checkNode = `const [major, minor] = process.versions.node.split(".").map(Number);
+		if (major * 100 + minor < 2219) { console.log(process.version + " is too old for DSH"); process.exit(1) }`
 )
 
 // DSHOptions says how an agent's DSH runs. A zero field keeps what it has, or takes the default.
@@ -59,6 +61,12 @@ func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (
 	d := i.DSH
 	if d.Err != nil {
 		return d.Err
+	}
+	// systemd tells letter cases apart.
+	for _, name := range []string{settingHome, settingAlertCommand} {
+		if value := d.File.Get(name); value != "" {
+			d.File.Set(name, value)
+		}
 	}
 	port, err := m.choosePort(d.SettingsFile, d.Port, options.PagePort, firstPagePort, "--page-port", i)
 	if err != nil {
@@ -143,6 +151,9 @@ func (d *DSH) setAlertCommand(command string) error {
 // setGuests points the instance's DSH at the gateway of the named agent, or else of the one that it has.
 func (m Machine) setGuests(i *Instance, name string) error {
 	if name = cmp.Or(name, i.DSH.File.Get(settingGuestUser)); name == "" {
+		if i.DSH.File.Get(settingGuestGateway) != "" {
+			return fmt.Errorf("%s has %s without %s; name the guests' agent with --guests", i.DSH.SettingsFile, settingGuestGateway, settingGuestUser)
+		}
 		return nil
 	}
 	if err := checkName(name); err != nil {
@@ -182,20 +193,17 @@ func (m Machine) checkNoOtherPolicy(i *Instance) error {
 
 // checkDSHPrograms returns an error unless the agent's user can run DSH and the alert command.
 func (i *Instance) checkDSHPrograms(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
 	agent := i.agent()
-	if err := agent.program(ctx, "/usr/bin/env", "node", "-e", nodeIsRecent).Run(); err != nil {
-		return fmt.Errorf("%s can't run a recent node (%w); %s", i.User, err, getDSH)
-	}
-	if err := agent.program(ctx, "/usr/bin/env", "dsh", "--version").Run(); err != nil {
-		return fmt.Errorf("%s can't run dsh (%w); %s", i.User, err, getDSH)
+	for _, trial := range [][]string{{"node", "-e", checkNode}, {"dsh", "--version"}} {
+		if printed, err := agent.output(ctx, "/usr/bin/env", trial...); err != nil {
+			return fmt.Errorf("%s can't run %s: %s; %s", i.User, trial[0], cmp.Or(printable.Cut(printable.Line(printed), 300), err.Error()), getDSH)
+		}
 	}
 	command := i.DSH.File.Get(settingAlertCommand)
 	if command == "" {
 		return nil
 	}
-	if err := agent.program(ctx, "/bin/sh", "-c", `test -r "$0" && test -x "$0"`, command).Run(); err != nil {
+	if _, err := agent.output(ctx, "/bin/sh", "-c", `test -r "$0" && test -x "$0"`, command); err != nil {
 		return fmt.Errorf("%s can't run the alert command %s; put it in /usr/local/bin, with mode 755", i.User, command)
 	}
 	// Later agents inherit the command, so one that could change it would have their shells.

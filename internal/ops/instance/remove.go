@@ -48,10 +48,8 @@ func (m Machine) removeDSH(ctx context.Context, i *Instance, purge bool, out io.
 		return err
 	}
 	// The user may be gone, or may have broken the profile. Neither may keep an agent from being removed.
-	removing, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	if err := i.agent().Command(removing, "dsh", "remove", "--profile", DSHProfile).Run(); err != nil {
-		fmt.Fprintf(out, "The plugin may still be in the profile (%v); `sudo -iu %s subgate dsh remove --profile %s` says why.\n", err, i.User, DSHProfile)
+	if printed, err := i.agent().Output(ctx, "dsh", "remove", "--profile", DSHProfile); err != nil {
+		fmt.Fprintf(out, "The plugin may still be in the profile: %v\n%s", err, printed)
 	} else {
 		fmt.Fprintf(out, "Took the plugin out of the profile. The sessions stay in %s, and the policy in %s.\n", i.dshHome(), limitsDir)
 	}
