@@ -62,11 +62,11 @@ func TestText(t *testing.T) {
 	var text strings.Builder
 	testbed.Must(t, report.WriteText(&text))
 
-	want := `PLAN           USED                  RESETS     AS OF
-5 hours        ████░░░░░░  42%       14:00      1 min ago
-7 days         ████████░░  84%       Wed 14:00  1 min ago
-7 days opus    ██████████ 104% FULL  -          5 h ago
-7 days sonnet  has reset             -          5 h ago
+	want := `PLAN       USED                  RESETS     AS OF
+5h         ████░░░░░░  42%       14:00      1 min ago
+7d         ████████░░  84%       Wed 14:00  1 min ago
+7d opus    ██████████ 104% FULL  -          5 h ago
+7d sonnet  has reset             -          5 h ago
 
 AGENT  PORT  HEALTH          DSH      ACTIVE  DONE  FAILED  CACHE  TODAY   HOLDS
 ada    8788  ok              running  1       214   2       93%    $12.35  reserve

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,13 +15,7 @@ import (
 	"github.com/subgate/subgate/internal/printable"
 )
 
-const (
-	barCells = 10
-	unknown  = "-"
-	day      = 24 * time.Hour
-)
-
-var windowNames = strings.NewReplacer("five_hour", "5 hours", "seven_day", "7 days", "_", " ")
+const unknown = "-"
 
 // WriteText writes the plan's windows, a row for each agent, and below them what is wrong or held.
 func (r *Report) WriteText(w io.Writer) error {
@@ -54,19 +47,19 @@ func (r *Report) plan() string {
 	lines := [][]string{{"PLAN", "USED", "RESETS", "AS OF"}}
 	for _, name := range slices.Sorted(maps.Keys(latest)) {
 		f := latest[name]
-		used, resets, age := bar(f.Utilization), unknown, unknown
+		used, resets, age := printable.Bar(f.Utilization), unknown, unknown
 		if f.Full {
 			used += " FULL"
 		}
 		if hasReset(f.PlanWindow, r.At) {
 			used = "has reset" // The vendor reports only with an answer, so the new figure isn't known.
 		} else if !f.ResetsAt.IsZero() {
-			resets = clockTime(f.ResetsAt, r.At)
+			resets = printable.Time(f.ResetsAt, r.At)
 		}
 		if !f.at.IsZero() {
-			age = span(r.At.Sub(f.at)) + " ago"
+			age = printable.Span(r.At.Sub(f.at)) + " ago"
 		}
-		lines = append(lines, []string{windowNames.Replace(name), used, resets, age})
+		lines = append(lines, []string{printable.Window(name), used, resets, age})
 	}
 	return table(lines)
 }
@@ -133,7 +126,7 @@ func (r *Report) notes() string {
 		}
 	}
 	for _, row := range r.Rows {
-		add(cmp.Or(row.Agent, row.URL), append(row.Gateway.notes(r.At), row.DSH.notes()...))
+		add(cmp.Or(row.Agent, row.URL), append(row.notes(r.At), row.DSH.notes()...))
 	}
 	if r.Unmatched != nil {
 		add(r.Unmatched.Home, r.Unmatched.notes())
@@ -154,7 +147,7 @@ func (g *Gateway) notes(now time.Time) (notes []string) {
 	if s == nil {
 		return append(notes, g.Problem)
 	}
-	notes = append(notes, s.Credential.Problem, s.Engines.Problem, s.StateProblem)
+	notes = append(notes, s.Credential.Problem, s.Engines.Problem, s.StateProblem, s.Engines.KeepProblem)
 	for _, hold := range s.Holds {
 		notes = append(notes, hold.Message)
 	}
@@ -166,7 +159,7 @@ func (g *Gateway) notes(now time.Time) (notes []string) {
 	}
 	if n := len(s.LastErrors); n > 0 {
 		last := s.LastErrors[n-1]
-		notes = append(notes, fmt.Sprintf("last error, %s ago: %s: %s", span(now.Sub(last.At)), last.Code, printable.Cut(last.Message, 200)))
+		notes = append(notes, fmt.Sprintf("last error, %s ago: %s: %s", printable.Span(now.Sub(last.At)), last.Code, printable.Cut(last.Message, 200)))
 	}
 	return notes
 }
@@ -187,34 +180,7 @@ func cacheShare(s *agentstream.Status) string {
 	if s.Tokens == (agentstream.Usage{}) {
 		return unknown
 	}
-	return percent(s.CacheShare)
-}
-
-func bar(share float64) string {
-	full := int(math.Round(min(max(share, 0), 1) * barCells))
-	return fmt.Sprintf("%s%s %4s", strings.Repeat("█", full), strings.Repeat("░", barCells-full), percent(share))
-}
-
-func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
-
-func clockTime(at, now time.Time) string {
-	if at = at.In(now.Location()); at.Sub(now) < day {
-		return at.Format("15:04")
-	}
-	return at.Format("Mon 15:04")
-}
-
-func span(d time.Duration) string {
-	switch {
-	case d < time.Minute:
-		return fmt.Sprintf("%d s", max(0, d/time.Second))
-	case d < time.Hour:
-		return fmt.Sprintf("%d min", d/time.Minute)
-	case d < 2*day:
-		return fmt.Sprintf("%d h", d/time.Hour)
-	default:
-		return fmt.Sprintf("%d days", d/day)
-	}
+	return printable.Percent(s.CacheShare)
 }
 
 // OneLine is [printable.Line].
