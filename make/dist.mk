@@ -2,7 +2,8 @@
 
 NFPM_VERSION := v2.48.0
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
-DEBIAN_ROOT := $(CACHE)/debian-bookworm-nftables.tar
+# The number changes with the packages in it.
+DEBIAN_ROOT := $(CACHE)/debian-bookworm-2.tar
 
 DIST ?= dist
 ARCHES ?= amd64 arm64
@@ -27,14 +28,14 @@ dist: $(NFPM) ## Build static binaries and Debian packages in dist/
 	rm -r $(DIST)/completion
 	cd $(DIST) && sha256sum subgate-linux-* subgate_*.deb >SHA256SUMS
 
-test-systemd: setup-systemd setup-engine $(NFPM) ## As root, test the package in a scratch Debian with its own systemd
-	SUBGATE_TEST_DEBIAN=$(DEBIAN_ROOT) CGO_ENABLED=0 go test -tags systemd -count=1 -timeout 20m -v ./packaging
+test-systemd: setup-systemd setup-engine setup-dsh-packages $(NFPM) ## As root, test the package in a scratch Debian with its own systemd
+	SUBGATE_TEST_DEBIAN=$(DEBIAN_ROOT) CGO_ENABLED=0 go test -tags systemd -count=1 -timeout 30m -v ./packaging
 
 setup-systemd:
 	@command -v mmdebstrap >/dev/null && command -v systemd-nspawn >/dev/null || { \
 		apt-get update && apt-get install -y --no-install-recommends mmdebstrap systemd-container; }
 	@test -s $(DEBIAN_ROOT) || { mkdir -p $(CACHE) && \
-		mmdebstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,nftables --format=tar bookworm $(DEBIAN_ROOT).new && \
+		mmdebstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,nftables,curl --format=tar bookworm $(DEBIAN_ROOT).new && \
 		mv $(DEBIAN_ROOT).new $(DEBIAN_ROOT); }
 
 $(NFPM):

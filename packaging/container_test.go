@@ -25,45 +25,79 @@ const (
 	firstVersion, nextVersion = "1.0.0", "1.0.1"
 )
 
-// TestPackage builds two versions of the package, boots a scratch Debian that has no
-// network but its own loopback, and runs itself again in there to put them through their life.
+// TestPackage boots a scratch Debian, and runs itself again in there to put the package through its life.
 func TestPackage(t *testing.T) {
 	if engine := os.Getenv(insideVariable); engine != "" {
 		testInside(t, engine)
 		return
 	}
+	c := newContainer(t)
+	self, err := os.Executable()
+	testbed.Must(t, err)
+	sh(t, `cp "$1" "$2/test"`, self, c.path(kit))
+	c.boot(t)
+
+	inside := c.command(kit+"/test", "-test.v", "-test.run=^TestPackage$", "-test.timeout=15m")
+	inside.Env = append(inside.Env, insideVariable+"="+testbed.Engine(t))
+	inside.Stdout, inside.Stderr = os.Stdout, os.Stderr
+	testbed.Must(t, inside.Run())
+}
+
+// container is a scratch Debian with its own systemd, users and firewall, and no network but its own loopback.
+type container struct {
+	root string
+	// flags holds more arguments for systemd-nspawn.
+	flags []string
+
+	nspawn  *exec.Cmd // nil while it is shut down
+	console bytes.Buffer
+	pid     string // of its systemd
+}
+
+// newContainer returns a bare system, with the engine and two versions of the package in its [kit].
+func newContainer(t *testing.T) *container {
 	testbed.NeedRoot(t)
 	archive := os.Getenv("SUBGATE_TEST_DEBIAN")
 	if archive == "" {
 		t.Fatal("run this with `make test-systemd`, which makes the Debian root")
 	}
-	root, engine := t.TempDir(), testbed.Engine(t)
-	self, err := os.Executable()
-	testbed.Must(t, err)
-	sh(t, `tar -xf "$1" -C "$2" --exclude='./dev/*' && mkdir -m 755 "$2$3" && cp "$4" "$2$3/claude" && cp "$5" "$2$3/test"`, archive, root, kit, engine, self)
+	c := &container{root: t.TempDir()}
+	sh(t, `tar -xf "$1" -C "$2" --exclude='./dev/*' && mkdir -m 755 "$2$3" && cp "$4" "$2$3/claude"`, archive, c.root, kit, testbed.Engine(t))
 	for _, version := range []string{firstVersion, nextVersion} {
-		sh(t, `make -C .. dist ARCHES="$1" VERSION="$2" DIST="$3/$2"`, runtime.GOARCH, version, filepath.Join(root, kit))
+		sh(t, `make -C .. dist ARCHES="$1" VERSION="$2" DIST="$3/$2"`, runtime.GOARCH, version, c.path(kit))
 	}
-
-	inside := exec.Command("nsenter", "--all", "--target", boot(t, root), kit+"/test", "-test.v", "-test.run=^TestPackage$", "-test.timeout=15m")
-	inside.Env = []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", insideVariable + "=" + engine}
-	inside.Stdout, inside.Stderr = os.Stdout, os.Stderr
-	testbed.Must(t, inside.Run())
+	t.Cleanup(func() { c.shutDown(t) })
+	return c
 }
 
-// boot starts the machine at root, and returns the process ID of its systemd.
-func boot(t *testing.T, root string) (pid string) {
-	var console bytes.Buffer
-	machine := exec.Command("systemd-nspawn", "--boot", "--directory", root, "--machine=subgate-test", "--private-network", "--register=no", "--keep-unit", "--link-journal=no")
-	machine.Stdout, machine.Stderr = &console, &console
+// path returns the name that one of the container's files has outside it.
+func (c *container) path(inside string) string { return filepath.Join(c.root, inside) }
+
+// command returns a command that runs as the container's root.
+func (c *container) command(args ...string) *exec.Cmd {
+	cmd := exec.Command("nsenter", append([]string{"--all", "--target", c.pid}, args...)...)
+	cmd.Env = []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root"}
+	return cmd
+}
+
+func (c *container) shutDown(t *testing.T) {
+	if c.nspawn == nil {
+		return
+	}
+	_ = c.nspawn.Process.Signal(syscall.SIGTERM) // It may have ended, as Wait tells.
+	if err := c.nspawn.Wait(); err != nil || c.pid == "" {
+		t.Errorf("systemd-nspawn: %v\n%s", err, c.console.Bytes())
+	}
+	c.nspawn, c.pid = nil, ""
+}
+
+func (c *container) boot(t *testing.T) {
+	machine := exec.Command("systemd-nspawn", append(c.flags, "--boot", "--directory", c.root,
+		"--machine=subgate-test", "--private-network", "--register=no", "--keep-unit", "--link-journal=no")...)
+	machine.Stdout, machine.Stderr = &c.console, &c.console
 	machine.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	testbed.Must(t, machine.Start())
-	t.Cleanup(func() {
-		_ = machine.Process.Signal(syscall.SIGTERM) // It shuts the machine down.
-		if err := machine.Wait(); err != nil || pid == "" {
-			t.Errorf("systemd-nspawn: %v\n%s", err, console.Bytes())
-		}
-	})
+	c.nspawn = machine
 	testbed.Eventually(t, "the machine has booted", func() bool {
 		children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", machine.Process.Pid))
 		child := strings.TrimSpace(string(children))
@@ -72,35 +106,43 @@ func boot(t *testing.T, root string) (pid string) {
 		}
 		state, _ := exec.Command("nsenter", "--all", "--target", child, "systemctl", "is-system-running").Output()
 		if string(state) == "running\n" || string(state) == "degraded\n" {
-			pid = child
+			c.pid = child
 		}
-		return pid != ""
+		return c.pid != ""
 	})
-	return pid
 }
 
-// sh runs a script, which must succeed, and returns what it printed.
-func sh(t *testing.T, script string, args ...string) string {
+// shell runs scripts on some machine. It returns the command for a program with its arguments.
+type shell func(args ...string) *exec.Cmd
+
+// here runs them where the test does.
+var (
+	here             shell = func(args ...string) *exec.Cmd { return exec.Command(args[0], args[1:]...) }
+	sh, shFails, try       = here.must, here.fails, here.try
+)
+
+// must runs a script, which must succeed, and returns what it printed.
+func (s shell) must(t *testing.T, script string, args ...string) string {
 	t.Helper()
-	output, err := try(script, args...)
+	output, err := s.try(script, args...)
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, output)
 	}
 	return output
 }
 
-// shFails runs a script, which must fail and print each of the words.
-func shFails(t *testing.T, script string, words ...string) {
+// fails runs a script, which must fail and print each of the words.
+func (s shell) fails(t *testing.T, script string, words ...string) {
 	t.Helper()
-	output, err := try(script)
+	output, err := s.try(script)
 	if err == nil {
 		t.Fatalf("%s succeeded:\n%s", script, output)
 	}
 	contains(t, output, words...)
 }
 
-func try(script string, args ...string) (string, error) {
-	output, err := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...).CombinedOutput()
+func (s shell) try(script string, args ...string) (string, error) {
+	output, err := s(append([]string{"sh", "-ec", script, "sh"}, args...)...).CombinedOutput()
 	return strings.TrimSpace(string(output)), err
 }
 

@@ -60,7 +60,7 @@ func testInside(t *testing.T, engine string) {
 		{"without the package", m.withoutPackage},
 	} {
 		if !t.Run(step.name, step.run) {
-			t.Fatal(sh(t, `journalctl --lines=40 --unit='gateway@*'`))
+			t.Fatal(sh(t, `journalctl --unit='gateway@*' | grep -v '"GATEWAY_' | tail -n 40`))
 		}
 	}
 }
@@ -139,8 +139,8 @@ func (m machine) moveFromOldUnit(t *testing.T) {
 	equal(t, "the credential under the old unit", m.paysWith(t, "old2", 9002), firstToken)
 	contains(t, sh(t, `subgate agent add old2`), "readable by root alone")
 	equal(t, "what the shell can read", m.shell(t, "old1", 9001, "cat /etc/subscription-gateway/* 2>/dev/null; echo nothing"), "nothing")
-	sh(t, `subgate doctor && subgate agent remove old1 --purge && subgate agent remove old2 --purge
-		rm /etc/subscription-gateway/token* && rmdir /etc/subscription-gateway`)
+	sh(t, `subgate doctor && subgate agent remove old1 --purge && subgate agent remove old2 --purge`)
+	sh(t, `rm /etc/subscription-gateway/token* && rmdir /etc/subscription-gateway`)
 }
 
 func (m machine) addTwo(t *testing.T) {
@@ -163,7 +163,11 @@ func (m machine) isolation(t *testing.T) {
 	}
 	m.model.Play(scripted.Echo)
 	contains(t, sh(t, `runuser -l dsh -c 'GATEWAY_PORT=8788 subgate ask hello'`), "re: hello")
-	shFails(t, `runuser -l dsh -c 'GATEWAY_PORT=8789 subgate ask hello'`, "GATEWAY_ALLOW_USERS=dsh")
+	shFails(t, `runuser -l dsh -c 'GATEWAY_PORT=8789 subgate ask hello'`, "user dsh may not call")
+	contains(t, sh(t, `runuser -l bob -c 'subgate ask hello'`), "re: hello")
+	shFails(t, `runuser -l dsh -c 'subgate ask hello'`, "dsh has no gateway", "agent add dsh")
+	shFails(t, `subgate ask hello`, "name an agent: ada, bob")
+	equal(t, "the state folder", sh(t, `stat -c '%U %a' /var/lib/subgate/ada`), "ada 700")
 	shFails(t, `runuser -l dsh -c 'echo x | subgate token set'`, "sudo")
 	shFails(t, `runuser -l dsh -c 'subgate agent remove ada'`, "sudo")
 }
@@ -183,7 +187,7 @@ func (m machine) status(t *testing.T) {
 	m.paysWith(t, "ada", adaPort)
 	table := sh(t, `runuser -l dsh -c 'subgate status'`)
 	t.Log("\n" + table)
-	contains(t, strings.Join(strings.Fields(table), " "), "ada 8788 ok 0 1 0 0%", "bob 8789 ok - - -", "bob: you may not call it")
+	contains(t, strings.Join(strings.Fields(table), " "), "ada 8788 ok - 0 1 0 ", "bob 8789 ok - - - -", "bob: you may not call it")
 }
 
 func (m machine) rotation(t *testing.T) {

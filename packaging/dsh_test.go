@@ -1,0 +1,510 @@
+//go:build systemd
+
+package packaging_test
+
+import (
+	"bufio"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+)
+
+const (
+	adaPage, bobPage = 3080, 3081
+
+	guestsKey = "sk-ant-api03-made-up"
+	// reminderSeconds keeps a reminder pending until a reboot or an upgrade has begun.
+	reminderSeconds = 30
+	// patience covers a reminder's delay, and the pause before held work is tried again.
+	patience = 3 * time.Minute
+)
+
+type object = map[string]any
+
+// server is a container that runs agents in DSH, seen from outside, so that the test and its model outlive a reboot.
+type server struct {
+	*container
+	shell
+	model *scripted.Model
+	// rounds counts the rounds of ada's goal. A turn that says "wait" ends when release is closed.
+	rounds  atomic.Int64
+	release chan struct{}
+}
+
+// TestAgentsInDSH is one story: each step starts from what the last one left.
+func TestAgentsInDSH(t *testing.T) {
+	s := &server{release: make(chan struct{})}
+	s.model = testbed.Model(t, s.answer)
+	s.container = newContainer(t)
+	s.shell = s.command
+	node, err := filepath.EvalSymlinks(filepath.Join(dshtest.Dir(), "bin/node"))
+	testbed.Must(t, err)
+	s.flags = []string{
+		"--bind-ro=" + filepath.Dir(filepath.Dir(node)) + ":/opt/node", "--bind-ro=" + dshtest.Dir() + ":/opt/dsh",
+		// DSH's sandbox is built on these.
+		"--system-call-filter=landlock_create_ruleset landlock_add_rule landlock_restrict_self",
+	}
+	s.boot(t)
+	s.serveModel(t)
+
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"what is missing is named", s.prerequisites},
+		{"two agents answer", s.addTwo},
+		{"alerts", s.alerts},
+		{"only those allowed reach a page", s.pages},
+		{"the tools can't write the policy", s.policy},
+		{"root follows no link", s.links},
+		{"guests", s.guests},
+		{"add again", s.addAgain},
+		{"doctor", s.doctor},
+		{"reboot", s.reboot},
+		{"upgrade", s.upgrade},
+		{"usage, agenda and pause", s.oversee},
+		{"removal", s.removal},
+	} {
+		if !t.Run(step.name, step.run) {
+			log, _ := s.try(`subgate status; subgate agenda; journalctl --unit='gateway@*' --unit='subgate-*' | grep -v -e origin= -e '"GATEWAY_' | tail -n 60 | cut -c -400`)
+			t.Fatal(log)
+		}
+	}
+}
+
+// serveModel gives the model a port in the container, which systemd opens at each boot.
+func (s *server) serveModel(t *testing.T) {
+	target, err := url.Parse(s.model.URL)
+	testbed.Must(t, err)
+	listener, err := net.Listen("unix", s.path(kit+"/model"))
+	testbed.Must(t, err)
+	proxy := &http.Server{Handler: httputil.NewSingleHostReverseProxy(target)}
+	go proxy.Serve(listener) //nolint:errcheck // It ends with Close.
+	t.Cleanup(func() { proxy.Close() })
+	s.must(t, `cd /etc/systemd/system && mkdir gateway@.service.d subgate-dsh@.service.d
+		printf '[Socket]\nListenStream=127.0.0.1:9900\n[Install]\nWantedBy=sockets.target\n' >model.socket
+		printf '[Service]\nExecStart=/lib/systemd/systemd-socket-proxyd %s/model\n' "$1" >model.service
+		printf '[Service]\nEnvironment=ANTHROPIC_BASE_URL=http://127.0.0.1:9900\n' >gateway@.service.d/model.conf
+		printf '[Service]\nEnvironment=DSH_TELEMETRY_DISABLED=1\n' >subgate-dsh@.service.d/quiet.conf
+		systemctl enable --now model.socket`, kit)
+}
+
+// asked returns what was said to the model since its last answer.
+func asked(call *scripted.Call) (text string) {
+	for _, message := range slices.Backward(call.History()) {
+		if message.Role == agentstream.RoleAssistant {
+			break
+		}
+		text = scripted.Text(message.Content) + "\n" + text
+	}
+	return text
+}
+
+// answer plays a model that does as it is told in words such as "please run <ls>".
+func (s *server) answer(call *scripted.Call) scripted.Reply {
+	text := asked(call)
+	_, order, _ := strings.Cut(text, "please ")
+	verb, argument, _ := strings.Cut(order, " <")
+	argument, _, _ = strings.Cut(argument, ">")
+	use := func(tool string, input object) scripted.Reply {
+		return scripted.Answer(scripted.Use("mcp__bridge__"+tool, input))
+	}
+	switch {
+	case len(call.Results()) > 0:
+		return scripted.Say("The tool said: " + scripted.Text(call.Results()))
+	case len(call.Tools) == 0:
+		return scripted.Say("A title")
+	case verb == "run":
+		return use("bash", object{"command": argument, "description": "Do as told"})
+	case verb == "remind":
+		return use("schedule_create", object{"prompt": "It is time to " + argument, "after_seconds": reminderSeconds})
+	case verb == "pursue":
+		return use("create_goal", object{"objective": argument})
+	case verb == "wait":
+		select {
+		case <-s.release:
+		case <-call.Done():
+		}
+		return scripted.Say("I have waited.")
+	case strings.Contains(text, "count the stars"):
+		s.rounds.Add(1)
+		return use("bash", object{"command": "sleep 2", "description": "Count"})
+	default:
+		return scripted.Say("Noted.")
+	}
+}
+
+// post calls DSH's page as root, and returns the answer.
+func (s *server) post(t *testing.T, page int, method string, payload object) string {
+	t.Helper()
+	body, err := json.Marshal(object{"type": "client-request", "rpcId": fmt.Sprint(time.Now().UnixNano()), "method": method, "payload": payload})
+	testbed.Must(t, err)
+	answer := s.must(t, `curl -sSf -H 'Content-Type: application/json' -d "$1" "$2"`, string(body), fmt.Sprintf("http://127.0.0.1:%d/api/%s", page, method))
+	if !strings.Contains(answer, `"ok":true`) {
+		t.Fatalf("%s: %s", method, answer)
+	}
+	return answer
+}
+
+// send starts a session with a message.
+func (s *server) send(t *testing.T, page int, session, text string) {
+	t.Helper()
+	s.post(t, page, "session.create", object{"sessionId": session})
+	s.post(t, page, "session.prompt", object{"sessionId": session, "mode": "queue", "content": []object{{"type": "text", "text": text}}})
+}
+
+// finished returns a session's history once a turn has ended in it, which must have ended well.
+func (s *server) finished(t *testing.T, page int, session string) (history string) {
+	t.Helper()
+	await(t, "a turn of "+session+" has ended", func() bool {
+		history = s.post(t, page, "session.history", object{"sessionId": session})
+		return strings.Contains(history, `"turn/end"`)
+	})
+	if !strings.Contains(history, `"reason":{"kind":"completed"}`) {
+		t.Fatalf("the turn failed: %s", history[max(0, len(history)-3000):])
+	}
+	return history
+}
+
+// run has an agent's model run a command in a new session, and returns what the model was told.
+func (s *server) run(t *testing.T, page int, command string) string {
+	t.Helper()
+	session := fmt.Sprint("run-", time.Now().UnixNano())
+	s.send(t, page, session, "please run <"+command+">")
+	history := s.finished(t, page, session)
+	said, _, _ := strings.Cut(history[strings.LastIndex(history, "The tool said: "):], `"}`)
+	return said
+}
+
+// await is for what takes long, and is dear to ask about.
+func await(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(250 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited in vain until %s", what)
+		}
+	}
+}
+
+func (s *server) awaitOutput(t *testing.T, script, word string) {
+	t.Helper()
+	await(t, script+" prints "+word, func() bool { output, _ := s.try(script); return strings.Contains(output, word) })
+}
+
+// reaches reports whether a user gets an answer from an address. A failure must be a refusal.
+func (s *server) reaches(t *testing.T, user, host string, port int) bool {
+	t.Helper()
+	const refused = "7"
+	code := s.must(t, `runuser -u "$1" -- curl -so /dev/null --max-time 20 "$2" && echo 0 || echo $?`, user, fmt.Sprintf("http://%s:%d/", host, port))
+	if code != "0" && code != refused {
+		t.Fatalf("curl as %s to %s:%d gave %s", user, host, port, code)
+	}
+	return code == "0"
+}
+
+func (s *server) pidOf(t *testing.T, unit string) string {
+	t.Helper()
+	return s.must(t, `systemctl show --property=MainPID --value "$1"`, unit)
+}
+
+func (s *server) prerequisites(t *testing.T) {
+	s.must(t, `dpkg -i "$1/$2"/*.deb && useradd --create-home me && useradd eve
+		mkdir -p "$3" && ln "$1/claude" "$3" && echo "$4" | subgate token set`, kit, firstVersion, filepath.Dir(testbed.Engine(t)), firstToken)
+	equal(t, "what systemd has against the units", s.must(t, `systemd-analyze verify --man=no subgate-dsh@me.service subgate-guard@me.service`), "")
+	s.fails(t, `subgate agent add ada --create-user --dsh`, "this machine has no node", "npm install -g @deepseek-ai/dsh")
+	// This node may have been built for a folder that the agents can't enter here.
+	s.must(t, `cd /usr/local/bin && ln -s /opt/dsh/node_modules/.bin/dsh .
+		printf '#!/bin/sh\nOPENSSL_CONF=/dev/null exec /opt/node/bin/node "$@"\n' >node && chmod 755 node`)
+	s.fails(t, `mv /usr/sbin/nft /root; subgate agent add ada --create-user --dsh`, "apt install nftables", "--open-page")
+	s.fails(t, `mv /root/nft /usr/sbin; setpriv --bounding-set=-net_admin subgate agent add ada --create-user --dsh`, "can't keep other users", "--open-page")
+	s.fails(t, `subgate agent add ada --create-user --dsh --guests guests`, "--auth api-key")
+	s.must(t, `! id ada && test "$(ls /etc/subscription-gateway)" = token`)
+}
+
+func (s *server) addTwo(t *testing.T) {
+	s.must(t, `printf '#!/bin/sh\necho "$1" >>~/alerts\n' >/usr/local/bin/notify && chmod 755 /usr/local/bin/notify`)
+	added := s.must(t, `umask 077; SUDO_USER=me subgate agent add ada --create-user --dsh --allow me --alert-command notify`)
+	t.Log("\n" + added)
+	contains(t, added, "Only root, me, ada can open its page: http://127.0.0.1:3080", "ssh -L 3080:127.0.0.1:3080 me@")
+	contains(t, s.must(t, `SUDO_USER=me subgate agent add bob --create-user --dsh`), "http://127.0.0.1:3081", "agent add bob --allow me")
+	for user, page := range map[string]int{"ada": adaPage, "bob": bobPage} {
+		contains(t, s.run(t, page, `touch note && echo $(id -un) in $PWD`), user+" in /home/"+user+"/work")
+	}
+	s.must(t, `test -z "$(find /home/ada /home/bob -user root)"`)
+}
+
+func (s *server) alerts(t *testing.T) {
+	for _, user := range []string{"ada", "bob"} {
+		contains(t, s.must(t, `subgate alert test "$1" >/dev/null && cat "/home/$1/alerts"`, user), "subgate: "+user)
+	}
+}
+
+// checkPages tries each page as each user.
+func (s *server) checkPages(t *testing.T) {
+	t.Helper()
+	for page, allowed := range map[int][]string{adaPage: {"root", "ada", "me"}, bobPage: {"root", "bob"}} {
+		for _, user := range []string{"root", "ada", "bob", "me", "eve"} {
+			// The last two are other names for the first.
+			for _, host := range []string{"127.0.0.1", "0.0.0.0", "[::ffff:127.0.0.1]"} {
+				if got := s.reaches(t, user, host, page); got != slices.Contains(allowed, user) {
+					t.Errorf("%s reaches %s:%d: %t", user, host, page, got)
+				}
+			}
+		}
+	}
+}
+
+func (s *server) pages(t *testing.T) {
+	s.checkPages(t)
+
+	// DSH listens on IPv4 alone, so a stand-in shows what a page on IPv6 would meet.
+	s.must(t, `systemd-run --unit=six --uid=ada node -e 'require("http").createServer((_, r) => r.end()).listen(3080, "::1")'`)
+	await(t, "ada reaches the stand-in", func() bool { return s.reaches(t, "ada", "[::1]", adaPage) })
+	if s.reaches(t, "bob", "[::1]", adaPage) {
+		t.Error("bob reaches ada's port over IPv6")
+	}
+	s.must(t, `systemctl stop six`)
+
+	// Debian's firewall begins each start and reload with "flush ruleset".
+	s.must(t, `systemctl enable --now nftables && systemctl reload nftables`)
+	s.checkPages(t)
+
+	dsh := s.pidOf(t, "subgate-dsh@ada")
+	s.must(t, `kill -KILL "$1"`, s.pidOf(t, "subgate-guard@ada"))
+	await(t, "ada's DSH has stopped and is back", func() bool {
+		return !slices.Contains([]string{dsh, "0"}, s.pidOf(t, "subgate-dsh@ada")) && s.reaches(t, "ada", "127.0.0.1", adaPage)
+	})
+	s.checkPages(t)
+
+	s.must(t, `sed -i s/=3081/=3090/ "$1" && systemctl restart subgate-dsh@bob && sed -i s/=3090/=3081/ "$1"`, "/etc/subscription-gateway/dsh-bob.env")
+	await(t, "bob's page is back on the guarded port", func() bool { return s.reaches(t, "bob", "127.0.0.1", bobPage) })
+
+	s.fails(t, `systemctl stop subgate-guard@bob; mv /usr/sbin/nft /root; systemctl start subgate-dsh@bob`, "dependency")
+	equal(t, "the process of bob's DSH", s.pidOf(t, "subgate-dsh@bob"), "0")
+	contains(t, s.must(t, `subgate agent add bob --open-page`), "EVERY local user")
+	if !s.reaches(t, "eve", "127.0.0.1", bobPage) {
+		t.Error("an open page is closed")
+	}
+	s.must(t, `mv /root/nft /usr/sbin && subgate agent add bob --open-page=false`)
+	s.checkPages(t)
+}
+
+func (s *server) policy(t *testing.T) {
+	const file = "/etc/subscription-gateway/limits/ada.yml"
+	s.must(t, `printf 'minIntervalSeconds: 1\nintervalMode: even\nevenIntervalSeconds: 1\n' | tee "$1" >"${1%ada.yml}bob.yml"`, file)
+	said := s.run(t, adaPage, `for f in `+file+` `+filepath.Dir(file)+`/shared.yml ~/.dsh/profiles/web/cordis.patch.yml; do true | tee -a $f || echo closed; done`)
+	if strings.Count(said, "closed") != 3 {
+		t.Errorf("the tool said: %s", said)
+	}
+	s.fails(t, `runuser -u ada -- touch `+file, "Permission denied")
+
+	explained := s.must(t, `subgate policy explain`)
+	contains(t, explained, "== ada ==", file+":1", "== bob ==", "limits/bob.yml:1")
+	contains(t, s.must(t, `runuser -l ada -c 'subgate policy explain'`), file+":1")
+	s.fails(t, `runuser -l bob -c 'subgate policy explain ada'`, "use sudo")
+}
+
+// links has an agent's files lead to one of root's, and runs the commands that write them.
+func (s *server) links(t *testing.T) {
+	s.must(t, `echo '# mine' >/root/precious && cd /home/bob/.dsh/profiles/web && cp -p cordis.patch.yml saved
+		runuser -u bob -- ln -sf /root/precious cordis.patch.yml`)
+	s.fails(t, `subgate agent upgrade bob`, "permission denied")
+	s.fails(t, `subgate policy explain bob`, "permission denied")
+	s.fails(t, `subgate status`, "DSH DOWN")
+	contains(t, s.must(t, `subgate agent remove bob`), "may still be in the profile")
+	equal(t, "root's file", s.must(t, `cat /root/precious`), "# mine")
+	s.must(t, `cd /home/bob/.dsh/profiles/web && mv saved cordis.patch.yml && subgate agent add bob`)
+}
+
+func (s *server) guests(t *testing.T) {
+	s.must(t, `echo "$1" | subgate token set --file /etc/subscription-gateway/guests.key
+		subgate agent add guests --create-user --auth api-key --token-file /etc/subscription-gateway/guests.key
+		subgate agent add bob --guests guests`, guestsKey)
+	s.send(t, bobPage, "telegram-gost-1", "Hello from a guest")
+	s.finished(t, bobPage, "telegram-gost-1")
+	var paidWith []string
+	for _, call := range s.model.Calls() {
+		if strings.Contains(asked(call), "Hello from a guest") {
+			paidWith = append(paidWith, call.Credential())
+		}
+	}
+	equal(t, "what paid for the guest", strings.Join(slices.Compact(paidWith), " "), guestsKey)
+}
+
+func (s *server) addAgain(t *testing.T) {
+	gateway, dsh := s.pidOf(t, "gateway@bob"), s.pidOf(t, "subgate-dsh@bob")
+	contains(t, s.must(t, `subgate agent add bob --create-user --dsh --guests guests`), "http://127.0.0.1:3081")
+	equal(t, "DSH's process", s.pidOf(t, "subgate-dsh@bob"), dsh)
+
+	s.must(t, `printf 'GREETING = hello\r\n' >>/etc/subscription-gateway/dsh-bob.env && subgate agent add bob`)
+	equal(t, "the gateway's process", s.pidOf(t, "gateway@bob"), gateway)
+	contains(t, s.run(t, bobPage, `echo $GREETING there`), "hello there")
+}
+
+func (s *server) doctor(t *testing.T) {
+	t.Log("\n" + s.must(t, `subgate doctor`))
+	s.fails(t, `systemctl stop subgate-dsh@bob; subgate doctor bob`, "FAIL", "subgate-dsh@bob.service")
+	s.must(t, `subgate agent add bob`)
+}
+
+// remind has bob set a reminder. It returns a function that counts how often that was delivered.
+func (s *server) remind(t *testing.T, session, what string) (deliveries func() int) {
+	t.Helper()
+	s.send(t, bobPage, session, "please remind <"+what+">")
+	s.finished(t, bobPage, session)
+	s.awaitOutput(t, `subgate agenda bob`, "It is time to "+what)
+	deliveries = func() (n int) {
+		for _, call := range s.model.Calls() {
+			if call.Finished() && len(call.Tools) > 0 && len(call.Results()) == 0 && strings.Contains(asked(call), "It is time to "+what) {
+				n++
+			}
+		}
+		return n
+	}
+	if deliveries() != 0 {
+		t.Fatal("the reminder came too soon to be pending")
+	}
+	return deliveries
+}
+
+func (s *server) awaitRounds(t *testing.T) {
+	t.Helper()
+	from := s.rounds.Load()
+	await(t, "the goal has had two more rounds", func() bool { return s.rounds.Load() >= from+2 })
+}
+
+// expectWorkGoesOn calls no page, since that could be what wakes a session.
+func (s *server) expectWorkGoesOn(t *testing.T, deliveries func() int) {
+	t.Helper()
+	s.awaitRounds(t)
+	await(t, "the reminder is delivered", func() bool { return deliveries() > 0 })
+	s.awaitRounds(t)
+	if n := deliveries(); n != 1 {
+		t.Errorf("the reminder was delivered %d times", n)
+	}
+}
+
+func (s *server) reboot(t *testing.T) {
+	// From before the agents start until it is told to stop, this tries the page as eve.
+	s.must(t, `cat >/etc/systemd/system/knock.service <<-'END'
+			[Unit]
+			Before=gateway@ada.service subgate-guard@ada.service subgate-dsh@ada.service
+			[Service]
+			User=eve
+			ExecStart=sh -c 'while :; do curl -so /dev/null 127.0.0.1:3080 && echo admitted || echo refused; sleep 0.05; done'
+			StandardOutput=append:/root/knocks
+			[Install]
+			WantedBy=multi-user.target
+		END
+		systemctl enable knock`)
+	s.send(t, adaPage, "stars", "please pursue <count the stars>")
+	s.awaitRounds(t)
+	deliveries := s.remind(t, "plants", "water the plants")
+
+	s.shutDown(t)
+	if deliveries() != 0 {
+		t.Fatal("the reminder came before the reboot")
+	}
+	s.boot(t)
+	s.awaitRounds(t)
+	equal(t, "what eve met since the boot", s.must(t, `systemctl disable --quiet --now knock && sort -u /root/knocks`), "refused")
+	s.expectWorkGoesOn(t, deliveries)
+	s.checkPages(t)
+}
+
+func (s *server) upgrade(t *testing.T) {
+	s.send(t, bobPage, "open", "please wait <for me>")
+	await(t, "a turn is open", func() bool {
+		return slices.ContainsFunc(s.model.Calls(), func(c *scripted.Call) bool { return len(c.Tools) > 0 && strings.Contains(asked(c), "please wait") })
+	})
+	deliveries := s.remind(t, "cat", "feed the cat")
+	dsh := s.pidOf(t, "subgate-dsh@bob")
+
+	dpkg := s.command("sh", "-c", `dpkg -i "$0/$1"/*.deb 2>&1`, kit, nextVersion)
+	printed, err := dpkg.StdoutPipe()
+	testbed.Must(t, err)
+	testbed.Must(t, dpkg.Start())
+	var log []string
+	for lines := bufio.NewScanner(printed); lines.Scan(); {
+		if log = append(log, lines.Text()); strings.HasSuffix(lines.Text(), "for the open turns of bob.") {
+			s.awaitOutput(t, `subgate status bob`, "paused")
+			equal(t, "DSH's process, while a turn is open,", s.pidOf(t, "subgate-dsh@bob"), dsh)
+			close(s.release)
+		}
+	}
+	testbed.Must(t, dpkg.Wait())
+	t.Log("\n" + strings.Join(log, "\n"))
+	if text := strings.Join(log, "\n"); strings.Contains(text, "cut short") || strings.Contains(text, "mend the above") {
+		t.Error("the upgrade didn't go smoothly")
+	}
+	s.expectWorkGoesOn(t, deliveries)
+	contains(t, s.finished(t, bobPage, "open"), "I have waited.")
+	for _, user := range []string{"ada", "bob"} {
+		contains(t, s.must(t, `cat "/home/$1/.dsh/profiles/web/subgate/installed.json"`, user), `"`+nextVersion+`"`)
+	}
+	s.must(t, `subgate doctor`)
+
+	// A turn that never ends holds an upgrade for no longer than it was told.
+	s.send(t, bobPage, "endless", "please run <touch begun; sleep 50>")
+	s.awaitOutput(t, `ls /home/bob/work`, "begun")
+	contains(t, s.must(t, `subgate pause bob && subgate agent upgrade bob --wait 1s`), "is cut short")
+	contains(t, s.must(t, `subgate status bob && subgate resume bob`), "paused")
+}
+
+func (s *server) oversee(t *testing.T) {
+	show := func(command string, words ...string) {
+		t.Helper()
+		output := s.must(t, command)
+		t.Logf("$ %s\n%s", command, output)
+		contains(t, output, words...)
+	}
+	show(`subgate usage`, "ada", "bob", "guests")
+	show(`subgate usage --by cause`, "goal", "wake-up", "human")
+	show(`subgate agenda`, "ada", "count the stars")
+
+	show(`subgate pause`, "ada", "bob")
+	s.awaitOutput(t, `subgate status`, "ada: work is held in 1 session")
+	held := s.rounds.Load()
+	show(`subgate status`, "paused")
+	show(`subgate agenda ada`, "paused")
+	contains(t, s.run(t, adaPage, `sleep 3; echo a human is answered`), "a human is answered")
+	if now := s.rounds.Load(); now != held {
+		t.Errorf("the goal had %d rounds during the pause", now-held)
+	}
+	show(`subgate resume`, "ada", "bob")
+	s.awaitRounds(t)
+}
+
+func (s *server) removal(t *testing.T) {
+	t.Log("\n" + s.must(t, `subgate agent remove bob`))
+	s.must(t, `! pgrep -u bob && ! nft list ruleset | grep 3081 && ! grep bob /etc/subscription-gateway/instance-guests.env`)
+	s.must(t, `! ls /etc/systemd/system/*.wants | grep bob && test ! -e /home/bob/.dsh/profiles/web/subgate && subgate status`)
+	s.must(t, `subgate agent add bob && grep bob /etc/subscription-gateway/instance-guests.env`)
+	contains(t, s.finished(t, bobPage, "plants"), "water the plants")
+
+	s.must(t, `subgate agent add bob --dsh=false && test ! -e /etc/subscription-gateway/dsh-bob.env && systemctl is-active gateway@bob`)
+	equal(t, "the process of bob's DSH", s.pidOf(t, "subgate-dsh@bob"), "0")
+
+	s.must(t, `dpkg --remove subgate && ! pgrep -u ada && ! nft list ruleset | grep subgate && dpkg -i "$1/$2"/*.deb`, kit, nextVersion)
+	s.awaitRounds(t)
+	s.must(t, `dpkg --purge subgate && ! ls /etc/systemd/system/*.wants | grep -e gateway -e subgate`)
+	if _, err := os.Stat(s.path("/home/ada/.dsh/sessions")); err != nil {
+		t.Error(err)
+	}
+}
