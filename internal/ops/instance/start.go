@@ -53,13 +53,15 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	// A gateway under the Node gateway's unit has told systemd no address.
 	staleGateway := r.always || down != nil || i.Unit.URL == "" || !i.isCurrent(status, r.program)
 	staleDSH := i.DSH != nil && (staleGateway || !i.dshIsCurrent())
+	resume := func() {}
 	if down == nil && (staleGateway || staleDSH) {
-		defer i.drain(ctx, client, r.wait, out)()
+		resume = i.drain(ctx, client, r.wait, out)
 	}
 
 	if staleDSH {
 		// DSH goes first, so that no turn meets a gateway that is down, or of another build.
 		if err := m.stopDSH(ctx, i.User); err != nil {
+			resume()
 			return err
 		}
 	}
@@ -67,6 +69,7 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	if staleGateway {
 		status, err = m.startGateway(ctx, i, out)
 	}
+	resume()
 	if err == nil {
 		err = i.report(status, out)
 	}
@@ -105,10 +108,9 @@ func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait t
 	asking, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	status, err := client.Status(asking)
-	if err != nil || status.Runs.Active == 0 {
+	if err != nil {
 		return resume
 	}
-	fmt.Fprintf(out, "Waiting up to %s for the open turns of %s.\n", wait, i.User)
 	// The owner's own pause is left alone. Ours has an end, in case this command is killed.
 	if _, paused := pauseOf(status.Spending); !paused {
 		if spending, err := client.Pause(asking, wait+restartTime); err == nil {
@@ -116,9 +118,14 @@ func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait t
 			resume = func() { i.resume(context.WithoutCancel(ctx), ours) }
 		}
 	}
-	err = await(ctx, wait, func(ctx context.Context) (bool, error) {
-		status, err := client.Status(ctx)
-		return err == nil && status.Runs.Active == 0 || err != nil && ctx.Err() == nil, nil
+	if status.Runs.Active > 0 {
+		fmt.Fprintf(out, "Waiting up to %s for the open turns of %s.\n", wait, i.User)
+	}
+	err = await(ctx, wait, func(context.Context) (bool, error) {
+		asking, cancel := context.WithTimeout(ctx, CallTimeout)
+		defer cancel()
+		status, err := client.Status(asking)
+		return err != nil || status.Runs.Active == 0, nil // A gateway that is gone has no open run.
 	})
 	if err != nil && ctx.Err() == nil {
 		fmt.Fprintf(out, "A turn of %s is still open, and is cut short.\n", i.User)
