@@ -54,7 +54,7 @@ func (b *bench) compareInDSH(h *harness, s scenario) []string {
 	}
 
 	bare := stage.timeEngineAlone(s)
-	_, peak := resident(h, dsh.BridgePID())
+	peak := peakMemory(h, dsh.BridgePID())
 	return strings.Fields(fmt.Sprintf("%.1f %.1f %.1f %+.1f %.0f", median(ours), median(own), bare, median(ours)-median(own)-bare, peak))
 }
 

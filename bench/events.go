@@ -21,7 +21,7 @@ type event struct {
 	onlyDSH, onlyWire bool
 }
 
-func (e event) fits(w way) bool { return !(e.onlyDSH && !w.inDSH || e.onlyWire && w.inDSH) }
+func (e event) fits(w way) bool { return (!e.onlyDSH || w.inDSH) && (!e.onlyWire || !w.inDSH) }
 
 // eventKind says what the model should still have after an event.
 type eventKind int

@@ -51,7 +51,7 @@ func (b *bench) compare(h *harness, s scenario) []string {
 		}
 	}
 
-	_, peak := resident(h, stage.PID())
+	peak := peakMemory(h, stage.PID())
 	sooner := func(other *series) string { return other.format("%.2fx", median(ours.times)) }
 	return []string{
 		ours.format("%.1f", 1), warm.format("%.1f", 1), cold.format("%.1f", 1), floor.format("%.1f", 1), sooner(warm), sooner(cold), fmt.Sprintf("%.0f", peak),

@@ -49,13 +49,13 @@ func awaitQuiet(h *harness) {
 	}
 }
 
-// resident returns a process's resident memory in MiB, now and at its peak.
-func resident(h *harness, pid int) (now, peak float64) {
+// peakMemory returns the most resident memory that a process has had, in MiB.
+func peakMemory(h *harness, pid int) float64 {
 	process, err := procfs.NewProc(pid)
 	h.check(err)
 	status, err := process.NewStatus()
 	h.check(err)
-	return float64(status.VmRSS) / mebibyte, float64(status.VmHWM) / mebibyte
+	return float64(status.VmHWM) / mebibyte
 }
 
 // proportional returns the PSS of a process in MiB, in which a page that several share is split among them.

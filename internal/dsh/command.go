@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,9 @@ const (
 	commandUsage   = "Use /subgate, /subgate pause, /subgate pause 2h or /subgate resume."
 	commandTimeout = 10 * time.Second
 )
+
+// forFlag lets the terminal's `pause --for 2h` work here too.
+var forFlag = regexp.MustCompile(`^(--)?for=?`)
 
 var methodCommand = rpc.NewMethod[commandLine, commandResult](rpc.Bridge, "command/run")
 
@@ -59,9 +63,7 @@ func pauseOrResume(ctx context.Context, connect connector, words []string) comma
 	var length time.Duration
 	understood := slices.Equal(words, []string{"pause"}) || slices.Equal(words, []string{"resume"})
 	if words[0] == "pause" && len(words) > 1 {
-		// The terminal's `--for 2h` works too.
-		rest := strings.TrimLeft(strings.TrimPrefix(strings.TrimLeft(strings.Join(words[1:], ""), "-"), "for"), "=")
-		length, _ = time.ParseDuration(rest)
+		length, _ = time.ParseDuration(forFlag.ReplaceAllString(strings.Join(words[1:], ""), ""))
 		understood = length > 0
 	}
 	if !understood {

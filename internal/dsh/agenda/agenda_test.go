@@ -83,7 +83,7 @@ func TestProcessesShareTheFileAndOneHasTheClaim(t *testing.T) {
 			t.Errorf("with no file, Read gave %v", err)
 		}
 		web, other := open(t, home), open(t, home)
-		if !web.Claim() || !web.Claim() || other.Claim() {
+		if !web.Claim() || other.Claim() || !web.Claim() {
 			t.Fatal("the first process, and only that, should have the claim")
 		}
 		web.Set(Session{ID: "a", Busy: true})

@@ -5,12 +5,12 @@ import (
 	"encoding/base64"
 	"errors"
 	"image"
-	_ "image/gif" // The four formats that the vendor takes.
+	_ "image/gif" // The vendor takes GIF, JPEG, PNG and WebP.
 	_ "image/jpeg"
 	"image/png"
 	"sync"
 
-	_ "golang.org/x/image/webp"
+	_ "golang.org/x/image/webp" // The standard library lacks this one.
 
 	"github.com/subgate/subgate/agentstream"
 )

@@ -16,7 +16,8 @@ var toolName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
 var metaSchema = sync.OnceValue(func() *jsonschema.Schema {
 	compiler := jsonschema.NewCompiler()
 	// Patterns are JavaScript's, which Go's engine can't judge.
-	compiler.UseRegexpEngine(func(string) (jsonschema.Regexp, error) { return regexp.Compile("") })
+	anything := regexp.MustCompile("")
+	compiler.UseRegexpEngine(func(string) (jsonschema.Regexp, error) { return anything, nil })
 	return compiler.MustCompile("https://json-schema.org/draft/2020-12/schema") // The library has it built in.
 })
 

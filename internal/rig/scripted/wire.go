@@ -208,12 +208,14 @@ func (a answer) wireBlock(b agentstream.Block) wireBlock {
 	switch b.Type {
 	case agentstream.BlockThinking:
 		return wireBlock{
-			object{"type": b.Type, "thinking": b.Text, "signature": sign(b.Text, a.binding)}, object{"type": b.Type, "thinking": "", "signature": ""},
+			object{"type": b.Type, "thinking": b.Text, "signature": sign(b.Text, a.binding)},
+			object{"type": b.Type, "thinking": "", "signature": ""},
 			b.Text, "thinking_delta", "thinking",
 		}
 	case agentstream.BlockToolUse, "server_tool_use":
 		return wireBlock{
-			object{"type": b.Type, "id": b.ID, "name": b.Name, "input": b.Input}, object{"type": b.Type, "id": b.ID, "name": b.Name, "input": object{}},
+			object{"type": b.Type, "id": b.ID, "name": b.Name, "input": b.Input},
+			object{"type": b.Type, "id": b.ID, "name": b.Name, "input": object{}},
 			string(b.Input), "input_json_delta", "partial_json",
 		}
 	default:
