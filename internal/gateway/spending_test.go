@@ -43,13 +43,13 @@ func withEcho(r *request, host *trial.Host) *request {
 }
 
 // wantHeld checks that a request is held for a reason, and returns the error.
-func wantHeld(t *testing.T, g *trial.Gateway, r *request, reason agentstream.HoldReason) *agentstream.Error {
+func wantHeld(t *testing.T, g *trial.Gateway, r *request, reason agentstream.HoldReason) agentstream.Error {
 	t.Helper()
 	_, failure := fail[*agentstream.Error](t, g, r)
 	if failure.Code != agentstream.CodeHeld || failure.Reason != reason || !failure.Passing {
 		t.Fatalf("got %+v, want a hold for %s", *failure, reason)
 	}
-	return failure
+	return *failure
 }
 
 func spent(t *testing.T, g *trial.Gateway, by agentstream.Grouping) (total agentstream.Spent, rows map[string]agentstream.Spent) {
@@ -300,7 +300,7 @@ func TestAnswersGoOnWithNoStateFolder(t *testing.T) {
 	t.Parallel()
 	g := testbed.Prepare(t, trial.Options{})
 	must(t, g.Mkdir(g.StateDir))
-	must(t, os.Chmod(g.StateDir, 0o500))
+	must(t, os.Chmod(g.StateDir, 0))
 	must(t, g.Start(t.Context()))
 	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.9}})
 	ask(t, g, unattended("hi"))
@@ -334,7 +334,8 @@ func TestEstimatesAreTheEnginesOwnPrices(t *testing.T) {
 	for _, model := range []string{agentstream.DefaultModel, "opus", "sonnet", "haiku", "fable"} {
 		r := withEcho(lean(user("hi")), host)
 		r.Model, r.MaxTurns = model, 1
-		fail[*agentstream.Error](t, g, r)
+		_, failure := fail[*agentstream.Error](t, g, r)
+		equal(t, "the code", failure.Code, agentstream.CodeMaxTurns)
 		total, _ := spent(t, g, "")
 		if guess := estimate.Load().(float64); total.EstimatedCalls != 0 || math.Abs(total.USD-guess) > 1e-6 {
 			t.Errorf("%s: the estimate made the day $%v, and the engine's bill %+v", model, guess, total)

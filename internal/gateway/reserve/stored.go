@@ -31,10 +31,10 @@ type versioned[T any] struct {
 	State   T   `json:"state"`
 }
 
-// load reads a stored value. A missing file gives the zero value.
+// load reads a stored value. A file that is missing, or in a folder that we can't use, gives the zero value.
 func load[T any](path string) (value T, err error) {
 	text, err := textfile.ReadAtMost(path, maxFileBytes)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
 		return value, nil
 	} else if err != nil {
 		return value, err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"math"
 	"strings"
 	"text/tabwriter"
 
@@ -13,7 +12,6 @@ import (
 )
 
 const (
-	barCells = 12
 	// shownRows is how many rows a table has, unless they are hours or days.
 	shownRows  = 20
 	labelChars = 44
@@ -78,16 +76,17 @@ func cells(spent agentstream.Spent) string {
 
 // runs counts the runs, and those among them that didn't finish.
 func runs(spent agentstream.Spent) string {
-	text := fmt.Sprintf("runs: %d", spent.Runs)
+	var text strings.Builder
+	text.WriteString(fmt.Sprintf("runs: %d", spent.Runs))
 	for _, part := range []struct {
 		count int64
 		word  string
 	}{{spent.HeldRuns, "held"}, {spent.CancelledRuns, "stopped"}, {spent.FailedRuns, "failed"}} {
 		if part.count > 0 {
-			text += fmt.Sprintf(", %d %s", part.count, part.word)
+			text.WriteString(fmt.Sprintf(", %d %s", part.count, part.word))
 		}
 	}
-	return text
+	return text.String()
 }
 
 func dollars(usd float64) string {
@@ -117,9 +116,6 @@ func share(part, whole float64) float64 {
 	return min(max(part/whole, 0), 1)
 }
 
-func percent(part, whole float64) string { return fmt.Sprintf("%.0f%%", 100*share(part, whole)) }
+func percent(part, whole float64) string { return printable.Percent(share(part, whole)) }
 
-func bar(part, whole float64) string {
-	full := int(math.Round(share(part, whole) * barCells))
-	return fmt.Sprintf("%s%s %4s", strings.Repeat("█", full), strings.Repeat("░", barCells-full), percent(part, whole))
-}
+func bar(part, whole float64) string { return printable.Bar(share(part, whole)) }

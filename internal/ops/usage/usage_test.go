@@ -73,7 +73,7 @@ func TestSeveralAgents(t *testing.T) {
 	published.Close()
 
 	for by, pattern := range map[string]string{
-		"session": two.URL + `: s1 +1 [^\n]* 100% +\$6.00 +███████░░░░░ +60%\n` + one.URL + `: s2 [^\n]*\n` + one.URL + `: Plan the trip [^\n]* 0% +\$1.00 `,
+		"session": two.URL + `: s1 +1 [^\n]* 100% +\$6.00 +█+░+ +60%\n` + one.URL + `: s2 [^\n]*\n` + one.URL + `: Plan the trip [^\n]* 0% +\$1.00 `,
 		"Agent":   two.URL + ` +1 [^\n]*\n` + one.URL + ` +2 [^\n]* 75% +\$4.00 `,
 		"cause":   `\ngoal +2 [^\n]*\$9.00 [^\n]*\nhuman +1 `,
 		"hour":    `\n\d{4}-\d\d-\d\d \d\d:00 `,
