@@ -44,7 +44,7 @@ func writeHolds(out io.Writer, answers []answer[agentstream.Spending]) error {
 			lines = append(lines, problem)
 		}
 		for _, line := range lines {
-			if _, err := fmt.Fprintf(out, "%s: %s\n", nameOf(answer.agent), printable.Line(line)); err != nil {
+			if _, err := fmt.Fprintf(out, "%s: %s\n", answer.name, printable.Line(line)); err != nil {
 				return err
 			}
 		}

@@ -31,15 +31,13 @@ func (r *Report) WriteTable(out io.Writer) error {
 	if !r.isByTime() {
 		rows = rows[:min(len(rows), shownRows)]
 	}
+	rest := r.Total
 	for _, row := range rows {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", r.label(row), cells(row.Spent), bar(row.USD, r.Total.USD))
+		takeAway(&rest, row.Spent)
 	}
-	if others := r.Rows[len(rows):]; len(others) > 0 {
-		var rest agentstream.Spent
-		for _, row := range others {
-			rest.Add(row.Spent)
-		}
-		fmt.Fprintf(table, "%d more (--json has them)\t%s\t%s\n", len(others), cells(rest), bar(rest.USD, r.Total.USD))
+	if len(rows) < len(r.Rows) {
+		fmt.Fprintf(table, "all others\t%s\t%s\n", cells(rest), bar(rest.USD, r.Total.USD))
 	}
 	fmt.Fprintf(table, "total\t%s\t%s\n\n", cells(r.Total), runs(r.Total))
 	fmt.Fprintln(table, "Costs are at list price. On a plan they are a weight, not a bill.")
@@ -50,6 +48,14 @@ func (r *Report) WriteTable(out io.Writer) error {
 		fmt.Fprintf(table, "Left out: %d of the ledger's lines, which are damaged.\n", r.Unreadable)
 	}
 	return table.Flush()
+}
+
+// takeAway subtracts the figures that a row shows. The other rows can't be summed, since a gateway sends only the dearest.
+func takeAway(whole *agentstream.Spent, part agentstream.Spent) {
+	whole.Add(agentstream.Spent{Calls: -part.Calls, CutCalls: -part.CutCalls, USD: -part.USD, UnattendedUSD: -part.UnattendedUSD, Usage: agentstream.Usage{
+		InputTokens: -part.InputTokens, OutputTokens: -part.OutputTokens, CacheReadTokens: -part.CacheReadTokens, CacheWriteTokens: -part.CacheWriteTokens,
+	}})
+	whole.USD = max(whole.USD, 0) // Rounding may leave it just below.
 }
 
 func (r *Report) label(row *Row) string {

@@ -67,7 +67,7 @@ func Gather(ctx context.Context, agents []*instance.Agent, since time.Time, by s
 	}
 	report, merged := &Report{Since: since, By: by}, map[string]*Row{}
 	for _, answer := range answers {
-		report.add(answer.agent, answer.value, merged)
+		report.add(answer, merged)
 	}
 	slices.SortStableFunc(report.Rows, func(a, b *Row) int {
 		if report.isByTime() {
@@ -81,17 +81,18 @@ func Gather(ctx context.Context, agents []*instance.Agent, since time.Time, by s
 func (r *Report) isByTime() bool { return r.By == "hour" || r.By == "day" }
 
 // add takes one agent's answer. merged holds the rows that all agents share, by key.
-func (r *Report) add(agent *instance.Agent, answer agentstream.UsageReport, merged map[string]*Row) {
-	r.Agents = append(r.Agents, nameOf(agent))
+func (r *Report) add(from answer[agentstream.UsageReport], merged map[string]*Row) {
+	answer := from.value
+	r.Agents = append(r.Agents, from.name)
 	r.Total.Add(answer.Total)
 	r.Unreadable += answer.Unreadable
 	switch r.By {
 	case ByAgent:
-		r.Rows = append(r.Rows, &Row{UsageRow: agentstream.UsageRow{Key: nameOf(agent), Spent: answer.Total}})
+		r.Rows = append(r.Rows, &Row{UsageRow: agentstream.UsageRow{Key: from.name, Spent: answer.Total}})
 	case BySession:
-		titles := titlesOf(agent)
+		titles := titlesOf(from.agent)
 		for _, row := range answer.Rows {
-			r.Rows = append(r.Rows, &Row{Agent: nameOf(agent), Title: titles[row.Key], UsageRow: row})
+			r.Rows = append(r.Rows, &Row{Agent: from.name, Title: titles[row.Key], UsageRow: row})
 		}
 	default:
 		for _, row := range answer.Rows {
@@ -116,10 +117,18 @@ func titlesOf(agent *instance.Agent) map[string]string {
 	return published.Titles()
 }
 
-func nameOf(agent *instance.Agent) string { return cmp.Or(agent.User, agent.URL) }
+// nameOf returns an agent's user. A gateway that is known only by its port is asked for it.
+func nameOf(ctx context.Context, agent *instance.Agent, client *agentstream.Client) string {
+	if agent.User != "" {
+		return agent.User
+	}
+	status, _ := client.Status(ctx) // If it won't say, its address serves.
+	return cmp.Or(printable.Line(status.Process.User), agent.URL)
+}
 
 type answer[T any] struct {
 	agent *instance.Agent
+	name  string
 	value T
 }
 
@@ -127,7 +136,7 @@ type answer[T any] struct {
 func askEach[T any](ctx context.Context, agents []*instance.Agent, ask func(context.Context, *agentstream.Client) (T, error)) (answers []answer[T], _ error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	values, failures := make([]T, len(agents)), make([]error, len(agents))
+	all, failures := make([]answer[T], len(agents)), make([]error, len(agents))
 	var asking sync.WaitGroup
 	for i, agent := range agents {
 		if agent.URL == "" { // A client would take that for the default address.
@@ -137,15 +146,16 @@ func askEach[T any](ctx context.Context, agents []*instance.Agent, ask func(cont
 		asking.Go(func() {
 			client := agent.Client()
 			defer client.Close()
-			values[i], failures[i] = ask(ctx, client)
+			all[i].agent, all[i].name = agent, nameOf(ctx, agent, client)
+			all[i].value, failures[i] = ask(ctx, client)
 		})
 	}
 	asking.Wait()
 	for i, agent := range agents {
 		if failures[i] == nil {
-			answers = append(answers, answer[T]{agent, values[i]})
+			answers = append(answers, all[i])
 		} else {
-			failures[i] = fmt.Errorf("%s: %s", nameOf(agent), printable.Line(agent.Explain(failures[i]).Error()))
+			failures[i] = fmt.Errorf("%s: %s", cmp.Or(agent.User, agent.URL), printable.Line(agent.Explain(failures[i]).Error()))
 		}
 	}
 	return answers, errors.Join(failures...)

@@ -13,6 +13,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/ops/usage"
+	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
@@ -46,9 +47,10 @@ func TestALongTableShowsTheDearest(t *testing.T) {
 		report.Rows = append(report.Rows, &usage.Row{UsageRow: agentstream.UsageRow{Key: fmt.Sprint("id\t\x1b", i, strings.Repeat("x", 99)), Spent: spent}})
 		report.Total.Add(spent)
 	}
+	report.Rows = report.Rows[:25] // A gateway leaves out the cheapest.
 	var table strings.Builder
 	testbed.Must(t, report.WriteTable(&table))
-	matches(t, table.String(), `\nid  0x+… +1 .*\nid  19x+… [^\n]*\n10 more \(--json has them\) +10 [^\n]*≥\$55.00 .*total +30 .*lower bound: 1 of`)
+	matches(t, table.String(), `\nid  0x+… +1 .*\nid  19x+… [^\n]*\nall others +10 [^\n]*≥\$55.00 .*total +30 .*lower bound: 1 of`)
 }
 
 // spend makes a call of that many dollars.
@@ -72,9 +74,10 @@ func TestSeveralAgents(t *testing.T) {
 	published.Set(agenda.Session{ID: "s1", Title: "Plan the trip"})
 	published.Close()
 
+	name := peer.User(one.UID).String()
 	for by, pattern := range map[string]string{
-		"session": two.URL + `: s1 +1 [^\n]* 100% +\$6.00 +█+░+ +60%\n` + one.URL + `: s2 [^\n]*\n` + one.URL + `: Plan the trip [^\n]* 0% +\$1.00 `,
-		"Agent":   two.URL + ` +1 [^\n]*\n` + one.URL + ` +2 [^\n]* 75% +\$4.00 `,
+		"session": name + `: s1 +1 [^\n]* 100% +\$6.00 +█+░+ +60%\n` + name + `: s2 [^\n]*\n` + name + `: Plan the trip [^\n]* 0% +\$1.00 `,
+		"Agent":   name + ` +1 [^\n]*\n` + name + ` +2 [^\n]* 75% +\$4.00 `,
 		"cause":   `\ngoal +2 [^\n]*\$9.00 [^\n]*\nhuman +1 `,
 		"hour":    `\n\d{4}-\d\d-\d\d \d\d:00 `,
 	} {
