@@ -137,6 +137,9 @@ func testLoops(t *testing.T, auth credential.Kind, agents, forks int) {
 				held = err == nil && len(status.Holds) > 0 && status.Holds[0].Reason == reason && status.Runs.Held > 0
 				return held || l.calls.Load() > seen+20
 			})
+			if calls := l.calls.Load(); calls > int64(2*room*agents) {
+				t.Fatalf("nothing has stopped the loops after %d calls", calls)
+			}
 		}
 	}
 	causes := map[string]int64{}
