@@ -34,11 +34,14 @@ type exchange struct {
 }
 
 func exchangeWith(ctx context.Context, box *trial.Gateway, replies ...scripted.Reply) (exchange, error) {
-	host := trial.NewHost(trial.EchoArgs)
+	host, err := trial.StartHost(trial.EchoArgs)
+	if err != nil {
+		return exchange{}, err
+	}
 	defer host.Close()
 	bridge := host.Bridge(probeServer, agentstream.Tool{Name: "remind", Description: "Sets a reminder.", InputSchema: jsontext.Value(probeSchema)})
 	box.Model.Play(scripted.Steps(append(replies, scripted.Say("done"))...))
-	_, err := box.Client.Ask(ctx, leanRequest(bridge))
+	_, err = box.Client.Ask(ctx, plainRequest(bridge))
 	seen := exchange{bridge.Ticket, host.Calls(), box.Model.LastCall()}
 	if err == nil && seen.lastCall == nil {
 		err = errors.New("the engine answered without asking the model")

@@ -7,8 +7,10 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/subgate/subgate/internal/ops/status"
 )
@@ -22,47 +24,74 @@ type Options struct {
 	// DSHHome may be empty, for no DSH. Profiles defaults to those there that have the plugin.
 	DSHHome  string
 	Profiles []string
-	// Live also puts one short question to each gateway's real model.
+	// ProfilesOnly checks the profiles in DSHHome, and no gateway or engine for its own sake.
+	ProfilesOnly bool
+	// Live also puts a short question to the real model, for each gateway and for each profile.
 	Live bool
 }
 
 // Run makes every check. Its error means that it couldn't tell what to check, or was interrupted.
 func Run(ctx context.Context, options Options) (*Report, error) {
-	profiles := findProfiles(options.DSHHome, options.Profiles)
+	parts, err := plan(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	checks := make([][]Check, len(parts))
+	var running errgroup.Group
+	running.SetLimit(runtime.GOMAXPROCS(0)) // A part may start a gateway, its engines and a DSH.
+	for i, part := range parts {
+		running.Go(func() error {
+			checks[i] = part()
+			return ctx.Err()
+		})
+	}
+	err = running.Wait()
+	report := &Report{Checks: slices.Concat(checks...)}
+	report.OK = report.Count(Failed) == 0
+	return report, err
+}
+
+// plan returns the parts of the report, in order.
+func plan(ctx context.Context, options Options) (parts []func() []Check, err error) {
+	var profiles []dshProfile
+	if !isAnothersHome(options.DSHHome) {
+		profiles = findProfiles(options)
+	}
 	for _, p := range profiles {
 		if p.err == nil && p.Mounted {
 			options.Query.Also = append(options.Query.Also, p.Config.Gateway)
 		}
 	}
-	gateways, err := status.Survey(ctx, options.Query)
-	if err != nil {
-		return nil, err
+	survey := &status.Report{}
+	if !options.ProfilesOnly {
+		if survey, err = status.Take(ctx, options.Query, options.DSHHome); err != nil {
+			return nil, err
+		}
 	}
-
-	var parts []func() *section
-	for _, g := range gateways {
-		parts = append(parts, func() *section { return checkGateway(ctx, g, options) })
+	for _, row := range survey.Rows {
+		parts = append(parts, func() []Check { return checkGateway(ctx, row, options).checks })
 	}
-	for _, engine := range enginesOf(gateways, options.Query.Own) {
-		parts = append(parts, func() *section { return checkEngine(ctx, options.Binary, engine) })
+	for _, engine := range enginesOf(survey.Rows, options.Query.Own) {
+		parts = append(parts, func() []Check { return checkEngine(ctx, options.Binary, engine).checks })
+	}
+	agents := othersHomes(survey.Rows, options.DSHHome)
+	for _, agent := range agents {
+		parts = append(parts, func() []Check { return checkAsOwner(ctx, agent, options) })
+	}
+	if len(agents) > 0 && !hasProfiles(options.DSHHome) {
+		profiles = nil // Those that were named are the agents'.
 	}
 	for _, p := range profiles {
-		parts = append(parts, func() *section { return p.check(ctx) })
-	}
-	checks := make([][]Check, len(parts))
-	var running sync.WaitGroup
-	for i, part := range parts {
-		running.Go(func() { checks[i] = part().checks })
-	}
-	running.Wait()
-	if len(profiles) == 0 {
-		// Under sudo the home is root's, and silence would pass for a clean result.
-		none := section{subject: "DSH"}
-		none.add("plugin", skip("no profile in %s has it; if you use DSH, run this as its user, or set DSH_HOME", cmp.Or(options.DSHHome, "a DSH home")))
-		checks = append(checks, none.checks)
+		parts = append(parts, func() []Check { return p.check(ctx).checks })
 	}
 
-	report := &Report{Checks: slices.Concat(checks...)}
-	report.OK = report.Count(Failed) == 0
-	return report, ctx.Err()
+	rest := section{subject: "DSH"}
+	if survey.Unmatched != nil {
+		rest.add("DSH's work", checkService(survey.Unmatched))
+	}
+	if len(profiles)+len(agents) == 0 {
+		// Silence would pass for a clean result.
+		rest.add("plugin", skip("no profile in %s has it; if you use DSH, run this as its user, or set DSH_HOME", cmp.Or(options.DSHHome, "a DSH home")))
+	}
+	return append(parts, func() []Check { return rest.checks }), nil
 }

@@ -18,34 +18,32 @@ import (
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-const (
-	trialTimeout = time.Minute
-	usePinned    = "run `subgate engine install` and unset GATEWAY_ENGINE"
-)
+const usePinned = "run `subgate engine install` and unset GATEWAY_ENGINE"
 
 // enginesOf returns the paths of the engines in use. They come from settings that root or
 // we wrote, never from a gateway's own word, since we are about to run them.
-func enginesOf(gateways []*status.Gateway, own *settings.Settings) (paths []string) {
-	pinned, _, _ := install.Path() // With no path, the check says that there is no engine.
-	for _, g := range gateways {
-		path := own.Engine
-		if g.Instance != nil && g.Instance.Settings != nil {
-			path = g.Instance.Settings.Engine
+func enginesOf(rows []status.Row, own *settings.Settings) (paths []string) {
+	for _, row := range rows {
+		path := engineOf(own)
+		if row.Instance != nil && row.Instance.Settings != nil {
+			path = engineOf(row.Instance.Settings)
 		}
-		if path = cmp.Or(path, pinned); !slices.Contains(paths, path) {
+		if !slices.Contains(paths, path) {
 			paths = append(paths, path)
 		}
 	}
 	return paths
 }
 
+func engineOf(config *settings.Settings) string {
+	pinned, _, _ := install.Path() // With no path, the check says that there is no engine.
+	return cmp.Or(config.Engine, pinned)
+}
+
 // checkEngine tries an engine out, behind a gateway of its own and on a scripted model.
 func checkEngine(ctx context.Context, binary, engine string) *section {
 	s := &section{subject: fmt.Sprintf("Engine %s, on a scripted model", engine)}
-	trials := []struct {
-		name string
-		run  func(context.Context, *trial.Gateway) (proven string, err error)
-	}{
+	trials := []trialOf[*trial.Gateway]{
 		{"protocol", tryProtocol},
 		{"stream", tryStream},
 		{"schema", trySchema},
@@ -64,18 +62,10 @@ func checkEngine(ctx context.Context, binary, engine string) *section {
 	default:
 		s.add("version", pass("%s, the pinned one", version))
 	}
-	for _, trial := range trials {
-		if err != nil {
-			s.skip("the engine doesn't start", trial.name)
-			continue
-		}
-		ctx, cancel := context.WithTimeout(ctx, trialTimeout)
-		if proven, err := trial.run(ctx, box); err != nil {
-			s.add(trial.name, fail("%v", err).withFix("%s; if this is the pinned engine, report it as a bug", usePinned))
-		} else {
-			s.add(trial.name, pass("%s", proven))
-		}
-		cancel()
+	if err != nil {
+		s.skip("the engine doesn't start", namesOf(trials)...)
+	} else {
+		runTrials(ctx, s, box, trials, usePinned+"; if this is the pinned engine, report it as a bug")
 	}
 	return s
 }
@@ -143,8 +133,8 @@ func tryStream(ctx context.Context, box *trial.Gateway) (string, error) {
 	const text = "Every piece arrives, in order: раз, два, три."
 	reply := scripted.Say(text)
 	reply.DeltaBytes, reply.Pause = 16, 5*time.Millisecond
-	box.Model.Play(scripted.Steps(reply))
-	answer, err := box.Client.Ask(ctx, leanRequest(nil))
+	box.Model.Play(scripted.Plain(scripted.Steps(reply)))
+	answer, err := box.Client.Ask(ctx, plainRequest(nil))
 	if err != nil {
 		return "", err
 	}
@@ -153,13 +143,13 @@ func tryStream(ctx context.Context, box *trial.Gateway) (string, error) {
 		return "", fmt.Errorf("the model said %q, and the caller got %.200q", text, answer.Text())
 	case pieces < 2:
 		return "", errors.New("the answer came whole, not as it was written")
-	case usage != scripted.DefaultUsage:
-		return "", fmt.Errorf("the model used %+v, and the caller was told %+v", scripted.DefaultUsage, usage)
+	case usage != scripted.FixedUsage:
+		return "", fmt.Errorf("the model used %+v, and the caller was told %+v", scripted.FixedUsage, usage)
 	default:
 		return fmt.Sprintf("an answer arrives in %d pieces, with its usage", pieces), nil
 	}
 }
 
-func leanRequest(bridge *agentstream.Bridge) *agentstream.Request {
+func plainRequest(bridge *agentstream.Bridge) *agentstream.Request {
 	return &agentstream.Request{Messages: []agentstream.Message{agentstream.UserText("go")}, Stream: true, BuiltinTools: new(false), Bridge: bridge}
 }

@@ -7,9 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
-	"time"
 
-	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine/install"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
@@ -20,8 +18,6 @@ import (
 	"github.com/subgate/subgate/internal/version"
 )
 
-const liveTimeout = 2 * time.Minute
-
 // gateway is one gateway under examination.
 type gateway struct {
 	*status.Gateway
@@ -29,8 +25,8 @@ type gateway struct {
 	config *settings.Settings
 }
 
-func checkGateway(ctx context.Context, found *status.Gateway, options Options) *section {
-	g, s := gateway{Gateway: found}, &section{subject: "Gateway at " + found.URL}
+func checkGateway(ctx context.Context, row status.Row, options Options) *section {
+	g, s := gateway{Gateway: row.Gateway}, &section{subject: "Gateway at " + row.URL}
 	switch own := options.Query.Own; {
 	case g.Instance != nil:
 		g.config, s.subject = g.Instance.Settings, instance.UnitName(g.Agent)
@@ -44,8 +40,15 @@ func checkGateway(ctx context.Context, found *status.Gateway, options Options) *
 	s.add("user", g.checkUser())
 	s.add("groups", g.checkGroups())
 	s.add("engine", g.checkEngine())
+	s.add("folders", g.checkFolders())
 	if options.Live {
 		s.add("live answer", g.checkLive(ctx))
+	}
+	if row.DSH != nil {
+		s.add("DSH's work", checkService(row.DSH))
+	}
+	if g.Instance != nil && g.Instance.DSH != nil {
+		s.add("DSH's page", g.checkPage(ctx))
 	}
 	return s
 }
@@ -156,24 +159,17 @@ func (g gateway) checkEngine() finding {
 	return pass("version %s starts", g.Status.Versions.Engine)
 }
 
-func (g gateway) checkLive(ctx context.Context) finding {
-	if g.Status == nil {
+// checkFolders reports what the gateway's own folders keep it from doing.
+func (g gateway) checkFolders() finding {
+	switch {
+	case g.Health != nil && g.Health.Problem != "":
+		return fail("%s", g.Health.Problem).withFix("mend that; no restart is needed")
+	case g.Status == nil:
 		return g.unseen()
+	case g.Status.StateProblem != "" || g.Status.Engines.KeepProblem != "":
+		return fail("%s", cmp.Or(g.Status.StateProblem, g.Status.Engines.KeepProblem)).
+			withFix("make room in %s, and let the gateway's user write there", g.Setting("GATEWAY_STATE_DIR"))
+	default:
+		return pass("the work folder is there, and nothing has failed to be stored")
 	}
-	ctx, cancel := context.WithTimeout(ctx, liveTimeout)
-	defer cancel()
-	client := g.Client()
-	defer client.Close()
-	answer, err := client.Ask(ctx, &agentstream.Request{
-		Messages: []agentstream.Message{agentstream.UserText("Answer with one word: ready")},
-		Stream:   true, BuiltinTools: new(false), MaxTurns: 1,
-	})
-	if err == nil && answer.Text() == "" {
-		err = errors.New("the answer has no text")
-	}
-	if err != nil {
-		return fail("%v", err).withFix("look the code up in troubleshooting.md")
-	}
-	done := answer.Done()
-	return pass("%s said %.40q in %d ms", done.Model, answer.Text(), done.TookMs)
 }

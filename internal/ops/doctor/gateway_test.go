@@ -62,27 +62,30 @@ func examine(t *testing.T, g *trial.Gateway, machine instance.Machine, live bool
 	own, err := settings.Load(append([]string{"GATEWAY_PORT=" + portOf(g)}, g.Env...))
 	testbed.Must(t, err)
 	options := Options{Query: status.Query{Machine: machine, Own: own}, Live: live}
-	gateways, err := status.Survey(t.Context(), options.Query)
+	report, err := status.Take(t.Context(), options.Query, "")
 	testbed.Must(t, err)
-	if s := gateways[0].Status; s != nil {
+	row := report.Rows[0]
+	if s := row.Status; s != nil {
 		// A test binary has no version of its own.
 		s.Versions.Subgate = version.String()
 	}
 	if change != nil {
-		change(gateways[0])
+		change(row.Gateway)
 	}
-	return checkGateway(t.Context(), gateways[0], options).checks
+	return checkGateway(t.Context(), row, options).checks
 }
 
 func TestAGatewayStartedByHand(t *testing.T) {
 	g := testbed.Start(t, trial.Options{Script: scripted.Steps(scripted.Fail(http.StatusUnauthorized, "expired"))})
 	bare := instance.Machine{Root: t.TempDir()}
+	t.Setenv("DSH_HOME", t.TempDir())
 
 	want(t, examine(t, g, bare, true, nil), "live answer", Failed, "auth: ")
 	want(t, examine(t, g, bare, false, nil), "credential", Failed, "REJECTED")
 	testbed.Must(t, g.WriteFile(g.TokenFile, trial.APIKey))
 	want(t, examine(t, g, bare, false, nil), "credential", Failed, "holds an API key")
 	want(t, examine(t, g, bare, false, func(g *status.Gateway) { g.Status.Versions.Subgate = "0.0.1" }), "process", Failed, "runs subgate 0.0.1")
+	want(t, examine(t, g, bare, false, func(g *status.Gateway) { g.Status.StateProblem = "disk full" }), "folders", Failed, g.StateDir)
 	testbed.Must(t, os.Remove(g.TokenFile))
 	want(t, examine(t, g, bare, false, nil), "credential", Failed, "MISSING")
 

@@ -1,52 +1,105 @@
-// A plugin for a scratch DSH. It sets two repeating reminders, writes what came of each, and ends DSH.
+// A plugin by which `subgate doctor` drives a scratch DSH, over file descriptor 3. The judging is done in Go.
 
-import { writeFileSync } from 'node:fs'
-
-/** @import { Context } from '@deepseek-ai/cordis' */
-
-/** A failed boot fails the probe too. This is the time that DSH has to give its own, better reason. */
-const BOOT_FAILURE_MS = 2_000
+import { randomUUID } from 'node:crypto'
+import { Socket } from 'node:net'
 
 export const inject = ['agents', 'tools']
 
 /**
- * @param {Context} ctx
- * @param {{ seconds: number[], output: string }} config
+ * DSH's ids are branded strings, and its types are those of one version, so they are set aside here.
+ * @param {any} ctx
+ * @param {{ plugin: string, provider: string, model: string }} config plugin is the folder of subgate's
  */
-export function apply(ctx, config) {
-  // Not awaited: the probe waits for DSH's boot, which waits for this function.
-  probe(ctx, config).then(
-    () => process.exit(0),
-    (error) =>
-      setTimeout(() => {
-        process.stderr.write(`${error}\n`)
-        process.exit(1)
-      }, BOOT_FAILURE_MS),
-  )
+export async function apply(ctx, { plugin, provider, model }) {
+  const { Connection } = await import(`${plugin}/rpc.js`)
+  const { eventsOf, readStored } = await import(`${plugin}/compat/sessions.js`)
+
+  /** @type {Record<string, (params: any) => Promise<unknown>>} */
+  const methods = {
+    async ready() {
+      await ctx.get('loader').await()
+      register(ctx, 'doctor_echo', { text: { type: 'string' } }, ({ text }) => text)
+    },
+
+    async open({ id, cwd, forkOf, parent }) {
+      const source = forkOf && ctx.agents.get(forkOf).session
+      const seed = source && eventsOf(source)
+      // Later versions keep a fork's count of inherited events beside its header.
+      const isLater = source && 'isSeeded' in source.header
+      const fork = source && (isLater ? { isSeeded: true } : { seedLength: seed.length })
+      const { agent } = await ctx.agents.create({
+        sessionId: id,
+        meta: { cwd, ...(parent && { parentSession: parent }), ...fork },
+        agentOptions: { provider, model },
+        ...(source && { seed }),
+        ...(isLater && { inheritedEventCount: seed.length }),
+      })
+      return agent.id
+    },
+
+    async prompt({ id, text }) {
+      const agent = ctx.agents.get(id)
+      agent.followup(message(text, { kind: 'user' }))
+      await agent.whenIdle()
+      return last(eventsOf(agent.session), 'turn/end')?.reason
+    },
+
+    // Later versions have reminders only in their web app, which a scratch DSH must not open.
+    async standInForReminders() {
+      const seconds = { type: 'integer' }
+      register(ctx, 'schedule_create', { prompt: { type: 'string' }, after_seconds: seconds, every_seconds: seconds }, (args, agent) => {
+        if (args.after_seconds) {
+          setTimeout(() => agent.followup(message(args.prompt, { kind: 'schedule' })), args.after_seconds * 1000)
+        }
+        return 'set'
+      })
+    },
+
+    async lastRequest({ id }) {
+      const live = ctx.agents.get(id)
+      /** @type {any[]} */
+      const events = live ? eventsOf(live.session) : (await readStored(ctx, id)).events
+      const header = last(events, 'request/header')?.header
+      // Later versions log the system prompt as messages.
+      const blocks = events.filter(({ type }) => type === 'system/message').flatMap(({ data }) => data.message.content)
+      return header && { ...header.config, tools: header.tools, system: header.system ?? blocks.map(({ text }) => text).join('\n\n') }
+    },
+  }
+  const socket = new Socket({ fd: 3 }).on('error', () => {})
+  new Connection(socket, socket, new Map(Object.entries(methods)))
+  ctx.effect(() => () => socket.destroy())
+  socket.on('end', () => process.kill(process.pid, 'SIGTERM'))
 }
 
 /**
- * DSH's ids are branded strings, which only its own packages can make, so its types are set aside here.
  * @param {any} ctx
- * @param {{ seconds: number[], output: string }} config
+ * @param {string} name
+ * @param {object} properties
+ * @param {(args: any, agent: any) => string} run
  */
-async function probe(ctx, { seconds, output }) {
-  await ctx.get('loader').await()
-  const { agent } = await ctx.agents.create({
-    sessionId: 'doctor',
-    meta: { cwd: process.cwd() },
-    agentOptions: { provider: 'none', model: 'none' },
+function register(ctx, name, properties, run) {
+  ctx.tools.register({
+    name,
+    description: 'A tool of subgate doctor.',
+    parameters: { type: 'object', properties },
+    output: { schema: { type: 'object' }, render: (/** @type {unknown} */ _, /** @type {any} */ { text }) => [{ type: 'text', text }] },
+    execute: async (/** @type {unknown} */ args, /** @type {any} */ { agent }) => ({ text: run(args, agent) }),
   })
-  const outcomes = []
-  for (const every of seconds) {
-    const result = await ctx.tools.execute({
-      callId: `call_${every}`,
-      name: 'schedule_create',
-      arguments: { prompt: 'doctor', every_seconds: every },
-      agent,
-      signal: new AbortController().signal,
-    })
-    outcomes.push({ set: Boolean(result.value?.id), text: result.content[0]?.text ?? '' })
-  }
-  writeFileSync(output, JSON.stringify(outcomes))
+}
+
+/**
+ * @param {string} text
+ * @param {object} source
+ */
+function message(text, source) {
+  return { id: randomUUID(), role: 'user', source, content: [{ type: 'text', text }] }
+}
+
+/**
+ * Returns the data of the last event of a type.
+ * @param {any[]} events
+ * @param {string} type
+ */
+function last(events, type) {
+  return events.findLast((event) => event.type === type)?.data
 }

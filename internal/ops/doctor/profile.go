@@ -3,49 +3,42 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/notify"
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/profile"
-	"github.com/subgate/subgate/internal/ops/fileperm"
-	"github.com/subgate/subgate/internal/textfile"
 	"github.com/subgate/subgate/internal/version"
 )
 
-const gatewayTimeout = 10 * time.Second
+const schedulePackage = "@deepseek-ai/dsh-schedule"
 
-// dshProfile is one DSH profile under examination. State is nil if err is not.
+// dshProfile is one of our own user's DSH profiles under examination. State is nil if err is not.
 type dshProfile struct {
 	*profile.State
 	err        error
 	home, name string
-	// uid is DSH's OS user: we, or if we are root, the profile's owner.
-	uid int
+	running    []runningDSH
+
+	// version is ours, and engine the path of the one for the scratch gateway.
+	version, engine string
+	live            bool
 }
 
 // findProfiles returns the named profiles, or else each that has or had a bridge, or can't be read.
-func findProfiles(home string, names []string) (profiles []dshProfile) {
+func findProfiles(options Options) (profiles []dshProfile) {
+	home, names := options.DSHHome, options.Profiles
 	picked := len(names) > 0
 	if !picked && home != "" {
 		names = profile.List(home)
 	}
 	for _, name := range names {
-		p := dshProfile{home: home, name: name, uid: os.Geteuid()}
-		if p.State, p.err = profile.Inspect(home, name); p.err == nil {
-			if info, err := os.Stat(p.Dir); err == nil && p.uid == 0 {
-				p.uid = fileperm.Owner(info)
-			}
-		}
+		p := dshProfile{home: home, name: name, running: findRunning(home), version: version.String(), engine: engineOf(options.Query.Own), live: options.Live}
+		p.State, p.err = profile.Inspect(home, name)
 		if picked || p.err != nil || p.Mounted || p.Binary != "" || p.OldBridge {
 			profiles = append(profiles, p)
 		}
@@ -55,18 +48,26 @@ func findProfiles(home string, names []string) (profiles []dshProfile) {
 
 func (p dshProfile) check(ctx context.Context) *section {
 	s := &section{subject: "DSH profile " + p.name}
-	s.add("plugin", p.checkPlugin())
+	plugin := p.checkPlugin()
+	s.add("plugin", plugin)
 	if p.err != nil || !p.Mounted {
-		s.skip("the plugin is not mounted", "keys", "gateway", "policy", "policy rights", "reminders", "approvals")
 		return s
 	}
+	s.add("bridge", p.checkBridge(ctx))
 	s.add("keys", p.checkKeys())
 	s.add("gateway", p.checkGateway(ctx))
+	s.add("guests", p.checkGuests(ctx))
 	loaded, err := policy.Load(p.Config.LimitsDir, p.Config.LimitsAgent)
 	s.add("policy", p.checkPolicy(loaded, err))
 	s.add("policy rights", p.checkPolicyRights(loaded))
-	s.add("reminders", p.checkReminders(ctx, loaded.Policy))
+	s.add("reminders", p.checkReminders())
+	s.add("alerts", p.checkAlerts())
 	s.add("approvals", p.checkApprovals())
+	if plugin.outcome == Failed {
+		s.skip("the plugin must be mended first", "DSH")
+	} else {
+		p.tryDSH(ctx, s, loaded.Policy)
+	}
 	return s
 }
 
@@ -104,52 +105,28 @@ func (p dshProfile) checkKeys() finding {
 	}
 }
 
-// gatewayUser returns who must own the gateway. The config's default is our own user, where DSH's is meant.
-func (p dshProfile) gatewayUser() string {
-	if agentstream.FindSetting(p.Config.Settings, "gatewayUser").Origin == agentstream.OriginDefault {
-		return strconv.Itoa(p.uid)
-	}
-	return p.Config.GatewayUser
-}
-
-// checkGateway calls the profile's gateway as the bridge would.
-func (p dshProfile) checkGateway(ctx context.Context) finding {
-	ctx, cancel := context.WithTimeout(ctx, gatewayTimeout)
-	defer cancel()
-	client := &agentstream.Client{URL: p.Config.Gateway, Owner: p.gatewayUser()}
-	defer client.Close()
-	if p.Config.KeyFile != "" {
-		var err error
-		if client.Key, err = p.readKey(); err != nil {
-			return fail("keyFile: %v", err).withFix("put the gateway's key there, for %s to read", userName(p.uid))
-		}
-	}
-	state, err := client.Status(ctx)
-	_, refused := errors.AsType[*agentstream.Refusal](err)
+func (p dshProfile) checkReminders() finding {
 	switch {
-	case errors.Is(err, agentstream.ErrWrongOwner):
-		return fail("%v", errors.Unwrap(err)).withFix("%s --gateway URL --gateway-user USER", p.install())
-	case refused, err == nil && p.uid != os.Geteuid() && client.Key == "" && !admits(state, p.uid):
-		return fail("%s does not admit DSH's user, %s", client.URL, userName(p.uid)).
-			withFix("sudo subgate agent add %s --allow %s, or add that user to GATEWAY_ALLOW_USERS", client.Owner, userName(p.uid))
-	case err != nil:
-		return fail("%v", err).withFix("start that gateway, or: %s --gateway URL", p.install())
+	case slices.Contains(p.Plugins, schedulePackage):
+		return pass("%s is mounted", schedulePackage)
+	case !p.CanSchedule:
+		return warn("this version of DSH has reminders only in its web app, so the agent can set none").withFix("use the profile web")
 	default:
-		return pass("%s is %s's, and admits %s", client.URL, state.Process.User, userName(p.uid))
+		return fail("%s is not mounted, so the agent can set no reminder", schedulePackage).withFix("enable its row, or run: %s", p.install())
 	}
 }
 
-// readKey reads the key file, unless DSH's user couldn't: root must not send a file on that user's word.
-func (p dshProfile) readKey() (string, error) {
-	readable, err := fileperm.Of(p.uid).CanRead(p.Config.KeyFile)
-	if err != nil || !readable {
-		return "", cmp.Or(err, fmt.Errorf("%s can't read %s", userName(p.uid), p.Config.KeyFile))
+// checkAlerts sends none: it finds out whether the command could be run and the notices written.
+func (p dshProfile) checkAlerts() finding {
+	options := notify.Options{Home: p.home, NoticeDir: p.Config.HeartbeatNoticeDir, Command: p.Config.AlertCommand}
+	for _, dsh := range p.running {
+		options.Command = cmp.Or(options.Command, dsh.variables["DSH_ALERT_CMD"])
 	}
-	return textfile.ReadSecret(p.Config.KeyFile)
-}
-
-// admits reports whether a gateway takes a user's calls without a key.
-func admits(state agentstream.Status, uid int) bool {
-	allowed := strings.Split(agentstream.FindSetting(state.Settings, "GATEWAY_ALLOW_USERS").Value, ",")
-	return slices.Contains(allowed, userName(uid)) || state.Process.UID == uid
+	if err := notify.Check(options); err != nil {
+		return fail("%v", err).withFix("mend that, then try it: subgate alert test")
+	}
+	if options.Command == "" {
+		return warn("there is no alert command, so no one is told when work is held or fails").withFix("%s --alert-command PATH; see alerts.md", p.install())
+	}
+	return pass("%s can be run, and notices go to %s", options.Command, options.Folder())
 }

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
-	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/dsh/profile"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/ops/status"
 	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
@@ -28,6 +28,7 @@ type dshHome struct {
 func newHome(t *testing.T, g *trial.Gateway) dshHome {
 	t.Setenv("DSH_PERMISSION_MODE", "read-only")
 	t.Setenv("AGENT_LIMITS_DIR", "")
+	t.Setenv("DSH_ALERT_CMD", "/bin/true")
 	h := dshHome{t, openDir(t), fmt.Sprintf("gateway: %q, gatewayUser: %s", g.URL, g.Owner())}
 	testbed.Must(t, profile.Install(h.dir, "main", profile.Options{Binary: testbed.Binary(t), Gateway: g.URL, GatewayUser: g.Owner()}, io.Discard))
 	return h
@@ -48,7 +49,11 @@ func (h dshHome) edit(name, old, updated string) {
 	h.write(name, strings.ReplaceAll(string(text), old, updated))
 }
 
-func (h dshHome) check() []Check { return findProfiles(h.dir, nil)[0].check(h.t.Context()).checks }
+func (h dshHome) check() []Check { return profileIn(h.dir).check(h.t.Context()).checks }
+
+func profileIn(home string) dshProfile {
+	return findProfiles(Options{DSHHome: home, Query: status.Query{Own: &settings.Settings{}}})[0]
+}
 
 func (h dshHome) files() map[string]string {
 	files := map[string]string{}
@@ -62,6 +67,8 @@ func (h dshHome) files() map[string]string {
 
 func TestAProfilesFiles(t *testing.T) {
 	g := testbed.Start(t, trial.Options{})
+	keyed := testbed.Start(t, trial.Options{Auth: credential.APIKey})
+	guests := func(h dshHome, url string) { h.patch(fmt.Sprintf(", guestGateway: %q", url)) }
 	const asks = "export const apply = (ctx) => ctx.on('tools/pre-execute', () => ({ kind: 'ask' }))"
 	for _, c := range []struct {
 		name    string
@@ -83,9 +90,24 @@ func TestAProfilesFiles(t *testing.T) {
 		{"policy rights", Failed, "sandbox is off", func(h dshHome) { h.t.Setenv("DSH_PERMISSION_MODE", "danger-full-access") }},
 		{"policy rights", Failed, "sandbox is off", func(h dshHome) { h.write("settings.yaml", "permission: {defaultPreset: danger-full-access}") }},
 		{"policy rights", Warned, "temporary folder", func(h dshHome) { h.t.Setenv("DSH_PERMISSION_MODE", "workspace-write") }},
+		{"policy rights", Failed, "a session works in /tmp, which holds", func(h dshHome) {
+			h.t.Setenv("DSH_PERMISSION_MODE", "workspace-write")
+			h.write("sessions/--tmp--/old/session.jsonl.zstd", "")
+		}},
 		{"policy rights", Failed, "writable by the agent", func(h dshHome) { h.patch(", hands: engine"); testbed.Must(h.t, os.Chmod(h.dir+"/limits", 0o777)) }},
 		{"reminders", Failed, "can set no reminder", func(h dshHome) { h.patch("", "- {id: schedule, disabled: true}") }},
-		{"reminders", Warned, "every 1799 s is refused, and one every 1800 s passes; DSH was not tried", func(dshHome) {}},
+		{"DSH", Warned, "it was not tried", func(dshHome) {}},
+		{"alerts", Warned, "no one is told", func(h dshHome) { h.t.Setenv("DSH_ALERT_CMD", "") }},
+		{"alerts", Failed, "/gone", func(h dshHome) { h.patch(", alertCommand: /gone") }},
+		{"alerts", Failed, "/dev/null", func(h dshHome) { h.patch(", heartbeatNoticeDir: /dev/null/notices") }},
+		{"guests", Passed, "each guest is refused", func(dshHome) {}},
+		{"guests", Passed, "with an API key", func(h dshHome) { guests(h, keyed.URL) }},
+		{"guests", Failed, "serves no guest", func(h dshHome) {
+			h.row = fmt.Sprintf("gateway: %q, gatewayUser: %s", keyed.URL, g.Owner())
+			guests(h, g.URL)
+		}},
+		{"guests", Failed, "can't serve: no api-key", func(h dshHome) { guests(h, keyed.URL); testbed.Must(h.t, os.Remove(keyed.TokenFile)) }},
+		{"guests", Failed, "--guest-gateway URL", func(h dshHome) { h.patch(fmt.Sprintf(", guestGateway: %q, guestGatewayUser: 54321", keyed.URL)) }},
 		{"approvals", Warned, "./gate.mjs can ask", func(h dshHome) {
 			h.write("profiles/main/gate.mjs", asks)
 			h.patch("", "- insert: [{id: gate, name: ./gate.mjs}]")
@@ -97,50 +119,5 @@ func TestAProfilesFiles(t *testing.T) {
 			c.cause(h)
 			want(t, h.check(), c.name, c.outcome, c.words)
 		})
-	}
-
-	t.Run("of another user", func(t *testing.T) {
-		testbed.NeedRoot(t)
-		h := newHome(t, g)
-		t.Setenv("PATH", t.TempDir())
-		h.patch(", hands: engine")
-		testbed.Must(t, os.Chown(h.dir+"/profiles/main", 54321, -1))
-		checks := h.check()
-		want(t, checks, "policy rights", Passed, "can't change the policy")
-		want(t, checks, "gateway", Failed, "does not admit DSH's user, 54321")
-	})
-}
-
-func TestRemindersInARealDSH(t *testing.T) {
-	h := newHome(t, testbed.Start(t, trial.Options{}))
-	t.Setenv("PATH", dshtest.Dir()+"/bin:"+dshtest.Dir()+"/node_modules/.bin:/usr/bin:/bin")
-	h.write("limits/agent.yml", "limits:\n  minIntervalSeconds: 900\n")
-	before := h.files()
-	checks := h.check()
-	wantAllPassed(t, checks)
-	want(t, checks, "reminders", Passed, "in a scratch DSH, a reminder every 899 s is refused, and one every 900 s passes")
-	if diff := cmp.Diff(before, h.files()); diff != "" {
-		t.Errorf("the home changed:\n%s", diff)
-	}
-
-	// As if a new DSH had renamed its tool.
-	h.edit("profiles/main/subgate/limits.js", "'schedule_create'", "'reminder_create'")
-	want(t, h.check(), "reminders", Failed, "did not refuse a reminder every 899 s")
-	h.write("profiles/main/subgate/index.js", "export const apply = (ctx) => ctx.on('tools/pre-execute', () => ({ kind: 'deny', reason: 'a host limit' }))")
-	want(t, h.check(), "reminders", Failed, "every 900 s did not pass")
-	h.write("profiles/main/subgate/index.js", "throw new Error('no such service')")
-	want(t, h.check(), "reminders", Failed, "no such service")
-}
-
-func TestARunningDSHWithItsSandboxOff(t *testing.T) {
-	t.Setenv("DSH_PERMISSION_MODE", "read-only")
-	d := dshtest.Start(t, dshtest.Options{Binary: testbed.Binary(t), Env: []string{"DSH_PERMISSION_MODE=danger-full-access"}})
-	p := findProfiles(d.Home, nil)[0]
-	if got := p.checkSandbox(); got.outcome != Failed || !strings.Contains(got.detail, "the running DSH") {
-		t.Errorf("got %+v", got)
-	}
-	p.home = t.TempDir()
-	if got := p.checkSandbox(); got.outcome != Passed {
-		t.Errorf("for another home, got %+v", got)
 	}
 }

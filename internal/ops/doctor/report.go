@@ -5,7 +5,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/subgate/subgate/internal/ops/status"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 // Outcome is how a check went.
@@ -19,7 +19,7 @@ const (
 	Failed  Outcome = "fail"
 )
 
-// Check is the result of one check. docs/operate.md describes each by name.
+// Check is the result of one check. docs/doctor.md describes each by name.
 type Check struct {
 	// Subject is the gateway, engine or profile that was checked.
 	Subject string  `json:"subject"`
@@ -63,15 +63,15 @@ func (r *Report) WriteText(w io.Writer) error {
 				text.WriteByte('\n')
 			}
 			subject = check.Subject
-			fmt.Fprintln(&text, status.OneLine(subject))
+			fmt.Fprintln(&text, printable.Line(subject))
 		}
 		outcome := string(check.Outcome)
 		if check.Outcome == Failed {
 			outcome = "FAIL"
 		}
-		fmt.Fprintf(&text, "  %-4s  %-14s  %s\n", outcome, check.Name, status.OneLine(check.Detail))
+		fmt.Fprintf(&text, "  %-4s  %-14s  %s\n", outcome, check.Name, printable.Line(check.Detail))
 		if check.Fix != "" {
-			fmt.Fprintf(&text, "%24sfix: %s\n", "", status.OneLine(check.Fix))
+			fmt.Fprintf(&text, "%24sfix: %s\n", "", printable.Line(check.Fix))
 		}
 	}
 	fmt.Fprintf(&text, "\nOf %d checks: %d ok, %d warn, %d skip, %d fail.\n",

@@ -36,7 +36,7 @@ func wantAllPassed(t *testing.T, checks []Check) {
 
 func wantDocumented(t *testing.T, checks []Check) {
 	t.Helper()
-	manual, err := os.ReadFile("../../../docs/operate.md")
+	manual, err := os.ReadFile("../../../docs/doctor.md")
 	testbed.Must(t, err)
 	for _, c := range checks {
 		if !strings.Contains(string(manual), "\n| `"+c.Name+"` |") {

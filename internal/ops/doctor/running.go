@@ -1,43 +1,89 @@
 package doctor
 
 import (
-	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/prometheus/procfs"
 
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/profile"
 )
 
-// unsandboxedDSH returns the pid of a DSH that was started in the profile's home with its sandbox off, or 0.
-// A service's environment is seldom that of the shell in which we run, so only the process can tell.
-func (p dshProfile) unsandboxedDSH() int {
+// runningDSH is a DSH that has a bridge process. A service's environment is seldom
+// that of the shell in which we run, so some things only the process can tell.
+type runningDSH struct {
+	pid, bridgePID int
+	// node and script start this DSH. script is empty if it isn't known.
+	node, script string
+	cwd          string
+	variables    map[string]string
+}
+
+// findRunning returns our own user's DSHs that run in home.
+func findRunning(home string) (found []runningDSH) {
 	processes, _ := procfs.AllProcs()
-	for _, process := range processes {
-		// A process that ends meanwhile, or that we may not look at, gives empty values.
-		if args, _ := process.CmdLine(); !slices.Equal(args, []string{p.Binary, "bridge"}) {
+	for _, bridge := range processes {
+		// A process that ends meanwhile gives empty values.
+		if args, _ := bridge.CmdLine(); len(args) != 2 || args[1] != "bridge" || !isOurs(bridge) {
 			continue
 		}
-		stat, _ := process.Stat()
-		dsh, err := procfs.NewProc(stat.PPID)
-		if err != nil {
+		stat, _ := bridge.Stat()
+		parent, err := procfs.NewProc(stat.PPID)
+		if err != nil || !isOurs(parent) {
 			continue
 		}
-		environ, _ := dsh.Environ()
-		variables := map[string]string{}
+		dsh := runningDSH{pid: parent.PID, bridgePID: bridge.PID, variables: map[string]string{}}
+		environ, _ := parent.Environ()
 		for _, entry := range environ {
 			name, value, _ := strings.Cut(entry, "=")
-			variables[name] = value
+			dsh.variables[name] = value
 		}
-		home := cmp.Or(variables["DSH_HOME"], "~/.dsh")
-		if rest, ok := strings.CutPrefix(home, "~"); ok {
-			home = variables["HOME"] + rest
+		if config.HomeOf(dsh.variables["DSH_HOME"], dsh.variables["HOME"]) != home {
+			continue
 		}
-		if filepath.Clean(home) == p.home && variables["DSH_PERMISSION_MODE"] == profile.SandboxOff {
-			return dsh.PID
+		dsh.cwd, _ = parent.Cwd()
+		dsh.node, _ = parent.Executable()
+		args, _ := parent.CmdLine()
+		isScript := func(arg string) bool {
+			_, err := profile.DSHVersion(arg)
+			return filepath.IsAbs(arg) && err == nil
+		}
+		// After an upgrade of Node, the program that runs is gone.
+		if _, err := os.Stat(dsh.node); err == nil && slices.ContainsFunc(args, isScript) {
+			dsh.script = args[slices.IndexFunc(args, isScript)]
+		}
+		found = append(found, dsh)
+	}
+	return found
+}
+
+// isOurs reports whether a process is our own user's. We run the programs of those, and so must trust no other.
+func isOurs(process procfs.Proc) bool {
+	status, err := process.NewStatus()
+	return err == nil && status.UIDs[0] == uint64(os.Geteuid())
+}
+
+// checkBridge finds a bridge process that an upgrade has left behind.
+func (p dshProfile) checkBridge(ctx context.Context) finding {
+	for _, dsh := range p.running {
+		// This path still leads to the program after its file was replaced.
+		printed, err := exec.CommandContext(ctx, fmt.Sprintf("/proc/%d/exe", dsh.bridgePID), "--version").Output()
+		if err != nil {
+			return skip("the version of the bridge process %d is not known: %v", dsh.bridgePID, err)
+		}
+		if !slices.Contains(strings.Fields(string(printed)), p.version) {
+			return fail("DSH (pid %d) still runs %.80s, and this is %s", dsh.pid, strings.TrimSpace(string(printed)), p.version).
+				withFix("%s, and restart DSH", p.install())
 		}
 	}
-	return 0
+	if len(p.running) == 0 {
+		return pass("no DSH runs in this home now")
+	}
+	return pass("the running DSH has subgate %s", p.version)
 }
