@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/subgate/subgate/internal/dsh/ostrov"
+	"github.com/subgate/subgate/internal/dsh/tickets"
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
@@ -28,7 +28,7 @@ func TestBadCallsAreRefusedUnsent(t *testing.T) {
 		`null`:                      `must have the field "operation"`,
 		`{"Operation":"catalog"}`:   `field "Operation"`,
 		`{"operation":5}`:           "operation must be one of",
-		`{"operation":"plan.list"}`: "operation must be one of",
+		`{"operation":"plan.book"}`: "operation must be one of",
 
 		`{"operation":"catalog","requestKey":"vp-1"}`:         `field "requestKey"`,
 		`{"operation":"catalog","params":{"id":"1"}}`:         `field "id"`,
@@ -49,42 +49,21 @@ func TestBadCallsAreRefusedUnsent(t *testing.T) {
 		create(`"kind":"group","plan":{},"catalogVersion":1,"botId":"1"`): `field "botId"`,
 
 		`{"operation":"plan.edit","params":{"kind":"group","id":"p1","plan":{},"catalogVersion":1}}`: `field "documentVersion"`,
+
+		op("staff.list", `"direction":"sales"`):                                                         "params.direction must be one of",
+		op("client.list", `"offset":"1"`):                                                               "params.offset must be an integer",
+		op("client.read", `"senderId":"8"`):                                                             `field "senderId"`,
+		op("client.create", `"profile":{"name":"A"}`):                                                   `params.profile must have the field "phone"`,
+		op("client.create", `"profile":`+card(`{"type":"icq","username":""}`)):                          "params.profile.messengers[0].type must be one of",
+		op("client.create", `"profile":`+card(`{"type":"max","username":"","userId":8}`)):               "userId must be a string",
+		op("client.create", `"profile":`+card(`null`)):                                                  "messengers[0] must be an object",
+		op("client.save", `"id":"c1","version":null,"profile":`+card()):                                 "version must be an integer when",
+		op("client.assign", `"id":"c1","version":null,"staffId":"s"`):                                   "version must be an integer when",
+		create(`"kind":"group","plan":{},"catalogVersion":1,"clientId":"c1","clientProfile":` + card()): "both clientId and clientProfile",
 	} {
 		wantText(t, f.call(t.Context(), args), refused, want)
 	}
 	f.wantRequests(t, 0)
-}
-
-func TestWhoMayCall(t *testing.T) {
-	calls := []string{
-		catalogCall, `{"operation":"objects","params":{"id":"lodge"}}`, quoteCall(`{}`),
-		`{"operation":"plan.read","params":{"kind":"resident","id":"p1"}}`, createCall,
-		`{"operation":"plan.edit","params":{"kind":"biggroup","id":"p1","documentVersion":"v","plan":{},"catalogVersion":7}}`,
-	}
-	for name, test := range map[string]struct {
-		caller  ostrov.Caller
-		allowed int
-	}{
-		"owner":                {ostrov.Caller{ID: "main", Root: true}, 6},
-		"guest in a chat":      {ostrov.Caller{ID: "telegram-gost-1", Root: true, Guest: true}, 6},
-		"guest of the site":    {ostrov.Caller{ID: "telegram-site-1", Root: true, Guest: true}, 3},
-		"fork of a site guest": {ostrov.Caller{ID: "fork", Ancestors: []string{"telegram-site-1"}, Root: true, Guest: true}, 3},
-		"sub-agent":            {ostrov.Caller{ID: "child", Ancestors: []string{"main"}}, 0},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFixture(t)
-			f.caller = test.caller
-			f.caller.Folder = f.workspace
-			for i, args := range calls {
-				want := refused
-				if i < test.allowed {
-					want = ok
-				}
-				wantText(t, f.call(t.Context(), args), want)
-			}
-			f.wantRequests(t, test.allowed)
-		})
-	}
 }
 
 func TestTheBodyIsCanonical(t *testing.T) {
@@ -151,7 +130,7 @@ func TestRequestKeys(t *testing.T) {
 	config := f.config()
 	config["botId"], config["baseUrl"] = 77, f.URL+"/"
 	f.connect(t, config)
-	f.caller = ostrov.Caller{ID: "telegram-gost-я", CreatedAt: 5, Folder: f.workspace, Root: true, Guest: true}
+	f.caller.Session.ID, f.caller.Session.CreatedAt, f.caller.Guest = "telegram-gost-я", 5, &tickets.Guest{}
 	f.call(t.Context(), createCall)
 	key = f.wantKey(t, `{"botId":"77","guest":true,"operation":"plan.create","params":`+params+
 		`,"session":{"createdAt":5,"id":"telegram-gost-я"},"telegramUpdate":null}`)

@@ -20,6 +20,9 @@ import (
 //go:embed testdata/verbatim.js
 var verbatim string
 
+//go:embed testdata/channel.js
+var channel string
+
 // installDSH returns a DSH that has yet to boot, with the tool on and its store unprepared.
 func installDSH(t *testing.T) (*dshtest.DSH, *site) {
 	d := dshtest.Install(t, dshtest.Options{
@@ -57,6 +60,10 @@ func startStalled(t *testing.T, s *site, session *dshtest.Session) {
 
 func TestThroughDSH(t *testing.T) {
 	t.Parallel()
+	dshtest.EachVersion(t, testThroughDSH, "session-events")
+}
+
+func testThroughDSH(t *testing.T) {
 	d, s := installDSH(t)
 	d.Boot()
 	owner := d.NewSession("owner")
@@ -91,7 +98,7 @@ func TestThroughDSH(t *testing.T) {
 	t.Log("a quote, and a plan created, read and edited")
 	const plan = `{"booking":9007199254740993,"name":"Дом <у озера> 🌲","price":2.5}`
 	const written = `{"price": 2.50, "name": "\u0414ом <у озера> 🌲", "booking": 9007199254740993}`
-	wantText(t, use(t, visitor, quoteCall(written)), `{"ok":true,"operation":"quote","result":{"plan":`+plan+`,"total":4200}}`)
+	wantText(t, use(t, visitor, quoteCall(written)), `{"ok":true,"operation":"quote","result":{"plan":`+plan+`,"total":4200},"route":"guest-telegram","role":"guest"}`)
 	wantText(t, use(t, owner, strings.Replace(createCall, `{"guests":12}`, written, 1)), ok, `"id":"p1"`)
 	var createdAt int64
 	owner.Eval(`return agent.session.header.createdAt`, nil, &createdAt)

@@ -1,12 +1,16 @@
 package ostrov
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/subgate/subgate/internal/dsh/tools"
+)
 
 // Code says what is known of a call that failed.
 type Code string
 
 const (
-	// Refused means that nothing was sent, or that the service turned the request down.
+	// Refused means that nothing was changed: the call wasn't sent, or the service turned it down.
 	Refused Code = "OSTROV_API_REFUSED"
 	// Unknown means that sending began, and the service may have acted.
 	Unknown Code = "OSTROV_API_UNKNOWN"
@@ -33,6 +37,10 @@ func (f *Failure) Message() string {
 		advice = "Nothing was sent. Reads still work, but writes wait for the operator to run `subgate ostrov init`; do not repair anything yourself."
 	}
 	return fmt.Sprintf("%s: %s Reason: %s", f.Code, advice, f.reason)
+}
+
+func (f *Failure) forDSH() *tools.Failure {
+	return &tools.Failure{Code: string(f.Code), Message: f.Message()}
 }
 
 func refused(reason string, cause error) *Failure {

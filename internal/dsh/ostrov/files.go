@@ -2,7 +2,6 @@ package ostrov
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -12,16 +11,7 @@ import (
 const maxFileBytes = 4 << 20
 
 // readSmallFile won't wait on a pipe or fill memory, whatever was put at path.
-func readSmallFile(path string) (string, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
-	}
-	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
-		return "", fmt.Errorf("%s must be a plain file of at most %d bytes", path, maxFileBytes)
-	}
-	return textfile.Read(path)
-}
+func readSmallFile(path string) (string, error) { return textfile.ReadAtMost(path, maxFileBytes) }
 
 // createFile makes a file appear whole and durably, and fails if there is one. Hence
 // the link: a rename would replace it.

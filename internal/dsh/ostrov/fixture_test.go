@@ -12,7 +12,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/ostrov"
+	"github.com/subgate/subgate/internal/dsh/tools"
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
@@ -57,14 +59,19 @@ func (s *site) wantKey(t testing.TB, identity string) string {
 // fixture is a prepared site, with a client and a root session.
 type fixture struct {
 	*site
-	client *ostrov.Client
-	caller ostrov.Caller
-	log    *strings.Builder
+	client  *ostrov.Client
+	caller  tools.Call
+	channel tools.Channel
+	log     *strings.Builder
 }
 
 func newFixture(t testing.TB) *fixture {
 	f := &fixture{site: newSite(t, t.TempDir())}
-	f.caller = ostrov.Caller{ID: "main", CreatedAt: 1700000000000, Folder: f.workspace, Root: true}
+	f.caller = tools.Call{
+		Session: host.Session{ID: "main", CreatedAt: 1700000000000, Cwd: f.workspace},
+		Proceed: func(context.Context) error { return nil },
+		Channel: func(context.Context) (tools.Channel, error) { return f.channel, nil },
+	}
 	testbed.Must(t, f.init())
 	f.connect(t, f.config())
 	return f
@@ -87,7 +94,9 @@ func newClient(t testing.TB, config any) (*ostrov.Client, *strings.Builder) {
 
 // call returns what the model is told.
 func (f *fixture) call(ctx context.Context, args string) string {
-	result, failure := f.client.Call(ctx, f.caller, args, func(context.Context) error { return nil })
+	call := f.caller
+	call.Args = args
+	result, failure := f.client.Call(ctx, call)
 	if failure != nil {
 		return failure.Message()
 	}
@@ -124,4 +133,34 @@ func readFile(t testing.TB, path string) string {
 
 func quoteCall(plan string) string {
 	return `{"operation":"quote","params":{"kind":"group","plan":` + plan + `}}`
+}
+
+func op(name, params string) string { return `{"operation":"` + name + `","params":{` + params + `}}` }
+
+// card returns a profile with those messengers.
+func card(messengers ...string) string {
+	return `{"name":"Ann","phone":"","email":"","notes":"","messengers":[` + strings.Join(messengers, ",") + `]}`
+}
+
+// message returns a Telegram update from a person's private chat.
+func message(from, update int) string {
+	return fmt.Sprintf(`{"update_id":%d,"message":{"message_id":%d,"from":{"id":%d,"is_bot":false},"chat":{"id":%[3]d,"type":"private"},"text":"Hi"}}`, update, update+100, from)
+}
+
+// chatOf returns the chat that the channel would record for an update.
+func chatOf(update string) string {
+	var parsed struct {
+		Message struct{ Chat struct{ ID json.Number } }
+	}
+	_ = json.Unmarshal([]byte(update), &parsed)
+	return parsed.Message.Chat.ID.String()
+}
+
+// speak pins the session, and opens a turn that has those updates.
+func (f *fixture) speak(pin string, updates ...string) {
+	f.channel = tools.Channel{Turn: 3, Ledger: filepath.Join(f.workspace, ".ledger"), Pin: pin}
+	for _, update := range updates {
+		input := tools.ChannelInput{SessionCreated: f.caller.Session.CreatedAt, Turn: 3, Route: "tg", RouteKey: chatOf(update), Raw: update}
+		f.channel.Inputs = append(f.channel.Inputs, input)
+	}
 }

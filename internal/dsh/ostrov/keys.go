@@ -43,21 +43,9 @@ func sign(r *http.Request, body, key []byte) {
 	r.Header.Set("X-Ostrov-Signature", hex.EncodeToString(mac.Sum(nil)))
 }
 
-// requestKey returns the key by which the service recognises a write that it has seen.
-// Any change to what goes into it would let a write that is in doubt take effect twice.
-func requestKey(epoch, botID string, caller Caller, write *request) (string, error) {
-	identity, err := canonical(map[string]any{
-		"botId":          botID,
-		"guest":          caller.Guest,
-		"operation":      write.Operation,
-		"params":         write.Params,
-		"session":        map[string]any{"createdAt": caller.CreatedAt, "id": caller.ID},
-		"telegramUpdate": nil,
-	})
-	if err != nil {
-		return "", err
-	}
-	return "vp-" + hexSHA256(lines("ostrov-request-v1", epoch, hexSHA256(identity)))[:requestKeyDigits], nil
+// requestKey derives a write's key from the digest of its identity.
+func requestKey(epoch, digest string) string {
+	return "vp-" + hexSHA256(lines("ostrov-request-v1", epoch, digest))[:requestKeyDigits]
 }
 
 func randomBytes(n int) []byte {

@@ -1,6 +1,7 @@
 package ostrov_test
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -19,7 +20,7 @@ import (
 const signingKey = "a-made-up-key-that-has-32-bytes."
 
 // mock is the service. It shares no code with the client, not even a JSON library.
-// It keeps plans, and answers a known request key with its first result.
+// It keeps plans and cards, and answers a known request key with its first result.
 type mock struct {
 	URL string
 
@@ -29,7 +30,8 @@ type mock struct {
 	nonces   map[string]bool
 	results  map[string]any
 	plans    map[string]planDocument
-	// faults replace the next replies, after the work is done.
+	cards    []*clientCard
+	// faults replace the next replies to anything but identity, after the work is done.
 	faults []http.HandlerFunc
 }
 
@@ -38,10 +40,28 @@ type received struct {
 	SchemaVersion int
 	Operation     string
 	RequestKey    string
+	Context       struct{ Route, SenderID, UpdateID, MessageID string }
 	Params        struct {
-		ID, Kind, DocumentVersion string
-		Plan                      json.RawMessage
+		ID, Kind, DocumentVersion, StaffID, ClientID string
+		Plan, Profile                                json.RawMessage
 	}
+}
+
+// The senders whose role isn't "guest".
+const (
+	manager = 100
+	auditor = 200
+)
+
+var roles = map[string]string{fmt.Sprint(manager): "manager", fmt.Sprint(auditor): "auditor"}
+
+type clientCard struct {
+	ID          string          `json:"id"`
+	Version     int             `json:"version"`
+	Profile     json.RawMessage `json:"profile"`
+	Responsible string          `json:"responsible"`
+	// sender is the one whose own card it is.
+	sender string
 }
 
 type planDocument struct {
@@ -93,7 +113,7 @@ func (m *mock) answer(r *http.Request, body []byte) http.HandlerFunc {
 	if call.RequestKey != "" {
 		m.results[call.RequestKey] = result
 	}
-	if len(m.faults) > 0 {
+	if len(m.faults) > 0 && call.Operation != "identity" {
 		fault := m.faults[0]
 		m.faults = m.faults[1:]
 		return fault
@@ -134,9 +154,39 @@ func (m *mock) perform(call received) any {
 		return document
 	case "plan.read":
 		return m.plans[params.ID]
+	case "identity":
+		return map[string]string{"role": cmp.Or(roles[call.Context.SenderID], "guest")}
+	case "plan.link":
+		return map[string]string{"plan": m.plans[params.ID].ID, "client": params.ClientID}
+	case "client.list":
+		return append([]*clientCard{}, m.cards...)
+	case "client.read", "client.create", "client.save", "client.assign":
+		return m.performOnCard(call)
 	default:
 		return []string{"lodge"}
 	}
+}
+
+func (m *mock) performOnCard(call received) any {
+	params, own := call.Params, call.Params.ID == "" && call.Operation != "client.create"
+	i := slices.IndexFunc(m.cards, func(c *clientCard) bool { return c.ID == params.ID || own && c.sender == call.Context.SenderID })
+	if i < 0 && call.Operation == "client.read" {
+		return json.RawMessage("null")
+	}
+	if i < 0 {
+		i, m.cards = len(m.cards), append(m.cards, &clientCard{ID: fmt.Sprint("c", len(m.cards)+1)})
+	}
+	card := m.cards[i]
+	if own {
+		card.sender = call.Context.SenderID
+	}
+	if params.Profile != nil {
+		card.Profile, card.Version = params.Profile, card.Version+1
+	}
+	if params.StaffID != "" {
+		card.Responsible, card.Version = params.StaffID, card.Version+1
+	}
+	return *card
 }
 
 func (m *mock) failNext(fault http.HandlerFunc) {

@@ -15,24 +15,68 @@ import (
 // maxArgsBytes leaves room for spaces and escapes, which the request is sent without.
 const maxArgsBytes = 8 * maxRequestBytes
 
+// right is what a caller must be. Each includes those before it.
+type right int
+
+const (
+	anyone right = iota
+	notSite
+	anySender
+	staffOnly
+)
+
 // operation is one thing that the service can be asked to do.
 type operation struct {
 	name               string
+	needs              right
 	required, optional []string
-	// public operations are open to the site's guests.
-	public, write bool
+	// staffField is an optional field that names someone else's card, and so is for staff only.
+	staffField string
+	write      bool
 }
+
+const readClient = "client.read"
 
 var operations = []operation{
-	{name: "catalog", public: true},
-	{name: "objects", optional: []string{"id"}, public: true},
-	{name: "quote", required: []string{"kind", "plan"}, public: true},
-	{name: "plan.read", required: []string{"kind", "id"}},
-	{name: "plan.create", required: []string{"kind", "plan", "catalogVersion"}, write: true},
-	{name: "plan.edit", required: []string{"kind", "id", "documentVersion", "plan", "catalogVersion"}, write: true},
+	{name: "catalog"},
+	{name: "objects", optional: []string{"id"}},
+	{name: "quote", required: []string{"kind", "plan"}},
+
+	{name: "identity", needs: notSite},
+	{name: "plan.read", needs: notSite, required: []string{"kind", "id"}},
+	{name: "plan.create", needs: notSite, required: []string{"kind", "plan", "catalogVersion"}, optional: []string{"clientProfile"}, staffField: "clientId", write: true},
+	{name: "plan.edit", needs: notSite, required: []string{"kind", "id", "documentVersion", "plan", "catalogVersion"}, write: true},
+
+	{name: "plan.list", needs: anySender, optional: []string{"offset"}, staffField: "clientId"},
+	{name: readClient, needs: anySender, staffField: "id"},
+	{name: "client.save", needs: anySender, required: []string{"profile", "version"}, staffField: "id", write: true},
+	{name: "staff.list", needs: anySender, optional: []string{"direction", "offset"}},
+	{name: "staff.read", needs: anySender, required: []string{"id"}},
+
+	{name: "client.list", needs: staffOnly, optional: []string{"query", "offset"}},
+	{name: "client.create", needs: staffOnly, required: []string{"profile"}, write: true},
+	{name: "client.assign", needs: staffOnly, required: []string{"id", "version", "staffId"}, write: true},
+	{name: "plan.connections", needs: staffOnly, required: []string{"kind", "id"}},
+	{name: "plan.link", needs: staffOnly, required: []string{"kind", "id", "documentVersion", "clientId", "clientVersion"}, write: true},
 }
 
-var planKinds = []string{"group", "biggroup", "resident"}
+var (
+	planKinds  = []string{"group", "biggroup", "resident"}
+	directions = []string{"calculations", "applications", "bookings", "guests", "finance"}
+	// choices holds the values of each field that takes only a few.
+	choices = map[string][]string{"kind": planKinds, "direction": directions, "type": messengerTypes}
+)
+
+// personal reports whether the operation is one of plan.*, client.* and staff.*, for which the service is told who a guest is.
+func (op operation) personal() bool { return strings.Contains(op.name, ".") }
+
+// rightFor returns what a call needs, and the words for the call in a refusal.
+func (op operation) rightFor(params members) (needs right, what string) {
+	if params[op.staffField] != nil {
+		return staffOnly, op.name + " with " + op.staffField
+	}
+	return op.needs, op.name
+}
 
 // members is a JSON object whose values are not decoded, so that no number is rounded.
 type members map[string]jsontext.Value
@@ -57,18 +101,44 @@ func parseCall(args string) (op operation, params members, err error) {
 	if op, err = findOperation(call["operation"]); err != nil {
 		return op, nil, err
 	}
-	if raw, given := call["params"]; given && json.Unmarshal(raw, &params) != nil {
-		return op, nil, errors.New("params must be an object")
+	raw := call["params"]
+	if raw == nil || raw.Kind() == 'n' {
+		raw = jsontext.Value("{}")
 	}
-	if err := params.check("params of "+op.name, op.required, op.optional); err != nil {
-		return op, nil, err
+	optional := op.optional
+	if op.staffField != "" {
+		optional = append(slices.Clip(optional), op.staffField)
 	}
-	for _, name := range slices.Sorted(maps.Keys(params)) {
-		if rule, holds := paramRule(name, params[name]); !holds {
-			return op, nil, fmt.Errorf("params.%s must be %s, not %.80s", name, rule, params[name])
-		}
+	switch params, err = checkObject("params", raw, op.required, optional); {
+	case err != nil:
+		return op, nil, fmt.Errorf("for %s, %w", op.name, err)
+	case params["clientId"] != nil && params["clientProfile"] != nil:
+		return op, nil, errors.New("params can't have both clientId and clientProfile")
+	case params["id"] != nil && params["version"].Kind() == 'n':
+		return op, nil, errors.New("params.version must be an integer when there is an id")
 	}
 	return op, params, nil
+}
+
+// checkObject returns the fields of an object, unless one is missing, unknown or of the wrong type.
+func checkObject(path string, value jsontext.Value, required, optional []string) (fields members, err error) {
+	if value.Kind() != '{' || json.Unmarshal(value, &fields) != nil {
+		return nil, fmt.Errorf("%s must be an object", path)
+	}
+	if err := fields.check(path, required, optional); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if rule, holds := fieldRule(name, fields[name]); !holds {
+			return nil, fmt.Errorf("%s.%s must be %s, not %.80s", path, name, rule, fields[name])
+		}
+		if name == "profile" || name == "clientProfile" {
+			if err := checkProfile(path+"."+name, fields[name]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return fields, nil
 }
 
 func findOperation(name jsontext.Value) (operation, error) {
@@ -101,15 +171,20 @@ func (m members) check(what string, required, optional []string) error {
 	return nil
 }
 
-// paramRule returns what a parameter must be, and whether value is that.
-func paramRule(name string, value jsontext.Value) (rule string, holds bool) {
+// fieldRule returns what a field must be, and whether value is that.
+func fieldRule(name string, value jsontext.Value) (rule string, holds bool) {
+	isInteger := value.Kind() == '0' && !bytes.ContainsAny(value, ".eE")
 	switch name {
-	case "kind":
-		return "one of " + strings.Join(planKinds, ", "), slices.Contains(planKinds, unquote(value))
-	case "plan":
+	case "kind", "direction", "type":
+		return "one of " + strings.Join(choices[name], ", "), slices.Contains(choices[name], unquote(value))
+	case "plan", "profile", "clientProfile":
 		return "an object", value.Kind() == '{'
-	case "catalogVersion":
-		return "an integer", value.Kind() == '0' && !bytes.ContainsAny(value, ".eE")
+	case "messengers":
+		return "a list", value.Kind() == '['
+	case "catalogVersion", "clientVersion", "offset":
+		return "an integer", isInteger
+	case "version":
+		return "an integer or null", isInteger || value.Kind() == 'n'
 	default:
 		return "a string", value.Kind() == '"'
 	}

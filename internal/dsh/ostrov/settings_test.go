@@ -1,7 +1,6 @@
 package ostrov_test
 
 import (
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -77,14 +76,6 @@ func TestTheLogSaysWhyTheToolIsOff(t *testing.T) {
 	}
 }
 
-func TestAnAbsentSettingCostsNothing(t *testing.T) {
-	log := slog.New(slog.DiscardHandler)
-	var client *ostrov.Client
-	if allocations := testing.AllocsPerRun(100, func() { client = ostrov.New(nil, log) }); client != nil || allocations != 0 {
-		t.Errorf("got the client %v, and %v allocations", client, allocations)
-	}
-}
-
 func TestFilesThatAreNotReadyAreNamedAtTheStart(t *testing.T) {
 	s := newSite(t, t.TempDir())
 	testbed.Must(t, os.Remove(s.keyFile))
@@ -98,7 +89,7 @@ func TestDSHMayStartAboveAPreparedStore(t *testing.T) {
 	f.connect(t, f.config())
 	wantText(t, f.call(t.Context(), createCall), ok)
 
-	f.caller.Folder = "" // This agent works where DSH was started.
+	f.caller.Session.Cwd = "" // This agent works where DSH was started.
 	wantText(t, f.call(t.Context(), catalogCall), refused, "requestKeyDir")
 	f.wantRequests(t, 1)
 }

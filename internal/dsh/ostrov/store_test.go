@@ -108,11 +108,11 @@ func TestAnUnsoundStoreStopsWritesAlone(t *testing.T) {
 		"copy is empty": {func(f *fixture) error { return os.Truncate(f.workspaceMarker(), 0) }, "is damaged", "is damaged"},
 		"copy is a pipe": {func(f *fixture) error {
 			return errors.Join(os.Remove(f.workspaceMarker()), syscall.Mkfifo(f.workspaceMarker(), 0o600))
-		}, "plain file", "plain file"},
+		}, "regular file", "plain file"},
 		"copied to another agent": {func(f *fixture) error {
 			copied := readFile(t, f.workspaceMarker())
 			f.workspace = t.TempDir()
-			f.caller.Folder = f.workspace
+			f.caller.Session.Cwd = f.workspace
 			return os.WriteFile(f.workspaceMarker(), []byte(copied), 0o600)
 		}, "was made for", "was made for"},
 		"legacy digests":  {editBoth(`\[\]`, `["`+strings.Repeat("a", 64)+`"]`), "legacy digests", "a new folder"},

@@ -1,34 +1,99 @@
 package ostrov
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/internal/dsh/tools"
 )
 
-// ToolName is the tool's name in DSH.
-const ToolName = "ostrov_api"
+const toolName = "ostrov_api"
 
-// Description tells the model how to use the tool.
-func Description() string {
-	var text strings.Builder
-	text.WriteString("Reads the resort's catalog, prices a plan, and reads, creates or edits a saved plan. The operations and their params:\n")
-	for _, op := range operations {
-		fields := slices.Clone(op.required)
-		for _, name := range op.optional {
-			fields = append(fields, name+"?")
-		}
-		fmt.Fprintf(&text, "- %s {%s}\n", op.name, strings.Join(fields, ", "))
+func init() { tools.Register("ostrovApi", open) }
+
+func open(setting jsontext.Value, log *slog.Logger) *tools.Tool {
+	client := New(setting, log)
+	if client == nil {
+		return nil
 	}
-	fmt.Fprintf(&text, "Any other field is refused. A sub-agent can't use this tool, and a guest of the site can't use the plan.* operations.\n"+
-		"plan.create and plan.edit are writes. After %s a write may have taken effect: do not repeat or reword it, and tell the user.", Unknown)
-	return text.String()
+	return &tools.Tool{
+		Name:        toolName,
+		Description: description(),
+		Parameters:  parameters(),
+		Unsent:      *refused("", nil).forDSH(),
+		Unanswered:  *unknown("", nil).forDSH(),
+		Run: func(ctx context.Context, call tools.Call) (jsontext.Value, *tools.Failure) {
+			result, failure := client.Call(ctx, call)
+			if failure != nil {
+				return nil, failure.forDSH()
+			}
+			return result, nil
+		},
+	}
 }
 
-// Parameters returns the JSON Schema of the tool's arguments. It only guides the model:
+var rightHeadings = []string{
+	anyone:    "For anyone",
+	notSite:   "For all but the site's guests",
+	anySender: "For someone who writes from their private Telegram chat",
+	staffOnly: "For staff who do",
+}
+
+const advice = `With no id, client.read and client.save mean the sender's own card; client.read gives null if there is none, and version is then null. ` +
+	`Its Telegram userId is set for you. plan.create may have clientProfile, for a client with no card, unless a guest is the sender; never with clientId.
+The sender and their role come from the chat, and no argument changes them. Any other field is refused. A sub-agent can't use this tool.
+A plan's fields, by kind, with dates as YYYY-MM-DD and each resource and slot from a fresh catalog:
+- resident: name, arrival, departure, adults, children (a list of ages), housing: [{resource, occupancy}], bathVisits
+- biggroup: policyVersion: 3, week (a Saturday), adults, teens, extraTeam, organizer, title
+- group: those of biggroup, and group (adults + teens), foodDays: 7, housing: [{resource, occupancy, quantity}], activities: [{resource, day, slot, options}]
+After ` + string(Unknown) + ` a write may have taken effect: do not repeat or reword it, and tell the user.`
+
+func description() string {
+	var text strings.Builder
+	text.WriteString("The resort's catalog, prices, saved plans and client cards. The operations and their params:\n")
+	for needs, heading := range rightHeadings {
+		text.WriteString(heading + ":\n")
+		for _, op := range operations {
+			if op.needs == right(needs) {
+				text.WriteString("- " + op.describe() + "\n")
+			}
+		}
+	}
+	return text.String() + advice
+}
+
+func (op operation) describe() string {
+	fields := slices.Clone(op.required)
+	for _, name := range op.optional {
+		fields = append(fields, name+"?")
+	}
+	if op.staffField != "" {
+		fields = append(fields, op.staffField+"? (staff only)")
+	}
+	line := fmt.Sprintf("%s {%s}", op.name, strings.Join(fields, ", "))
+	if op.write {
+		line += ", a write"
+	}
+	return line
+}
+
+// parameters returns the JSON Schema of the tool's arguments. It only guides the model:
 // which fields an operation takes is for [Client.Call] to say, in the same words on every provider.
-func Parameters() any {
+func parameters() map[string]any {
 	type schema = map[string]any
+	text, integer := schema{"type": "string"}, schema{"type": "integer"}
+	described := func(kind, description string) schema { return schema{"type": kind, "description": description} }
+	profile := schema{"type": "object", "required": profileFields, "properties": schema{
+		"name": text, "phone": text, "email": text, "notes": text,
+		"messengers": schema{"type": "array", "items": schema{"type": "object", "required": []string{"type", "username"}, "properties": schema{
+			"type": schema{"type": "string", "enum": messengerTypes}, "username": text, "userId": text,
+		}}},
+	}}
 	return schema{
 		"type":     "object",
 		"required": []string{"operation"},
@@ -36,10 +101,19 @@ func Parameters() any {
 			"operation": schema{"type": "string", "enum": operationNames()},
 			"params": schema{"type": "object", "properties": schema{
 				"kind":            schema{"type": "string", "enum": planKinds},
-				"id":              schema{"type": "string", "description": "The id of a plan or, for objects, of one object."},
+				"id":              described("string", "The id of the plan, client, member of staff or object."),
 				"plan":            schema{"type": "object", "additionalProperties": true, "description": "The whole plan, which the service checks."},
-				"catalogVersion":  schema{"type": "integer", "description": "The version of the catalog on which the plan is based."},
-				"documentVersion": schema{"type": "string", "description": "The documentVersion of the plan as it was last read."},
+				"catalogVersion":  described("integer", "The version of the catalog on which the plan is based."),
+				"documentVersion": described("string", "The documentVersion of the plan as it was last read."),
+				"version":         schema{"oneOf": []schema{integer, {"type": "null"}}, "description": "The version of the card as it was last read."},
+				"clientVersion":   described("integer", "The version of the client's card as it was last read."),
+				"direction":       schema{"type": "string", "enum": directions},
+				"profile":         profile,
+				"clientProfile":   profile,
+				"clientId":        text,
+				"staffId":         text,
+				"query":           text,
+				"offset":          integer,
 			}},
 		},
 	}

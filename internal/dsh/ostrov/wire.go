@@ -34,10 +34,23 @@ var refusalStatuses = []int{
 }
 
 type request struct {
-	SchemaVersion int     `json:"schemaVersion"`
-	Operation     string  `json:"operation"`
-	Params        members `json:"params"`
-	RequestKey    string  `json:"requestKey,omitzero"`
+	SchemaVersion int             `json:"schemaVersion"`
+	Operation     string          `json:"operation"`
+	Params        members         `json:"params"`
+	Context       *requestContext `json:"context,omitzero"`
+	RequestKey    string          `json:"requestKey,omitzero"`
+}
+
+// requestContext tells the service who is speaking.
+type requestContext struct {
+	Route     string `json:"route"`
+	BotID     string `json:"botId"`
+	SenderID  string `json:"senderId"`
+	ChatID    string `json:"chatId"`
+	ChatType  string `json:"chatType"`
+	UpdateID  string `json:"updateId"`
+	MessageID string `json:"messageId"`
+	IsBot     bool   `json:"isBot"`
 }
 
 // newTransport returns a transport that sends each request once, straight to its address.
@@ -47,8 +60,9 @@ func newTransport() *http.Transport {
 	return &http.Transport{DisableKeepAlives: true, DisableCompression: true}
 }
 
-// send signs the request, sends it, and returns the service's result.
+// send signs the request, sends it, and returns the service's result. Nothing is sent until mayProceed has returned nil.
 func (c *Client) send(ctx context.Context, request *request, mayProceed func(context.Context) error) (jsontext.Value, *Failure) {
+	request.SchemaVersion = schemaVersion
 	body, err := canonical(request)
 	if err != nil {
 		return nil, refused(err.Error(), nil)
@@ -64,12 +78,12 @@ func (c *Client) send(ctx context.Context, request *request, mayProceed func(con
 		return nil, refused("the call was cancelled", err)
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
 	var connected atomic.Bool
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
 	status, reply, err := c.post(httptrace.WithClientTrace(ctx, trace), body, key)
 	switch {
+	case err == nil && status == http.StatusOK && request.Operation == readClient && string(bytes.TrimSpace(reply)) == "null":
+		return jsontext.Value("null"), nil // There is no such card.
 	case err == nil:
 		return interpret(status, reply)
 	case !connected.Load():

@@ -22,8 +22,8 @@ func TestOutcomes(t *testing.T) {
 	}
 	ofSize := func(size int) string { return `["` + strings.Repeat("x", size-4) + `"]` }
 	tests := map[string]outcome{
-		"object":          {reply(200, "\n{ \"z\": 9007199254740993, \"a\": \"\\u044f\" }\n"), `{"ok":true,"operation":"plan.create","result":{"z":9007199254740993,"a":"я"}}`},
-		"array":           {reply(200, `[]`), `"result":[]}`},
+		"object":          {reply(200, "\n{ \"z\": 9007199254740993, \"a\": \"\\u044f\" }\n"), `{"ok":true,"operation":"plan.create","result":{"z":9007199254740993,"a":"я"},`},
+		"array":           {reply(200, `[]`), `"result":[],`},
 		"4 MiB":           {reply(200, ofSize(4<<20)), ok},
 		"oversized":       {reply(200, ofSize(4<<20+1)), unknown},
 		"oversized 400":   {reply(400, ofSize(4<<20+1)), unknown},
@@ -94,7 +94,9 @@ func TestNothingSentIsRefused(t *testing.T) {
 	cancel()
 	wantText(t, f.call(cancelled, createCall), refused)
 
-	_, failure := f.client.Call(t.Context(), f.caller, createCall, func(context.Context) error { return errors.New("too late") })
+	late := f.caller
+	late.Args, late.Proceed = createCall, func(context.Context) error { return errors.New("too late") }
+	_, failure := f.client.Call(t.Context(), late)
 	wantText(t, failure.Message(), refused)
 
 	f.client.SetDial(func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ECONNREFUSED })

@@ -1,15 +1,17 @@
 // The DSH tools whose bodies run in the bridge process.
 
 import { log } from './bridge.js'
+import { readChannel } from './channel.js'
+import { codedError } from './compat/llm.js'
+import { eventsOf } from './compat/sessions.js'
 import { messageOf } from './rpc.js'
 import { describeSession } from './session.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
-/** @import { ToolDefinition, ToolRunContext } from '@deepseek-ai/dsh-tools' */
+/** @import { Agent } from '@deepseek-ai/dsh-agent' */
+/** @import { ToolRunContext } from '@deepseek-ai/dsh-tools' */
 /** @import { Bridge } from './bridge.js' */
-
-/** @typedef {{ code: string, message: string }} Failure */
-/** @typedef {Pick<ToolDefinition, 'name' | 'description' | 'parameters'> & { unsent: Failure, unanswered: Failure }} Tool */
+/** @import { Failure, Tool } from './contract/tools.js' */
 
 /**
  * Must not reject, which would stop DSH's boot.
@@ -32,7 +34,7 @@ class Tools {
   /**
    * The open calls. The bridge process asks before a call does anything to the outside world,
    * so whether it may have is known here even if that process dies.
-   * @type {Map<number, { proceeded: boolean }>}
+   * @type {Map<number, { agent?: Agent, proceeded: boolean }>}
    */
   #open = new Map()
   /**
@@ -48,15 +50,24 @@ class Tools {
   constructor(ctx, bridge) {
     this.#ctx = ctx
     this.#bridge = bridge
-    bridge.handle('tools/proceed', ({ id }) => {
-      const call = this.#open.get(id)
-      if (!call) throw new Error('the call has ended')
-      call.proceeded = true
+    bridge.handle('tools/proceed', (id) => {
+      this.#openCall(id).proceeded = true
+    })
+    bridge.handle('tools/channel', (id) => {
+      const { agent } = this.#openCall(id)
+      return agent ? readChannel(ctx, agent.session) : { turn: 0 }
     })
   }
 
+  /** @param {number} id */
+  #openCall(id) {
+    const call = this.#open.get(id)
+    if (!call) throw new Error('the call has ended')
+    return call
+  }
+
   async register() {
-    for (const tool of /** @type {Tool[]} */ (await this.#bridge.call('tools/list'))) {
+    for (const tool of await this.#bridge.call('tools/list')) {
       const { name, description, parameters } = tool
       if (this.#registered.has(name)) continue
       this.#ctx.tools.register({
@@ -80,15 +91,15 @@ class Tools {
    */
   async #execute(tool, args, { agent, callId, signal }) {
     const id = ++this.#lastId
-    const call = { proceeded: false }
+    const call = { agent, proceeded: false }
     /** @type {Failure} */
     let failure
     this.#open.set(id, call)
     try {
-      const logged = agent?.session.events.findLast((event) => event.type === 'tool/call' && event.data.callId === callId)
+      const logged = agent && eventsOf(agent.session).findLast((event) => event.type === 'tool/call' && event.data.callId === callId)
       const written = logged?.type === 'tool/call' ? logged.data.arguments : undefined
-      const session = agent && (await describeSession(this.#ctx, agent.session))
-      const answer = await this.#bridge.call(`tools/call/${tool.name}`, { id, session, args: exactJSON(args, written) }, { signal })
+      const session = agent && { ...(await describeSession(this.#ctx, agent.session)), cwd: agent.session.header.cwd }
+      const answer = await this.#bridge.call('tools/call', { id, tool: tool.name, session, args: exactJSON(args, written) }, { signal })
       if (!answer.failure) {
         this.#results.set(Object(args), answer.result)
         return JSON.parse(rounded(answer.result))
@@ -101,9 +112,7 @@ class Tools {
     } finally {
       this.#open.delete(id)
     }
-    // DSH records the code of its own errors only.
-    const { HarnessError } = await import('@deepseek-ai/dsh-llm')
-    throw new HarnessError(failure.message, failure.code)
+    throw await codedError('HarnessError', failure)
   }
 }
 
