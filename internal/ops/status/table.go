@@ -182,6 +182,3 @@ func cacheShare(s *agentstream.Status) string {
 	}
 	return printable.Percent(s.CacheShare)
 }
-
-// OneLine is [printable.Line].
-func OneLine(text string) string { return printable.Line(text) }
