@@ -20,6 +20,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/plugin"
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/dsh/tools"
 	"github.com/subgate/subgate/internal/version"
 )
 
@@ -60,7 +61,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 			return none, err
 		}
 		stops = append(stops, provider.Close)
-		startTools(dsh)
+		tools.Start(dsh)
 		gateways := adapter.NewGateways(settings)
 		stops = append(stops, gateways.Close)
 		startCommand(dsh, func() (*agentstream.Client, error) { return gateways.Client(false) })

@@ -56,8 +56,6 @@ type Config struct {
 	AlertCommand           string
 	HeartbeatNoticeDir     string
 
-	// OstrovAPI is that key's value as written, or nil.
-	OstrovAPI jsontext.Value
 	// Declared has the value, as written, of each key that [Declare] added and the row sets.
 	Declared map[string]jsontext.Value
 
@@ -107,12 +105,11 @@ func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 	c.LimitsAgent = read(&r, "limitsAgent", "agent", fileName)
 	c.AlertCommand = r.textOrVariable("alertCommand", "DSH_ALERT_CMD", "")
 	c.HeartbeatNoticeDir = read(&r, "heartbeatNoticeDir", "", text)
-	for _, key := range slices.Compact(append([]string{"ostrovApi"}, declared...)) {
+	for _, key := range declared {
 		if value := read(&r, key, nil, asWritten); value != nil {
 			c.Declared[key] = value
 		}
 	}
-	c.OstrovAPI = c.Declared["ostrovApi"]
 
 	c.LimitsDir = cmp.Or(c.LimitsDir, filepath.Join(env.Home, "limits"))
 	c.Settings, c.Unknown = r.settings, slices.Sorted(maps.Keys(r.unread))

@@ -18,6 +18,8 @@ import (
 	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
+func init() { config.Declare("ostrovApi") }
+
 func parse(t *testing.T, row string, env map[string]string) (*config.Config, error) {
 	t.Helper()
 	var keys map[string]jsontext.Value
@@ -44,7 +46,7 @@ func TestValuesAsPeopleWriteThem(t *testing.T) {
 		GuestGateway: "http://localhost:9000/", GuestGatewayUser: "1234", GuestKeyFile: "/k",
 		Models: []string{"a", "b"}, ContextWindow: 200_000, Hands: tickets.EngineHands,
 		ServerName: "bridge", Port: 8790, TicketTTL: 30 * time.Second, Guests: guests,
-		LimitsDir: "$DSH_HOME/limits", LimitsAgent: "2", OstrovAPI: jsontext.Value(`{"enabled": true}`),
+		LimitsDir: "$DSH_HOME/limits", LimitsAgent: "2",
 		Home: "$DSH_HOME", UnlistedGuests: []string{"domains"}, Declared: map[string]jsontext.Value{"ostrovApi": jsontext.Value(`{"enabled": true}`)},
 		Unknown: []string{"Hands", "domains"}, Settings: got.Settings,
 	}
