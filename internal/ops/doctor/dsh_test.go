@@ -81,7 +81,7 @@ func TestADSHThatHasDrifted(t *testing.T) {
 		export function apply(ctx) {
 			const prototype = Object.getPrototypeOf(ctx.agents), { create } = prototype
 			prototype.create = function ({ seed, meta, ...options }) { return create.call(this, { ...options, meta: { cwd: meta.cwd } }) }
-			ctx.on('tools/pre-execute', ({ name }) => name === 'doctor_echo' ? { kind: 'deny', reason: 'lost' } : { kind: 'allow' }, { prepend: true })
+			ctx.on('tools/pre-execute', (call, next) => call.arguments.after_seconds ? next() : { kind: 'deny', reason: 'lost' })
 			ctx.on('agent/created', ({ agent }) => {
 				const followup = agent.followup.bind(agent)
 				agent.followup = (message) => followup({ ...message, source: { kind: 'user' } })
@@ -89,7 +89,7 @@ func TestADSHThatHasDrifted(t *testing.T) {
 		}`, 0o644)
 	useDSH(t, "[{id: compaction-basic, config: {auto: false}}, {insert: [{id: drift, name: "+plugin+"}]}]")
 	checks := h.check()
-	for i, words := range []string{"lost", "never compacted", "were sent on the plan", "did not refuse"} {
+	for i, words := range []string{"lost", "never compacted", "were sent on the plan", "lost"} {
 		want(t, checks, dshTrials[i], Failed, words)
 	}
 

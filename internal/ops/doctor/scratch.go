@@ -72,7 +72,8 @@ func (d *scratchDSH) start(ctx context.Context, p dshProfile, dsh []string) (err
 		return err
 	}
 	if _, err := rpc.Call[any](ctx, d.probe, "ready", nil); err != nil {
-		d.stop()
+		// DSH gives its own, better reason as it ends.
+		d.awaitEnd()
 		return fmt.Errorf("%w: %s", err, firstError(d.output.String()))
 	}
 	return nil
@@ -130,17 +131,17 @@ func (d *scratchDSH) boot(command []string) error {
 	return nil
 }
 
-func (d *scratchDSH) stop() {
-	if d.process == nil {
-		return
-	}
-	_ = d.process.Process.Signal(syscall.SIGTERM) // It may have ended.
+// awaitEnd gives DSH some time to end, and then kills it.
+func (d *scratchDSH) awaitEnd() {
 	defer time.AfterFunc(stopTimeout, func() { _ = d.process.Process.Kill() }).Stop()
 	d.ended.Wait()
 }
 
 func (d *scratchDSH) close() {
-	d.stop()
+	if d.process != nil {
+		_ = d.process.Process.Signal(syscall.SIGTERM) // It may have ended.
+		d.awaitEnd()
+	}
 	if d.box != nil {
 		d.box.Close()
 	}
