@@ -1,7 +1,9 @@
 package gateway_test
 
 import (
+	"errors"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -138,4 +140,38 @@ func TestWhatEndsWellWithAWarning(t *testing.T) {
 	}
 	g.Model.Play(scripted.Steps(scripted.Answer()))
 	contains(t, "the warnings", warnings(ask(t, g, lean(user("hi")))), "empty answer")
+}
+
+func TestAHoldAdmitsNoCallAndCutsNoCommand(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	finishes := func() scripted.Reply { return scripted.Answer(scripted.Shell("sleep 0.2; touch finished")) }
+	for name, c := range map[string]struct {
+		replies    []scripted.Reply // The pause comes with the last.
+		hasCommand bool
+	}{
+		"after a command":             {[]scripted.Reply{finishes()}, true},
+		"after a sub-agent's command": {[]scripted.Reply{delegate(), finishes()}, true},
+		"before a sub-agent":          {[]scripted.Reply{delegate()}, false},
+		"before a search":             {[]scripted.Reply{scripted.Answer(scripted.Use("WebSearch", object{"query": "cats"}))}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := g.Client.Resume(t.Context())
+			must(t, errors.Join(err, os.RemoveAll(g.Path("finished"))))
+			next := scripted.Steps(c.replies...)
+			g.Model.Play(func(call *scripted.Call) scripted.Reply {
+				if len(g.Model.Calls()) == len(c.replies) {
+					if _, err := g.Client.Pause(t.Context(), 0); err != nil {
+						t.Error(err)
+					}
+				}
+				return next(call)
+			})
+			r := full(user(name))
+			r.Unattended = true
+			_, failure := fail[*agentstream.Error](t, g, r)
+			equal(t, "reason, model calls, and the command finished",
+				[]any{failure.Reason, len(g.Model.Calls()), exists(g.Path("finished"))}, []any{agentstream.HoldPaused, len(c.replies), c.hasCommand})
+		})
+	}
 }

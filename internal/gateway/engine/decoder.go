@@ -122,7 +122,10 @@ func (d *decoder) system(subtype string, line []byte, emit func(Output)) error {
 		return with(line, func(started TurnStarted) { emit(started) })
 	case "status":
 		return with(line, func(f statusFrame) {
-			if f.Status == "requesting" {
+			switch f.Status {
+			case "compacting":
+				emit(Compacting{})
+			case "requesting":
 				d.problem = Problem{}
 				emit(Requesting{ContextFull: d.stream.stopReason == stopContextFull})
 			}

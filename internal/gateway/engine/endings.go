@@ -57,7 +57,7 @@ var (
 // endings is the table of failures. The first row that matches decides, so the particular
 // come before the general. Only what is known to pass is marked as passing.
 var endings = []struct {
-	// names holds stop reasons, terminal reasons, kinds and names of problems, and HTTP statuses.
+	// names holds stop reasons, terminal reasons, kinds and names of problems, full limits, and HTTP statuses.
 	names []string
 	// words, in lower case, are looked for in what the vendor said of a request that it refused.
 	// It gives these refusals no name.
@@ -83,7 +83,10 @@ var endings = []struct {
 		Advice: "turn on extra usage at claude.ai/settings/usage, or use an API key (GATEWAY_AUTH=api-key)",
 	}},
 	// A full window may mention credits too, and is still mended by waiting.
-	{names: []string{"usage_limit_reached", "five_hour_line_reached"}, Ending: Ending{Code: agentstream.CodeRateLimit, Passing: true}},
+	{
+		names:  []string{"five_hour", "five_hour_line_reached", "seven_day", "seven_day_opus", "seven_day_sonnet", "seven_day_overage_included"},
+		Ending: Ending{Code: agentstream.CodeRateLimit, Passing: true},
+	},
 	{names: []string{"credits_required", "long_context_credits_required"}, words: []string{"extra usage", "usage credits"}, Ending: Ending{
 		Code: agentstream.CodeCreditsRequired, Cause: "the plan doesn't cover this model or this length of context without paid credits",
 		Advice: "choose another model, or add credits at claude.ai/settings/usage",
@@ -93,10 +96,14 @@ var endings = []struct {
 		Code: agentstream.CodeAuth, Rejected: true, Cause: "the account's plan has ended, is unpaid or doesn't allow the engine",
 		Advice: "renew it at claude.ai/settings/billing, or give the gateway another credential",
 	}},
-	{names: []string{"billing_error", "402"}, words: []string{"credit balance", "specified api usage limits", "spend limit"}, Ending: Ending{
-		Code: agentstream.CodeAuth, Rejected: true, Cause: "the account has no credit left, or has reached its own limit on spending",
-		Advice: "add credit or raise the limit in the vendor's console",
-	}},
+	{
+		names: []string{"billing_error", "enforced_spend_limit_reached", "contract_spend_limit_reached", "402"},
+		words: []string{"credit balance", "specified api usage limits"},
+		Ending: Ending{
+			Code: agentstream.CodeAuth, Rejected: true, Cause: "the account has no credit left, or has reached its own limit on spending",
+			Advice: "add credit or raise the limit in the vendor's console",
+		},
+	},
 	{names: []string{"account_on_hold", "verification_required"}, words: []string{"consumer terms", "updated terms"}, Ending: Ending{
 		Code: agentstream.CodeAuth, Rejected: true, Cause: "the vendor wants the account's owner to accept new terms or verify the account",
 		Advice: "sign in at claude.ai in a browser, and do what it asks",
@@ -131,7 +138,7 @@ var endings = []struct {
 func (r Result) ending() Ending {
 	problem := r.Problem
 	names := []string{
-		r.StopReason, r.TerminalReason, problem.Kind, problem.Name, problem.VendorName, problem.Details.Cut,
+		r.StopReason, r.TerminalReason, problem.Kind, problem.Name, problem.VendorName, problem.Details.Cut, problem.Details.Limit.Name,
 		strconv.Itoa(r.Status), strconv.Itoa(r.Status/100) + "xx",
 	}
 	var said string

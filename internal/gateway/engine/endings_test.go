@@ -7,12 +7,18 @@ import (
 	"testing"
 )
 
-// Each stop reason, terminal reason and kind of error in the SDK's types is here.
+// Each stop reason, terminal reason, kind of error and limit in the SDK's types is here.
 // Package gateway's tests take the vendor's answers through the real engine.
 func TestEveryEnding(t *testing.T) {
 	stop := func(name string) Result { return Result{StopReason: name} }
 	terminal := func(name string) Result { return Result{TerminalReason: name} }
 	kind := func(name string) Result { return Result{TerminalReason: "api_error", Problem: Problem{Kind: name}} }
+	// The vendor may ask for credits whichever limit is full.
+	limit := func(name string) Result {
+		result := kind("rate_limit")
+		result.Problem.VendorName, result.Problem.Details.Limit.Name = "credits_required", name
+		return result
+	}
 	for _, c := range []struct {
 		as          func(string) Result
 		names, want string
@@ -37,6 +43,9 @@ func TestEveryEnding(t *testing.T) {
 		{kind, "invalid_request model_not_found", "invalid_request"},
 		{kind, "max_output_tokens", "max_tokens"},
 		{kind, "unknown novel", "upstream"},
+
+		{limit, "five_hour seven_day seven_day_opus seven_day_sonnet seven_day_overage_included", "rate_limit passing"},
+		{limit, "overage novel", "credits_required"},
 	} {
 		for name := range strings.FieldsSeq(c.names) {
 			result := c.as(name)

@@ -31,6 +31,9 @@ type Requesting struct {
 	ContextFull bool
 }
 
+// Compacting says that the engine is having the model sum the conversation up, of which it streams nothing.
+type Compacting struct{}
+
 // StreamStarted opens the stream of one of the main agent's model calls.
 type StreamStarted struct {
 	MessageID, Model string
@@ -192,6 +195,7 @@ type Window struct {
 func (TurnStarted) isOutput()   {}
 func (Requesting) isOutput()    {}
 func (StreamStarted) isOutput() {}
+func (Compacting) isOutput()    {}
 func (Progress) isOutput()      {}
 func (ToolCheck) isOutput()     {}
 func (Delta) isOutput()         {}

@@ -47,11 +47,11 @@ type Problem struct {
 	Name       string `json:"api_error"`
 	VendorName string `json:"api_error_code"`
 	Details    struct {
-		VendorSaid  string `json:"server_message"`
-		Cut         string `json:"cut"`
-		Media       string `json:"media"`
-		MediaReason string `json:"media_reason"`
-		Limit       Window `json:"rate_limit_info"`
+		VendorSaid  string     `json:"server_message"`
+		Cut         string     `json:"cut"`
+		Media       string     `json:"media"`
+		MediaReason string     `json:"media_reason"`
+		Limit       PlanLimits `json:"rate_limit_info"`
 	} `json:"api_error_params"`
 }
 

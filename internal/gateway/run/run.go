@@ -121,6 +121,8 @@ func (r *run) follow(ctx context.Context) error {
 		switch output := output.(type) {
 		case engine.Requesting:
 			err = r.requesting(ctx, output)
+		case engine.Compacting:
+			r.phase = betweenCalls
 		case engine.StreamStarted:
 			r.streamID, r.phase = output.MessageID, streaming
 		case engine.Delta:

@@ -19,7 +19,7 @@ const (
 // How long the vendor may send nothing but pings.
 const (
 	startPatience = 5 * time.Minute
-	// streamPatience spares thinking that shows no words, and a call that is repeated without a stream.
+	// streamPatience spares thinking that shows no words, a compaction, and a call that is repeated without a stream.
 	streamPatience = 10 * time.Minute
 	// subagentPatience is longer, since we see only the whole blocks of a sub-agent's answer.
 	subagentPatience = 30 * time.Minute

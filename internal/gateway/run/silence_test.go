@@ -41,8 +41,8 @@ func TestSilenceIsBounded(t *testing.T) {
 
 func TestLongWorkIsNoSilence(t *testing.T) {
 	scenario(t, nil, func(r *rig) {
-		r.say(engine.StreamStarted{MessageID: "1"})
-		for _, piece := range []engine.Output{engine.Delta{Text: "hm"}, engine.Progress{}, engine.Progress{}} {
+		r.say(engine.Compacting{})
+		for _, piece := range []engine.Output{engine.StreamStarted{MessageID: "1"}, engine.Delta{Text: "hm"}, engine.Progress{}, engine.Progress{}} {
 			time.Sleep(9 * time.Minute)
 			r.say(piece)
 		}
