@@ -10,7 +10,7 @@ import (
 // BenchmarkDSHDecision times a refusal as DSH's tool registry sees it, through the plugin and the bridge
 // process. The metric first-ms is the first decision after the session is opened.
 func BenchmarkDSHDecision(b *testing.B) {
-	d := dshtest.Start(b, dshtest.Options{Model: func(dshtest.Request) dshtest.Answer { return dshtest.Answer{} }})
+	d := dshtest.Start(b, dshtest.Options{Config: map[string]any{"gateway": absentGateway(b)}, Model: func(dshtest.Request) dshtest.Answer { return dshtest.Answer{} }})
 	const refuse = `
 		const start = performance.now()
 		for (let i = 0; i < arg; i++) {

@@ -2,6 +2,8 @@ package guard_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -13,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -21,7 +24,10 @@ import (
 
 const keepGoing = `schedule_create {"prompt":"keep going","after_seconds":1}`
 
-var command = regexp.MustCompile(`(?m)^CALL (\w+) (.*)$`)
+var (
+	command = regexp.MustCompile(`(?m)^CALL (\w+) (.*)$`)
+	offer   = regexp.MustCompile(`Call again with after_seconds (\d+)`)
+)
 
 // react is the scripted model. It makes the call that a line "CALL tool {args}" asks for,
 // sets the earliest reminder at each wake-up that says "keep going", and takes up any offer in a refusal.
@@ -41,6 +47,7 @@ func react(heard string) dshtest.Answer {
 type rig struct {
 	*dshtest.DSH
 	t          *testing.T
+	gateway    *trial.Gateway
 	modelCalls atomic.Int32
 	lastHeard  atomic.Value // by the vendor's model, as a string
 }
@@ -53,6 +60,12 @@ const (
 )
 
 func startDSH(t *testing.T, on provider, policyText string, plugins map[string]string) *rig {
+	r := installDSH(t, on, policyText, plugins)
+	r.Boot()
+	return r
+}
+
+func installDSH(t *testing.T, on provider, policyText string, plugins map[string]string) *rig {
 	r := &rig{t: t}
 	r.DSH = dshtest.Install(t, dshtest.Options{
 		Config:  map[string]any{"heartbeatNoticeDir": "notices", "alertCommand": "./alert"},
@@ -62,13 +75,20 @@ func startDSH(t *testing.T, on provider, policyText string, plugins map[string]s
 	must(0, os.WriteFile(filepath.Join(r.Work, "alert"), []byte("#!/bin/sh\necho \"ALERT $1\" >> alerts\n"), 0o755))
 	if on == onOther {
 		r.Options.Model = r.answerAsOther
+		r.Options.Config["gateway"] = absentGateway(t)
 	} else {
-		gateway := testbed.Start(t, trial.Options{Script: r.answerAsVendor})
-		r.Options.Config["gateway"], r.Options.Config["gatewayUser"] = gateway.URL, gateway.Owner()
+		r.gateway = testbed.Start(t, trial.Options{Script: r.answerAsVendor, Env: []string{"CLAUDE_CODE_MAX_RETRIES=0"}})
+		r.Options.Config["gateway"], r.Options.Config["gatewayUser"] = r.gateway.URL, r.gateway.Owner()
 		r.Options.Patch = []map[string]any{{"id": "session-title-llm", "disabled": true}}
 	}
-	r.Boot()
 	return r
+}
+
+// absentGateway is the address of a server that is no gateway. The bridge asks its gateway for the status on any provider.
+func absentGateway(t testing.TB) string {
+	server := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(server.Close)
+	return server.URL
 }
 
 func (r *rig) answerAsVendor(call *scripted.Call) scripted.Reply {
@@ -98,8 +118,49 @@ func (r *rig) answerAsOther(request dshtest.Request) dshtest.Answer {
 	return react(strings.Join(heard, "\n"))
 }
 
-func (r *rig) notices(kind string) []string {
-	return takeFiles(filepath.Join(r.Work, "notices", "*-"+kind+"-*.txt"))
+// notices waits for a notice of a kind, and returns and deletes all of that kind.
+func (r *rig) notices(kind string) (texts []string) {
+	r.t.Helper()
+	testbed.Eventually(r.t, "there is a notice of the kind "+kind, func() bool {
+		for _, path := range must(filepath.Glob(filepath.Join(r.Work, "notices", "*-"+kind+"-*.txt"))) {
+			texts = append(texts, string(must(os.ReadFile(path))))
+			must(0, os.Remove(path))
+		}
+		return len(texts) > 0
+	})
+	return texts
+}
+
+// entry returns what the agenda says of a session.
+func (r *rig) entry(id string) agenda.Session {
+	if published, err := agenda.Read(r.Home); err == nil {
+		if i := slices.IndexFunc(published.Sessions, func(s agenda.Session) bool { return s.ID == id }); i >= 0 {
+			return published.Sessions[i]
+		}
+	}
+	return agenda.Session{}
+}
+
+// awaitHold waits until the agenda shows a session as held for a reason, and returns the hold.
+func (r *rig) awaitHold(id, reason string) (hold *agenda.Hold) {
+	r.t.Helper()
+	testbed.Eventually(r.t, id+" is held for the reason "+reason, func() bool {
+		hold = r.entry(id).Hold
+		return hold != nil && hold.Reason == reason
+	})
+	return hold
+}
+
+// awaitLive waits until a session is live, and returns it.
+func (r *rig) awaitLive(id string) *dshtest.Session {
+	r.t.Helper()
+	testbed.Eventually(r.t, id+" is live", func() bool { return r.isLive(id) })
+	return r.Session(id)
+}
+
+func (r *rig) isLive(id string) (isLive bool) {
+	r.Eval(`return Boolean(ctx.agents.get(arg))`, id, &isLive)
+	return isLive
 }
 
 // alerts stops DSH, which waits for the alerts on their way, and returns them all.
@@ -128,7 +189,9 @@ func behindTheGuard(session *dshtest.Session, tool, args string, result any) {
 }
 
 func promptsOf(session *dshtest.Session) (prompts []string) {
-	var reminders []reminder
+	var reminders []struct {
+		Prompt string `json:"prompt"`
+	}
 	behindTheGuard(session, "schedule_list", "{}", &reminders)
 	for _, r := range reminders {
 		prompts = append(prompts, r.Prompt)
@@ -144,4 +207,21 @@ func wake(session *dshtest.Session, text string) dshtest.Events {
 
 func wakeUpsIn(events dshtest.Events) int {
 	return len(slices.DeleteFunc(events.Inputs(), func(m dshtest.Message) bool { return m.Source["plugin"] != "schedule" }))
+}
+
+// nextAnswer skips the turns that were refused, and returns the next that wasn't.
+func nextAnswer(session *dshtest.Session) dshtest.Events {
+	for {
+		if turn := session.Wait("turn/end"); turn.Ending().Kind != "blocked" {
+			return turn
+		}
+	}
+}
+
+// remind sets a reminder behind the guard's back, to fire in a second, and then at an interval unless that is 0.
+func remind(session *dshtest.Session, text string, everySeconds int) {
+	session.Eval(`const timing = arg.every ? { kind: 'every', everySeconds: arg.every } : { kind: 'at' }
+		const schedule = { id: 'schedule-' + agent.session.seq + '0', prompt: arg.text, scheduledAt: new Date(Date.now() + 1000).toISOString(), ...timing }
+		agent.session.append('schedule/change', { version: 1, operation: 'create', schedule })`, map[string]any{"text": text, "every": everySeconds}, nil)
+	behindTheGuard(session, "schedule_list", "{}", nil) // That makes the scheduler look at the log.
 }

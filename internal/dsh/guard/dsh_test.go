@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -46,28 +47,40 @@ func TestDSHAgentThatKeepsWakingItselfStopsAtTheLimit(t *testing.T) {
 			if asked := len(session.Events().OfType("approval/asked")); (asked > 0) != (tt.plugins != nil) {
 				t.Errorf("approval was asked %d times", asked)
 			}
-			r.WaitOutput(`turn ended.* session=restless counts="streak 2/2, day [12]/48, hour 2"`)
-			r.WaitOutput(`alert sent`)
-			testbed.Eventually(t, "no reminder is left", func() bool { return len(promptsOf(session)) == 0 })
-			expect(t, "notices", r.notices("removed"), `"restless".*streak is full.*water the plants.*"everySeconds":3600`)
+			r.WaitOutput(`turn ended.* session=restless counts="streak 2/2, day [12]/48, hour 2`)
+			expect(t, "notices", r.notices("reached"), `restless.*streak is full`)
+			expect(t, "reminders", promptsOf(session), "water the plants")
 
+			t.Log("The session comes to life by itself, and what falls due is held.")
 			r.Restart()
-			session.Resume()
+			session = r.awaitLive("restless")
 			modelCalls := r.modelCalls.Load()
 			behindTheGuard(session, "schedule_create", `{"prompt":"one more","after_seconds":1}`, nil)
-			if late := session.Wait("turn/end"); late.Ending().Kind != "blocked" || r.modelCalls.Load() != modelCalls {
-				t.Errorf("after a restart a wake-up ended as %+v, with %d model calls", late.Ending(), r.modelCalls.Load()-modelCalls)
+			expect(t, "what is held", r.awaitHold("restless", "streak").Work, `"one more"`)
+			expect(t, "notices after a restart", r.notices("held"), `streak is full.*"one more".*Write to the session`)
+			if r.modelCalls.Load() != modelCalls {
+				t.Errorf("a held wake-up cost %d model calls", r.modelCalls.Load()-modelCalls)
 			}
-			expect(t, "notices after a restart", r.notices("stopped"), `streak is full.*SCHEDULE REMINDER.*"one more"`)
 
-			call(session, `schedule_create {"prompt":"once","after_seconds":1}`)
-			if turn := session.Wait("turn/end"); wakeUpsIn(turn) != 1 || turn.Text() != "done" {
-				t.Errorf("after a human spoke, the wake-up ended as %+v", turn.Ending())
-			}
+			t.Log("A human's turn is told of it, and then it is delivered.")
+			r.Restart()
+			session = r.awaitLive("restless")
+			session.Send("Good morning.")
+			testbed.Eventually(t, "the wake-up is delivered", func() bool { return wakeUpsIn(session.Events()) == 3 })
+			expect(t, "the last inputs", lastInputs(session, 3), `held: the streak is full.*one more`, `Good morning`, `SCHEDULE REMINDER.*"one more"`)
 			expect(t, "summaries", r.notices("summary"), `ended a streak of 2`)
-			expect(t, "alerts", r.alerts(), `"restless".*streak is full`)
 		})
 	}
+}
+
+// lastInputs returns the texts of a session's last inputs, but for DSH's own notes.
+func lastInputs(session *dshtest.Session, n int) (texts []string) {
+	for _, input := range session.Events().Inputs() {
+		if plugin, _ := input.Source["plugin"].(string); !strings.HasPrefix(plugin, "@") {
+			texts = append(texts, input.Content.Text())
+		}
+	}
+	return texts[max(len(texts)-n, 0):]
 }
 
 func TestDSHCalls(t *testing.T) {
@@ -77,7 +90,6 @@ func TestDSHCalls(t *testing.T) {
 			r := startDSH(t, on, "createLimitCount: 1", nil)
 			r.WaitOutput(`key=createLimitCount value=1 origin=\S+limits/agent.yml:1`)
 			r.WaitOutput(`key=minIntervalSeconds value=1800 origin=default`)
-			r.WaitOutput(`the limits do not cover anyone with root`)
 
 			session := r.NewSession("intervals")
 			expect(t, "too often", call(session, `schedule_create {"prompt":"a","every_seconds":1799}`), `host limit.*1799.*1800`)
@@ -108,7 +120,8 @@ func TestDSHCalls(t *testing.T) {
 func TestDSHGoalIsNotBlockedBeforeTheThreshold(t *testing.T) {
 	t.Parallel()
 	d := dshtest.Start(t, dshtest.Options{
-		Files: map[string]string{"limits/agent.yml": "blockAfterRoundsCount: 4"},
+		Config: map[string]any{"gateway": absentGateway(t)},
+		Files:  map[string]string{"limits/agent.yml": "blockAfterRoundsCount: 4"},
 		Model: func(request dshtest.Request) dshtest.Answer {
 			last := request.Messages[len(request.Messages)-1]
 			switch {
@@ -132,8 +145,8 @@ func TestDSHGoalIsNotBlockedBeforeTheThreshold(t *testing.T) {
 
 // blindfold makes the log of the session "blind" unreadable.
 const blindfold = `export function apply(ctx) {
-  ctx.on('agent/created', ({ agent }) => {
-    if (agent.id === 'blind') agent.session.snapshotEvents = () => { throw new Error('disk on fire') }
+  ctx.on('session/created', (session) => {
+    if (session.id === 'blind') session.snapshotEvents = () => { throw new Error('disk on fire') }
   })
 }`
 
@@ -148,15 +161,18 @@ func TestDSHWakeUps(t *testing.T) {
 		return session
 	}
 
-	t.Log("Other input for the step of a stopped wake-up goes on.")
+	t.Log("Other input for the step of a held wake-up goes on.")
 	session := full("mixed")
-	session.Eval(`agent.inject(message('a job ended', { kind: 'plugin', plugin: 'tool-jobs' }))`, nil, nil)
-	if turn := wake(session, "too late"); wakeUpsIn(turn) != 0 || turn.Inputs()[0].Content.Text() != "a job ended" || turn.Text() != "done" {
+	session.Eval(`agent.inject(message('a job ended', { kind: 'plugin', plugin: 'tool-jobs' }))
+		agent.inject(message('a note', { kind: 'plugin', plugin: 'other' }))`, nil, nil)
+	wake(session, "too late")
+	if turn := nextAnswer(session); wakeUpsIn(turn) != 0 || turn.Text() != "done" {
 		t.Errorf("the turn had the inputs %+v", turn.Inputs())
 	}
-	expect(t, "notices", r.notices("stopped"), "too late")
+	expect(t, "inputs", []string{strings.Join(lastInputs(session, 3), "|")}, `a note\|a job ended`)
+	expect(t, "notices", r.notices("held"), "too late")
 
-	t.Log("A human's message that waits behind a stopped wake-up is answered.")
+	t.Log("A human's message that waits behind a held wake-up is answered.")
 	for _, send := range []string{"followup", "steer"} {
 		session = full("queued-" + send)
 		session.Eval(`agent.followup(message('too late', { kind: 'plugin', plugin: 'schedule' })); agent[arg](message('hello'))`, send, nil)
@@ -165,34 +181,31 @@ func TestDSHWakeUps(t *testing.T) {
 		}
 	}
 
-	t.Log("A turn that is cancelled ends like any other.")
-	session = r.NewSession("cancelled")
-	call(session, `schedule_create {"prompt":"feed the cat","every_seconds":1800}`)
-	wake(session, "tick")
-	wake(session, "tick")
-	session.Eval(`const stop = ctx.on('session/event', (_, { type }) => {
-		if (type === 'assistant/message') queueMicrotask(() => { stop(); agent.cancel({ kind: 'user' }) })
-	})`, nil, nil)
-	if ending := wake(session, `CALL bash {"command":"sleep 60","description":"Wait"}`).Ending(); ending.Kind != "aborted" {
-		t.Errorf("the turn ended as %+v", ending)
-	}
-	session.Wait("schedule/change")
-	expect(t, "reminders", promptsOf(session))
-	expect(t, "notices", r.notices("removed"), "feed the cat")
-
-	t.Log("A guest's reminders stay.")
-	session = r.NewSession("telegram-site-1")
-	behindTheGuard(session, "schedule_create", `{"prompt":"say hello","every_seconds":1800}`, nil)
+	t.Log("The model calls a held one-shot off by its id, and the beats of a repeating reminder merge.")
+	session = full("called-off")
+	remind(session, "feed the cat", 0)
+	id := regexp.MustCompile(`schedule-\d+`).FindString(r.awaitHold("called-off", "streak").Work[0])
 	for range 3 {
-		wake(session, "tick")
+		wake(session, `reminders_json: [{"schedule_id":"schedule-9","reminder_prompt":"stretch"}]`)
 	}
-	r.WaitOutput(`notice.* session=telegram-site-1 kind=reached`)
-	expect(t, "reminders", promptsOf(session), "say hello")
+	session.Send(fmt.Sprintf(`CALL schedule_delete {"id":%q}`, id))
+	testbed.Eventually(t, "nothing is held", func() bool {
+		entry := r.entry("called-off")
+		return entry.Hold == nil && !entry.Busy && entry.Counts[0].Used == 1
+	})
+	expect(t, "the last inputs", lastInputs(session, 2), "schedule_delete", "stretch")
+
+	t.Log("A guest's session gets no notice.")
+	session = full("telegram-site-1")
+	wake(session, "too late")
+	r.WaitOutput(`notice.* session=telegram-site-1 kind=held`)
+	session.Prompt("hello")
+	if inputs := strings.Join(lastInputs(session, 9), "|"); strings.Contains(inputs, "subgate") {
+		t.Errorf("a guest's session had the inputs %s", inputs)
+	}
 
 	t.Log("A fork's counts are its own.")
-	full("parent").Eval(`const seed = agent.session.events
-		await ctx.agents.create({ sessionId: 'fork', seed, meta: { cwd: process.cwd(), parentSession: agent.id, seedLength: seed.length }, agentOptions: agent.options })`, nil, nil)
-	wake(r.Session("fork"), "tick")
+	wake(full("parent").Fork("fork"), "tick")
 	r.WaitOutput(`turn ended.* session=fork counts="streak 1/3`)
 
 	t.Log("A log that can't be read is not taken for an empty one.")
@@ -200,7 +213,7 @@ func TestDSHWakeUps(t *testing.T) {
 	expect(t, "a one-shot", call(session, `schedule_create {"prompt":"a","after_seconds":1800}`), `disk on fire`, `"afterSeconds":86400`)
 	r.WaitOutput(`alert sent.*disk on fire`)
 
-	t.Log("A typo that is saved while DSH runs removes no reminder, and its mending takes effect.")
+	t.Log("A typo that is saved while DSH runs changes nothing, and its mending takes effect.")
 	session = r.NewSession("typo")
 	call(session, `schedule_create {"prompt":"water the plants","every_seconds":1800}`)
 	r.WriteFile("limits/agent.yml", "limits:\n  maxConsecutiveCuont: 3\n")
@@ -224,7 +237,7 @@ func TestDSHWithoutItsBridgeProcess(t *testing.T) {
 	t.Log("A new bridge process counts from the log.")
 	r.KillBridge()
 	expect(t, "a reminder", results(wake(session, `CALL schedule_create {"prompt":"a","after_seconds":9000}`)), `streak is full, with 2 of 2`)
-	r.WaitOutput(`alert sent`)
+	r.WaitOutput(`alert sent.*sleeps until you write`)
 
 	t.Log("One that is stuck doesn't block a human.")
 	stuck := must(os.FindProcess(r.BridgePID()))
@@ -235,7 +248,8 @@ func TestDSHWithoutItsBridgeProcess(t *testing.T) {
 
 	t.Log("With none, reminders fail closed and people can still talk.")
 	installed := filepath.Join("profiles", r.Options.Profile, "subgate", "installed.json")
-	r.WriteFile(installed, strings.ReplaceAll(string(must(os.ReadFile(filepath.Join(r.Home, installed)))), r.Options.Binary, "/nowhere/subgate"))
+	good := string(must(os.ReadFile(filepath.Join(r.Home, installed))))
+	r.WriteFile(installed, strings.ReplaceAll(good, r.Options.Binary, "/nowhere/subgate"))
 	r.KillBridge()
 	session.Wait("turn/end")
 	expect(t, "a reminder", call(session, `schedule_create {"prompt":"b","after_seconds":9000}`), `limits can't be checked.*ENOENT`)
@@ -244,12 +258,15 @@ func TestDSHWithoutItsBridgeProcess(t *testing.T) {
 		if ending := wake(session, text).Ending(); ending.Kind != "blocked" || r.modelCalls.Load() != modelCalls {
 			t.Errorf("a wake-up ended as %+v", ending)
 		}
-		r.WaitOutput(`notice: .*` + text)
-		expect(t, "notices", r.notices("stopped"), `can't be checked.*`+text)
 	}
 	if turn := session.Prompt("hello"); turn.Text() != "done" {
 		t.Errorf("a human's turn ended as %+v", turn.Ending())
 	}
-	r.WaitOutput(`subgate: alert sent`)
-	expect(t, "alerts", r.alerts(), `streak is full`, `"alone".*can't be checked`)
+
+	t.Log("When one can start again, the wake-ups are delivered in their order.")
+	r.WriteFile(installed, good)
+	session.Prompt("hello again")
+	testbed.Eventually(t, "both are delivered", func() bool { return wakeUpsIn(session.Events()) == 4 })
+	expect(t, "the last inputs", lastInputs(session, 2), "feed the cat", "water the plants")
+	expect(t, "alerts", r.alerts()[:2], `streak is full`, `held, as the limits can't be checked`)
 }

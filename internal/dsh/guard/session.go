@@ -1,77 +1,238 @@
 package guard
 
 import (
-	"context"
-	"sync"
+	"errors"
+	"slices"
 	"time"
 
+	"github.com/subgate/subgate/internal/dsh/hold"
+	"github.com/subgate/subgate/internal/dsh/notify"
 	"github.com/subgate/subgate/internal/dsh/policy"
 )
 
-// state is what the guard keeps of a live session. No count rests on it alone:
-// a new state reads the log from its start.
-type state struct {
-	mu    sync.Mutex
-	tally policy.Tally
-	read  int // events in the tally
+// session is a live session, or a stored one that has work. No count or hold rests on it alone:
+// a new guard folds the log from its start.
+type session struct {
+	id string
+	// parent is set for a sub-agent.
+	parent string
+	isLive bool
+	log    hold.Log
+	// seen is the number of events in the log.
+	seen int
+	// isGuest is nil until DSH has been asked.
+	isGuest *bool
 
-	// judgedAt has the moment at which each call of the open turn was handed to the host.
+	// judgedAt has the time at which each call of the open turn was handed to DSH.
 	judgedAt map[string]time.Time
-	// announced has, for each limit, the session's number of wake-ups when that limit was
-	// last seen reached. It is nil until a turn has ended.
-	announced map[policy.Reason]int
+	// waiter is set while the open turn waits. It gets true to go on, and false to give way.
+	waiter chan bool
+
+	// plan is the last decision, and isStale means that an event has come since.
+	plan    hold.Plan
+	isStale bool
+	// placeUntil is when the session gives up its place among those whose work has just started.
+	placeUntil time.Time
+	// isAsking means that a request to DSH about the session is open. After one that failed, the
+	// next waits until askAfter.
+	isAsking  bool
+	askErrors int
+	askAfter  time.Time
+	// compactedAfter is the answer after which the session was last compacted.
+	compactedAfter time.Time
+	isCompacting   bool
+	told           told
 }
 
-// moment is a session, locked, with all that a decision needs.
-type moment struct {
-	*state
-	Session
-	policy policy.Policy
-	log    *policy.Tally // the state's tally, unless the host failed to bring it up to date
-	now    time.Time
+func (s *session) name() notify.Session { return notify.Session{ID: s.id, Title: s.log.Title} }
+
+func (s *session) position() Position { return Position{s.id, s.seen} }
+
+// pauseUnlessMoved keeps a request that DSH neither did nor logged a reason against from being repeated at once.
+func (s *session) pauseUnlessMoved(from Position) {
+	if s.seen == from.Seen {
+		s.askAfter = time.Now().Add(pollInterval)
+	}
 }
 
-// open locks a session and reads what is new in its log. The caller unlocks it.
-// Its one error is that ctx has ended.
-func (g *Guard) open(ctx context.Context, session Session) (*moment, error) {
-	g.mu.Lock()
-	s := g.sessions[session.ID]
-	if s == nil {
-		s = &state{judgedAt: map[string]time.Time{}}
-		g.sessions[session.ID] = s
-	}
-	g.mu.Unlock()
-
-	s.mu.Lock()
-	m := &moment{state: s, Session: session, log: &s.tally}
-	events, err := g.host.Events(ctx, session.ID, s.read)
-	if ctx.Err() != nil {
-		s.mu.Unlock()
-		return nil, ctx.Err()
-	}
-	if err != nil {
-		events, m.log = nil, &policy.Tally{Unreadable: err}
-	}
-	for _, event := range events {
-		s.tally.Add(event)
-	}
-	s.read += len(events)
-	m.policy, m.now = g.source.Current(), time.Now()
-	return m, nil
-}
-
-// Follow reads a session's log as the host opens it, so that no decision has to wait for a long one.
-func (g *Guard) Follow(ctx context.Context, session Session) error {
-	m, err := g.open(ctx, session)
-	if err == nil {
-		m.mu.Unlock()
-	}
-	return err
-}
-
-// Forget drops what is kept of a session that the host has closed.
-func (g *Guard) Forget(session string) {
+// Follow folds a live session's new events. A digest from the start replaces what is known of the session.
+func (g *Guard) Follow(digest Digest) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	delete(g.sessions, session)
+	s := g.sessions[digest.Session]
+	switch {
+	case digest.Seen == 0:
+		s = g.openLocked(digest)
+		s.isLive = true
+	case s != nil && s.isLive && digest.Seen <= s.seen: // What came while the guard started may come twice.
+		for _, e := range digest.Events[min(s.seen-digest.Seen, len(digest.Events)):] {
+			g.addLocked(s, e)
+		}
+	default:
+		return
+	}
+	if s.parent == "" && g.stage != unclaimed {
+		g.record.setJobs(s.id, s.log.Jobs)
+	}
+	g.touchLocked(s)
+}
+
+// openLocked starts a session afresh from its whole log.
+func (g *Guard) openLocked(digest Digest) *session {
+	s := &session{id: digest.Session, parent: digest.Parent, seen: len(digest.Events), judgedAt: map[string]time.Time{}}
+	s.log.SubAgent = s.parent != ""
+	for _, e := range digest.Events {
+		s.log.Add(g.policy.Policy, e)
+	}
+	if digest.Unreadable != "" {
+		s.log.Tally.Unreadable = errors.New(digest.Unreadable)
+	}
+	if before := g.sessions[s.id]; before != nil {
+		s.placeUntil, s.told = before.placeUntil, before.told
+	}
+	g.sessions[s.id] = s
+	return s
+}
+
+// addLocked folds an event as it happens.
+func (g *Guard) addLocked(s *session, e hold.Event) {
+	if e.Type == policy.UserMessage && g.policy.EndsStreak(e.Sender) && s.parent == "" {
+		g.summarizeLocked(s)
+	}
+	s.log.Add(g.policy.Policy, e)
+	s.seen++
+	if e.Type == hold.TurnEnd {
+		clear(s.judgedAt)
+		s.placeUntil = time.Time{}
+		g.tellOfTurnLocked(s)
+	}
+}
+
+// Forget drops a session that DSH has closed. Any work of its waits until it is opened, or DSH starts.
+func (g *Guard) Forget(id string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := g.sessions[id]
+	if s == nil {
+		return
+	}
+	s.isLive = false
+	if s.parent == "" {
+		g.publishLocked(s, time.Now())
+	}
+	delete(g.sessions, id)
+	g.touchAllLocked()
+}
+
+// SetReminders gives the guard the reminders of a DSH that keeps them in a store of their own.
+func (g *Guard) SetReminders(all []StoredReminder) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.reminders = map[string][]StoredReminder{}
+	for _, r := range all {
+		g.reminders[r.Session] = append(g.reminders[r.Session], r)
+	}
+	g.touchAllLocked()
+}
+
+// remindersLocked returns a session's reminders that are still to fire, the next one first.
+func (g *Guard) remindersLocked(s *session) (reminders []hold.Reminder) {
+	if g.reminders == nil {
+		reminders = slices.Clone(s.log.Reminders)
+	}
+	for _, r := range g.reminders[s.id] {
+		if r.Status == "active" {
+			reminders = append(reminders, r.Reminder)
+		}
+	}
+	slices.SortStableFunc(reminders, func(a, b hold.Reminder) int { return a.Due.Compare(b.Due) })
+	return reminders
+}
+
+// sessionLocked returns a session, or an unreadable one in place of one that DSH has said nothing of.
+func (g *Guard) sessionLocked(id string) *session {
+	if s := g.sessions[id]; s != nil {
+		return s
+	}
+	s := &session{id: id, judgedAt: map[string]time.Time{}}
+	s.log.Tally.Unreadable = errors.New("DSH has not told of the session")
+	return s
+}
+
+// lineageLocked returns a session's root, and the root's own sub-agent from which the session
+// descends. Either is the session itself if there is no such other.
+func (g *Guard) lineageLocked(s *session) (root, branch *session) {
+	root, branch = s, s
+	for range len(g.sessions) {
+		parent := g.sessions[root.parent]
+		if parent == nil {
+			break
+		}
+		root, branch = parent, root
+	}
+	return root, branch
+}
+
+func (g *Guard) rootLocked(s *session) *session {
+	root, _ := g.lineageLocked(s)
+	return root
+}
+
+// isAttendedLocked reports whether a human waits for a session's turn. For a sub-agent, that is
+// while the human's turn that gave it its task is open.
+func (g *Guard) isAttendedLocked(s *session) bool {
+	root := g.rootLocked(s)
+	return s.log.Turn.Attended || root.log.Turn.Attended && g.isPartOfRootsTurnLocked(s)
+}
+
+func (g *Guard) isPartOfRootsTurnLocked(s *session) bool {
+	root, branch := g.lineageLocked(s)
+	return root != s && root.log.Turn.Open && !branch.log.DelegatedAt.Before(root.log.Turn.StartedAt)
+}
+
+// Cause says why a session calls the model, and whether no human waits for the answer.
+// purpose is empty for a step of a turn.
+func (g *Guard) Cause(id, purpose string) (cause string, unattended bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := g.sessionLocked(id)
+	attended := g.isAttendedLocked(s)
+	switch {
+	case purpose == "summary" && !s.log.Turn.Open && s.isLive: // Between turns, only a human and we ask for one.
+		return purpose, s.isCompacting
+	case purpose != "":
+		return purpose, !attended
+	case s.parent != "":
+		return hold.CauseSubAgent, !attended
+	default:
+		return s.log.Turn.Cause(), !attended
+	}
+}
+
+// autoTurnsLocked counts the unattended turns of a root session and its sub-agents.
+func (g *Guard) autoTurnsLocked(root *session) int {
+	return root.log.AutoTurns + g.record.subAgentTurns(root.id, root.log.AttendedAt)
+}
+
+func (g *Guard) situationLocked(s *session, now time.Time) hold.Situation {
+	root := g.rootLocked(s)
+	return hold.Situation{
+		Now:       now,
+		Policy:    g.policy.Policy,
+		Gateway:   g.gatewayOfLocked(s).Gateway,
+		FirstRun:  g.record.FirstRun,
+		AutoTurns: g.autoTurnsLocked(root),
+		Waiting:   s.waiter != nil,
+		CutJobs:   g.record.CutJobs[s.id],
+		Withdrawn: func(source string, sender policy.Sender) bool { return g.isWithdrawnLocked(s, source, sender) },
+	}
+}
+
+// isWithdrawnLocked reports whether the reminder or the sub-agent that a message came from has made it needless.
+func (g *Guard) isWithdrawnLocked(s *session, source string, sender policy.Sender) bool {
+	if sender == policy.Scheduler && g.reminders != nil {
+		return !slices.ContainsFunc(g.reminders[s.id], func(r StoredReminder) bool { return r.ID == source && r.Status != "paused" })
+	}
+	// As DSH stops, it tells a parent that its sub-agent has ended. That one is about to go on.
+	return sender.Agent != "" && s.log.WasReopened && (g.stage == scanning || g.sessions[source] != nil)
 }

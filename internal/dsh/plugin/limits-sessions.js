@@ -1,36 +1,32 @@
-// Sessions as the limits see them: a digest of each one's log, and its reminders.
+// Keeps the bridge process up to date with each live session's log, and reads stored ones for it.
 
-import { randomUUID } from 'node:crypto'
-import { describeSession } from './session.js'
+import { log } from './bridge.js'
+import { ownEventsOf, readStored, storedSessions } from './compat/sessions.js'
+import { isHeadless, storedReminders, watchStoredReminders } from './compat/work.js'
+import { condenser } from './limits-events.js'
+import { messageOf } from './rpc.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
-/** @import { UserMessage } from '@deepseek-ai/dsh-llm' */
-/** @import { Session, SessionEvent, SessionId } from '@deepseek-ai/dsh-session' */
-/** @import { ToolRunContext } from '@deepseek-ai/dsh-tools' */
-/** @import {} from '@deepseek-ai/dsh-goal' */
+/** @import {} from '@deepseek-ai/dsh-jobs' */
+/** @import { SessionEvent, SessionHeader, SessionId } from '@deepseek-ai/dsh-session' */
 /** @import { Bridge } from './bridge.js' */
-
-const ANSWER_TIMEOUT_MS = 30_000
-
-/**
- * What Go reads as policy.Sender and policy.Event.
- * @typedef {{ kind: string, plugin?: string, round?: number }} Sender
- * @typedef {{ type: string, time: number, source?: Sender, operation?: string }} CountedEvent
- */
+/** @import { CatchUp, Digest, Event } from './contract/limits.js' */
 
 /**
  * @typedef {object} Entry
  * @property {Agent} agent
- * @property {Promise<unknown>} answered settles when every question so far has
- * @property {CountedEvent[]} [digest] read from the log once, and then kept up as events come
+ * @property {(event: SessionEvent) => Event | undefined} condense
+ * @property {Digest & { events: Event[] }} digest the whole of it, for a bridge process that starts again
  */
 
-export class GuardedSessions {
+export class FollowedSessions {
   #ctx
   #bridge
   /** @type {Map<SessionId, Entry>} */
   #entries = new Map()
+  /** @type {Promise<unknown>} */
+  #remindersSent = Promise.resolve()
 
   /**
    * @param {Context} ctx
@@ -39,118 +35,106 @@ export class GuardedSessions {
   constructor(ctx, bridge) {
     this.#ctx = ctx
     this.#bridge = bridge
-    bridge.handle('limits/events', ({ session, skip }) => this.#digest(session).slice(skip))
-    bridge.handle('limits/reminders', ({ session }, signal) =>
-      ctx.tools.get('schedule_list', this.#liveAgent(session)) ? this.#runTool(session, 'schedule_list', {}, signal) : [],
-    )
-    bridge.handle('limits/remove', ({ session, id }, signal) => this.#runTool(session, 'schedule_delete', { id }, signal))
+    for (const agent of ctx.agents.list()) this.#open(agent)
+    ctx.on('agent/created', ({ agent }) => this.#open(agent), { prepend: true })
+    ctx.on('agent/disposed', ({ agent }) => this.#close(agent))
     ctx.on('session/event', (session, event) => {
       const entry = this.#entries.get(session.id)
-      if (entry?.agent.session === session && isCounted(event)) entry.digest?.push(condense(event))
+      const condensed = entry?.agent.session === session && entry.condense(event)
+      if (condensed) this.add(entry.agent, condensed)
     })
-    // If this fails, the first decision reads the log.
-    ctx.on('agent/created', ({ agent }) => void this.ask(agent, 'limits/follow').catch(() => {}))
-    ctx.on('agent/disposed', ({ agent }) => void this.#forget(agent))
+    ctx.inject(['jobs'], ({ jobs }) => void jobs.onJobsChanged((owner) => owner && this.#jobsChanged(owner, jobs.list(owner))))
+    watchStoredReminders(ctx, () => void this.#sendReminders())
+
+    /** @type {CatchUp['policy']} */
+    let policy = []
+    bridge.handle('limits/keepPolicy', (snapshot) => void (policy = snapshot))
+    bridge.handle('limits/catchUp', () => ({ policy, live: [...this.#entries.values()].map(({ digest }) => digest) }))
+    bridge.handle('limits/ready', async () => {
+      await ctx.get('loader')?.await()
+      await bridge.connect()
+      await this.#sendReminders()
+      return !isHeadless(ctx)
+    })
+    bridge.handle('limits/stored', async () => (await storedSessions(ctx)).map(({ header, revision }) => ({ id: header.id, revision: String(revision) })))
+    bridge.handle('limits/read', async ({ session }) => {
+      const { header, events, inheritedCount } = await readStored(ctx, session)
+      return digestOf(header, events.slice(inheritedCount), condenser())
+    })
   }
 
   /**
-   * Calls the bridge process about an agent's session, after the earlier calls about it.
+   * Adds an event to a live session's digest.
    * @param {Agent} agent
-   * @param {string} method
-   * @param {object} [params]
-   * @param {AbortSignal} [cancel]
-   * @returns {Promise<any>}
+   * @param {Event} event
    */
-  ask(agent, method, params, cancel) {
-    const entry = this.#entryOf(agent)
-    const signal = AbortSignal.any([AbortSignal.timeout(ANSWER_TIMEOUT_MS), ...(cancel ? [cancel] : [])])
-    const answer = entry.answered.then(async () =>
-      this.#bridge.call(method, { session: await describeSession(this.#ctx, agent.session), ...params }, { signal }),
-    )
-    entry.answered = answer.catch(() => {})
-    return answer
+  add(agent, event) {
+    const digest = this.#entries.get(agent.id)?.digest
+    if (digest) this.#bridge.notify('limits/events', { session: agent.id, seen: digest.events.push(event) - 1, parent: digest.parent, events: [event] })
+  }
+
+  /**
+   * Returns the agent of a session whose digest has not grown past a position.
+   * @param {{ session: SessionId, seen: number }} position
+   */
+  unmovedAgent({ session, seen }) {
+    const entry = this.#entries.get(session)
+    return entry?.digest.events.length === seen ? entry?.agent : undefined
+  }
+
+  /**
+   * @param {Agent} agent
+   * @returns {string | undefined} how its last turn ended
+   */
+  lastEnding(agent) {
+    return this.#entries.get(agent.id)?.digest.events.findLast(({ type }) => type === 'turn/end')?.ending
   }
 
   /** @param {Agent} agent */
-  #entryOf(agent) {
-    const known = this.#entries.get(agent.id)
-    if (known?.agent === agent) return known
-    /** @type {Entry} */
-    const entry = { agent, answered: Promise.resolve() }
-    this.#entries.set(agent.id, entry)
-    return entry
+  #open(agent) {
+    const condense = condenser()
+    let digest
+    try {
+      digest = digestOf(agent.session.header, ownEventsOf(agent.session), condense)
+    } catch (error) {
+      // With no event at all, the first to come would be taken for the start of a readable log.
+      digest = { ...digestOf(agent.session.header, [], condense), unreadable: messageOf(error), events: [{ type: 'unreadable', time: Date.now() }] }
+    }
+    this.#entries.set(agent.id, { agent, condense, digest })
+    this.#bridge.notify('limits/events', { ...digest, events: [...digest.events] })
   }
 
   /** @param {Agent} agent */
-  async #forget(agent) {
-    // The end of its last turn may still need the digest.
-    await this.#entries.get(agent.id)?.answered
+  #close(agent) {
     if (this.#entries.get(agent.id)?.agent !== agent) return
     this.#entries.delete(agent.id)
-    this.#bridge.notify('limits/forget', { session: { id: agent.id } })
-  }
-
-  /** @param {SessionId} id */
-  #liveAgent(id) {
-    const agent = this.#ctx.agents.get(id)
-    if (!agent) throw new Error('the session is closed')
-    return agent
-  }
-
-  /** @param {SessionId} id */
-  #digest(id) {
-    const entry = this.#entries.get(id) ?? this.#entryOf(this.#liveAgent(id))
-    return (entry.digest ??= ownEvents(entry.agent.session).filter(isCounted).map(condense))
+    this.#bridge.notify('limits/closed', { session: agent.id })
   }
 
   /**
-   * Runs the body of a schedule tool. Through the registry, a policy that asks before tools would refuse it.
-   * @param {SessionId} id
-   * @param {string} name
-   * @param {object} args
-   * @param {AbortSignal} signal
+   * @param {Agent} agent
+   * @param {{ id: string, label: string, status: string, detail?: string }[]} jobs
    */
-  async #runTool(id, name, args, signal) {
-    const agent = this.#liveAgent(id)
-    const tool = this.#ctx.tools.get(name, agent)
-    if (!tool) throw new Error(`the session has no tool ${name}`)
-    const call = /** @type {ToolRunContext} */ ({ callId: `subgate-${randomUUID()}`, name, arguments: args, agent, signal })
-    const value = /** @type {{ code?: string, message?: string }} */ (await tool.execute(args, call))
-    // These tools give their errors as values.
-    if (value.code && value.code !== 'schedule_not_found') throw new Error(`${value.code}: ${value.message}`)
-    return value
+  #jobsChanged(agent, jobs) {
+    const running = jobs.filter(({ status }) => status === 'running')
+    this.add(agent, { type: 'jobs', time: Date.now(), jobs: running.map(({ id, label }) => `${id}: ${label}`) })
+  }
+
+  #sendReminders() {
+    const send = async () => {
+      const reminders = await storedReminders(this.#ctx)
+      if (reminders) this.#bridge.notify('limits/reminders', reminders)
+    }
+    return (this.#remindersSent = this.#remindersSent.then(send).catch((error) => log(`DSH's reminders can't be listed: ${messageOf(error)}`)))
   }
 }
 
 /**
- * @param {UserMessage} message
- * @returns {Sender}
+ * @param {SessionHeader} header
+ * @param {readonly SessionEvent[]} events the session's own
+ * @param {Entry['condense']} condense
+ * @returns {Entry['digest']}
  */
-export function senderOf({ source }) {
-  // Only what DSH itself defines: another plugin's source may use these names for anything.
-  if (source?.kind === 'plugin') return { kind: source.kind, plugin: source.plugin }
-  if (source?.kind === 'goal') return { kind: source.kind, round: source.round }
-  return { kind: source?.kind }
-}
-
-/**
- * Leaves out what a fork inherited. Later versions of DSH have a method in place of the property.
- * @param {Session & { snapshotEvents?: () => readonly SessionEvent[] }} session
- */
-function ownEvents(session) {
-  return (session.snapshotEvents?.() ?? session.events).slice(session.header.seedLength ?? 0)
-}
-
-/** @param {SessionEvent} event */
-function isCounted({ type }) {
-  return type === 'turn/start' || type === 'user/message' || type === 'goal/change'
-}
-
-/**
- * @param {SessionEvent} event
- * @returns {CountedEvent}
- */
-function condense({ type, time, data }) {
-  if (type === 'user/message') return { type, time, source: senderOf(data) }
-  return type === 'goal/change' ? { type, time, operation: data.operation } : { type, time }
+function digestOf({ id, origin, parentSession }, events, condense) {
+  return { session: id, seen: 0, parent: origin === 'subagent' ? parentSession : undefined, events: events.flatMap((event) => condense(event) ?? []) }
 }

@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -15,15 +16,34 @@ import (
 const (
 	ScheduleCreate = "schedule_create"
 	ScheduleUpdate = "schedule_update"
+	ScheduleEdit   = "schedule_edit"
 	CreateGoal     = "create_goal"
 	UpdateGoal     = "update_goal"
 )
 
+// schedulePrefix starts the name of every scheduling tool, also of one that we don't know yet.
+const schedulePrefix = "schedule_"
+
+var (
+	goalTools = []string{CreateGoal, UpdateGoal}
+	// harmlessTools can't make a session wake more often.
+	harmlessTools = []string{"schedule_list", "schedule_view", "schedule_delete"}
+)
+
+// IsLimited reports whether [Policy.Decide] judges a tool's calls.
+func IsLimited(tool string) bool {
+	return slices.Contains(goalTools, tool) || strings.HasPrefix(tool, schedulePrefix) && !slices.Contains(harmlessTools, tool)
+}
+
 // Call is a model's call of a tool.
 type Call struct {
-	Tool     string         `json:"tool"`
-	Args     jsontext.Value `json:"args"`
-	SubAgent bool           `json:"subAgent"`
+	Tool     string
+	Args     jsontext.Value
+	SubAgent bool
+	// Attended means that a human waits for the turn.
+	Attended bool
+	// OwnReminders has the ids of the reminders that wake the calling session.
+	OwnReminders []string
 }
 
 // Verdict is the decision on a call. The zero value lets it pass as it is.
@@ -42,7 +62,7 @@ func refuse(format string, args ...any) Verdict {
 
 // Decide judges a call in a session with the given log.
 func (p Policy) Decide(t *Tally, call Call, now time.Time) Verdict {
-	if !slices.Contains([]string{ScheduleCreate, ScheduleUpdate, CreateGoal, UpdateGoal}, call.Tool) {
+	if !IsLimited(call.Tool) {
 		return Verdict{}
 	}
 	var args arguments
@@ -54,8 +74,12 @@ func (p Policy) Decide(t *Tally, call Call, now time.Time) Verdict {
 		return p.decideNewGoal(t, now)
 	case UpdateGoal:
 		return p.decideGoalUpdate(t, args)
-	default:
+	case ScheduleCreate, ScheduleUpdate:
 		return p.decideReminder(t, call, args, now)
+	case ScheduleEdit:
+		return p.decideEdit(t, call, args, now)
+	default:
+		return refuse("the limits can't judge the tool %s; use %s, or ask the user to do this in DSH's page", call.Tool, ScheduleCreate)
 	}
 }
 

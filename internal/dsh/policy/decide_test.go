@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/subgate/subgate/internal/dsh/policy"
 )
 
@@ -71,12 +69,29 @@ func create(args string) policy.Call {
 
 func call(tool, args string) policy.Call { return policy.Call{Tool: tool, Args: []byte(args)} }
 
+func attended(c policy.Call) policy.Call {
+	c.Attended = true
+	return c
+}
+
+func rule(start, frequency string) policy.Call {
+	if !strings.HasPrefix(start, ";") {
+		start = ":" + start
+	}
+	return create(fmt.Sprintf(`"rrule":%q`, "DTSTART"+start+"\nRRULE:FREQ="+frequency))
+}
+
+func edit(args string) policy.Call {
+	return policy.Call{Tool: policy.ScheduleEdit, Args: []byte(`{"action":"update",` + args + "}"), OwnReminders: []string{"mine"}}
+}
+
 func TestDecide(t *testing.T) {
 	var (
 		defaults   = with(t)
 		even       = with(t, "intervalMode: even")
 		twoAnHour  = with(t, "minIntervalSeconds: 60", "maxPerHourCount: 2")
 		twoADay    = with(t, "maxPerDayCount: 2")
+		firstDelay = with(t, "firstDelaySeconds: 60")
 		humansTurn = tally(turn(0, human))
 		twoWakeUps = tally(turn(50, scheduler), turn(10, scheduler), turn(0, human))
 		unreadable = &policy.Tally{Unreadable: errors.New("it is gone")}
@@ -146,11 +161,43 @@ func TestDecide(t *testing.T) {
 		{"update of the time", defaults, humansTurn, call(policy.ScheduleUpdate, `{"id":"s1","at":"2027-03-10T12:01:00Z"}`), `{"at":"2027-03-10T12:30:00Z","id":"s1"}`, `got`},
 		{"update of the interval", defaults, humansTurn, call(policy.ScheduleUpdate, `{"id":"s1","every_seconds":300}`), "", `300 is under`},
 		{"update of the text alone", defaults, tally(wakeUps(6)), call(policy.ScheduleUpdate, `{"id":"s1","title":"a","prompt":"b"}`), "", ""},
-		{"an unknown way to say when", defaults, humansTurn, create(`"rrule":"FREQ=MINUTELY"`), "", `"rrule"`},
+		{"an unknown way to say when", defaults, humansTurn, create(`"when":"soon"`), "", `"when"; leave it out`},
+		{"an unknown tool that schedules", defaults, humansTurn, call("schedule_run", `{}`), "", `can't judge the tool schedule_run; use schedule_create`},
 		{"a number in quotes", defaults, humansTurn, create(`"after_seconds":"5"`), "", `must be a number`},
 		{"two ways to say when", defaults, humansTurn, create(`"after_seconds":5,"every_seconds":5`), "", `too soon`},
 		{"arguments that are no object", defaults, humansTurn, call(policy.ScheduleCreate, `[1]`), "", `JSON object`},
 		{"another tool", defaults, unreadable, call("schedule_delete", `{"id":"s1"}`), "", ""},
+
+		{"the first delay, for a human", firstDelay, humansTurn, attended(create(`"after_seconds":30`)), `{"after_seconds":60}`, `firstDelaySeconds`},
+		{"the first delay, reached", firstDelay, humansTurn, attended(create(`"after_seconds":60`)), "", ""},
+		{"the first delay is not for a wake-up", firstDelay, tally(wakeUps(1)), create(`"after_seconds":60`), `{"after_seconds":3600}`, `minIntervalSeconds`},
+		{"the first delay is not for a repeat", firstDelay, humansTurn, attended(create(`"every_seconds":600`)), "", `under the minimum`},
+
+		{"rule, once and too soon", defaults, humansTurn, rule("20270310T120500Z", "DAILY;COUNT=1"), `{"rrule":"DTSTART:20270310T123000Z\nRRULE:FREQ=DAILY;COUNT=1"}`, `12:05:00Z and got`},
+		{"rule, once and late enough", defaults, humansTurn, rule(";TZID=Asia/Tokyo:20270310T213000", "DAILY;COUNT=1"), "", ""},
+		{"rule, once at a full streak", defaults, tally(wakeUps(6)), rule("20270311T120000Z", "DAILY;COUNT=1"), "", `streak is full`},
+		{"rule, every minute", defaults, humansTurn, rule("20270311T120000Z", "MINUTELY"), "", `repeats after 60 s, under the minimum of 1800`},
+		{"rule, at the minimum since long ago", defaults, humansTurn, rule("19800101T000000Z", "MINUTELY;INTERVAL=30"), "", ""},
+		{"rule, daily with close times", defaults, humansTurn, rule("20270311T090000Z", "DAILY;BYHOUR=9;BYMINUTE=0,5"), "", `after 300 s`},
+		{"rule, close times across midnight", defaults, humansTurn, rule("20270311T000000Z", "DAILY;BYHOUR=0,23;BYMINUTE=10,55"), "", `after 900 s`},
+		{"rule, hourly across a change of the clocks", defaults, humansTurn, rule(";TZID=Europe/Berlin:20270311T090000", "HOURLY"), "", ""},
+		{"rule, each month's last workday", defaults, humansTurn, rule(";TZID=Asia/Singapore:20260901T080000", "MONTHLY;BYDAY=MO,TU,WE,TH,FR;BYSETPOS=-1"), "", ""},
+		{"rule, a short series that starts at once", defaults, humansTurn, rule("20270310T120001Z", "DAILY;COUNT=2"), "", `too soon.*DTSTART of 20270310T123200Z`},
+		{"rule, repeating at a full day", twoADay, twoWakeUps, rule("20270312T090000Z", "DAILY"), "", `day is full`},
+		{"rule that never fires", defaults, humansTurn, rule("20270101T090000Z", "DAILY;COUNT=1"), "", `no time after the present`},
+		{"rule with no start", defaults, humansTurn, create(`"rrule":"RRULE:FREQ=DAILY"`), "", `one DTSTART line.*such as "DTSTART:20270310T123200Z`},
+		{"rule in no zone", defaults, humansTurn, rule("20270311T090000", "DAILY"), "", `end in Z`},
+		{"rule of seconds", defaults, humansTurn, rule("20270311T090000Z", "SECONDLY;INTERVAL=9000"), "", `within a minute`},
+		{"rule from too far back", defaults, humansTurn, rule("10000101T090000Z", "DAILY"), "", `too far back`},
+		{"a new session for each wake-up", defaults, humansTurn, create(`"after_seconds":9000,"target":"new"`), "", `escape.*use the target this_session`},
+		{"one new session", defaults, humansTurn, create(`"after_seconds":9000,"target":"new_once"`), "", `escape`},
+		{"edit to every minute", defaults, humansTurn, edit(`"id":"mine","rrule":"DTSTART:20270311T090000Z\nRRULE:FREQ=MINUTELY"`), "", `under the minimum`},
+		{"edit of another session's times", defaults, humansTurn, edit(`"id":"other","rrule":"DTSTART:20270311T090000Z\nRRULE:FREQ=DAILY"`), "", `escape.*add the target this_session`},
+		{"edit that resumes another session's task", defaults, humansTurn, edit(`"id":"other","active":true`), "", `escape`},
+		{"edit that brings a task here", defaults, humansTurn, edit(`"id":"other","active":true,"target":"this_session"`), "", ""},
+		{"edit that pauses", defaults, tally(wakeUps(6)), edit(`"id":"other","active":false`), "", ""},
+		{"edit that deletes", defaults, unreadable, call(policy.ScheduleEdit, `{"action":"delete","id":"other"}`), "", ""},
+		{"edit of an unknown kind", defaults, humansTurn, call(policy.ScheduleEdit, `{"action":"run","id":"mine"}`), "", `"run"; use update or delete`},
 
 		{"third goal", defaults, tally(goal(59, "create"), goal(5, "create"), goal(4, "complete"), goal(3, "edit")), newGoal, "", ""},
 		{"fourth goal", defaults, tally(goal(59, "create"), goal(5, "create"), goal(1, "create")), newGoal, "", `3 of 3 goals .* 60 minutes; the next is allowed at 2027-03-10T12:01:00Z`},
@@ -173,7 +220,8 @@ func TestDecide(t *testing.T) {
 			told := v.Refusal
 			if tt.delayed != "" {
 				told = v.Note
-				if again := tt.policy.Decide(tt.log, call(tt.call.Tool, tt.delayed), noon); again.Refusal != "" {
+				tt.call.Args = v.Delayed
+				if again := tt.policy.Decide(tt.log, tt.call, noon); again.Refusal != "" {
 					t.Errorf("the delayed call is refused: %s", again.Refusal)
 				}
 			}
@@ -227,31 +275,6 @@ func TestStreak(t *testing.T) {
 	}
 }
 
-func TestRemoves(t *testing.T) {
-	twoWakeUps := tally(turn(50, scheduler), turn(10, scheduler), turn(0, human))
-	tests := []struct {
-		name   string
-		policy policy.Policy
-		log    *policy.Tally
-		due    time.Duration
-		want   bool
-	}{
-		{"fifth wake-up", with(t), tally(wakeUps(5)), time.Second, false},
-		{"sixth wake-up", with(t), tally(wakeUps(6)), 9000 * time.Hour, true},
-		{"hour full, overdue", with(t, "maxPerHourCount: 2"), twoWakeUps, -time.Hour, true},
-		{"hour full, due before it lifts", with(t, "maxPerHourCount: 2"), twoWakeUps, 600*time.Second - time.Millisecond, true},
-		{"hour full, due as it lifts", with(t, "maxPerHourCount: 2"), twoWakeUps, 600 * time.Second, false},
-		{"day full, tomorrow noon", with(t, "maxPerDayCount: 2"), twoWakeUps, 24 * time.Hour, false},
-		{"day and hour full, tonight", with(t, "maxPerDayCount: 2", "maxPerHourCount: 2"), twoWakeUps, 11 * time.Hour, true},
-		{"unreadable log", with(t), &policy.Tally{Unreadable: errors.New("gone")}, time.Second, false},
-	}
-	for _, tt := range tests {
-		if got := tt.policy.Standing(tt.log, noon).Removes(noon.Add(tt.due)); got != tt.want {
-			t.Errorf("%s: removed %t, want %t", tt.name, got, tt.want)
-		}
-	}
-}
-
 func TestDayEndsAtTheZonesMidnight(t *testing.T) {
 	for _, tt := range []struct{ zone, now, lifts string }{
 		{"Europe/Berlin", "2027-03-28T00:30:00Z", "2027-03-28T22:00:00Z"},    // 23 hours
@@ -267,36 +290,6 @@ func TestDayEndsAtTheZonesMidnight(t *testing.T) {
 		reached := with(t, "maxPerDayCount: 1", "dayZone: "+tt.zone).Standing(log, now).Reached
 		if len(reached) != 1 || policy.Stamp(reached[0].Lifts) != tt.lifts {
 			t.Errorf("%s at %s: reached %v, want the day until %s", tt.zone, tt.now, reached, tt.lifts)
-		}
-	}
-}
-
-func TestAdmit(t *testing.T) {
-	tests := []struct {
-		name    string
-		policy  policy.Policy
-		log     *policy.Tally
-		senders []policy.Sender
-		stopped []int
-		ended   int
-	}{
-		{"sixth wake-up", with(t), tally(wakeUps(5)), []policy.Sender{scheduler}, nil, 0},
-		{"seventh wake-up", with(t), tally(wakeUps(6)), []policy.Sender{scheduler}, []int{0}, 0},
-		{"sixth and seventh at once", with(t), tally(wakeUps(5)), []policy.Sender{scheduler, scheduler}, []int{1}, 0},
-		{"other input goes on", with(t), tally(wakeUps(6)), []policy.Sender{job, scheduler}, []int{1}, 0},
-		{"after a human's word in the same step", with(t), tally(wakeUps(6)), []policy.Sender{human, human, scheduler}, nil, 6},
-		{"a human doesn't lift the day", with(t, "maxPerDayCount: 2"), tally(wakeUps(2)), []policy.Sender{human, scheduler}, []int{1}, 2},
-		{"hour full", with(t, "maxPerHourCount: 2"), tally(wakeUps(2)), []policy.Sender{scheduler}, []int{0}, 0},
-		{"unreadable log", with(t), &policy.Tally{Unreadable: errors.New("gone")}, []policy.Sender{human, scheduler}, []int{1}, 0},
-	}
-	for _, tt := range tests {
-		before := tt.policy.Standing(tt.log, noon)
-		a := tt.policy.Admit(tt.log, tt.senders, noon)
-		if !cmp.Equal(a.Stopped, tt.stopped) || len(a.Ended) != tt.ended {
-			t.Errorf("%s: stopped %v and ended a streak of %d, want %v and %d", tt.name, a.Stopped, len(a.Ended), tt.stopped, tt.ended)
-		}
-		if after := tt.policy.Standing(tt.log, noon); after.Streak != before.Streak || after.Today != before.Today {
-			t.Errorf("%s: the tally changed from %+v to %+v", tt.name, before, after)
 		}
 	}
 }

@@ -30,8 +30,6 @@ func (l Loaded) Settings() []Setting {
 		switch {
 		case set:
 			s.Origin = place.String()
-		case k.heading == "":
-			continue
 		case l.IsStrict():
 			s.Origin = "strict"
 		case k.name == "dayZone":
@@ -53,11 +51,8 @@ func (p Policy) Remarks() []string {
 		remarks = append(remarks, fmt.Sprintf("DSH's own floor of %d rounds before blocked is higher than blockAfterRoundsCount %d, so it decides",
 			dshRoundsBeforeBlock, p.RoundsBeforeBlock))
 	}
-	if !slices.Contains(p.HumanKinds, kindUser) {
+	if !slices.Contains(p.HumanKinds, KindUser) {
 		remarks = append(remarks, "humanKinds leaves out user, so a message typed in DSH doesn't end a streak")
-	}
-	if p.compactHistory {
-		remarks = append(remarks, "szhimatIstoriyuPeredUdarom is true, but has no effect; remove it")
 	}
 	return remarks
 }
@@ -75,7 +70,7 @@ func (l Loaded) Explain(w io.Writer) error {
 
 	fmt.Fprintf(table, "\nWAKE-UPS IN A ROW\tLEAST DELAY OF THE NEXT (%s)\n", l.Mode)
 	rung := func(streak int) {
-		fmt.Fprintf(table, "%d\t%s s (%s)\n", streak, seconds(l.Floor(streak)), brief(l.Floor(streak)))
+		fmt.Fprintf(table, "%d\t%s s (%s)\n", streak, seconds(l.Floor(streak)), Brief(l.Floor(streak)))
 	}
 	for streak := range min(l.MaxStreak-1, maxRungsShown) {
 		rung(streak)
@@ -94,7 +89,7 @@ func (l Loaded) Explain(w io.Writer) error {
 
 func seconds(d time.Duration) string { return decimal(d.Seconds()) }
 
-// brief writes 1h30m for 1h30m0s, and 2h for 2h0m0s.
-func brief(d time.Duration) string {
+// Brief writes 1h30m for 1h30m0s, and 2h for 2h0m0s.
+func Brief(d time.Duration) string {
 	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }

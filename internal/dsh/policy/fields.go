@@ -61,7 +61,12 @@ type span struct {
 	unit  time.Duration
 }
 
-func (s span) String() string { return decimal(float64(*s.value) / float64(s.unit)) }
+func (s span) String() string {
+	if *s.value == 0 {
+		return "unset"
+	}
+	return decimal(float64(*s.value) / float64(s.unit))
+}
 
 func (s span) Set(text string) error {
 	n, err := number(text)
@@ -139,7 +144,7 @@ func (k kinds) Set(text string) error {
 		if word, _ := regexp.MatchString(`^[\pL\d@][\pL\d@/:._-]*$`, kind); !word {
 			return errors.New("must be a list of source kinds, such as [user, a2a]")
 		}
-		if slices.Contains([]string{kindPlugin, kindSchedule, kindGoal}, kind) {
+		if slices.Contains([]string{kindPlugin, kindSchedule, KindGoal}, kind) {
 			return fmt.Errorf("must not hold %s: the agent causes those messages itself, so its streak would never fill", kind)
 		}
 		list = append(list, kind)

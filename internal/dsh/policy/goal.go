@@ -26,9 +26,9 @@ func (p Policy) decideGoalUpdate(t *Tally, args arguments) Verdict {
 	round := 0
 	for _, sender := range t.turn {
 		switch sender.Kind {
-		case kindUser: // DSH then acts on the human's authority, not the round's.
+		case KindUser: // DSH then acts on the human's authority, not the round's.
 			return Verdict{}
-		case kindGoal:
+		case KindGoal:
 			round = sender.Round
 		}
 	}

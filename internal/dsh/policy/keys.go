@@ -21,7 +21,8 @@ var headings = []string{headingLimits, headingRules, "predely", "politiki"}
 type key struct {
 	name    string
 	oldName string // as dsh-tool-bridge spelled it, where that differs
-	heading string // where a new file has it; empty for a key that only old files have
+	heading string // where a new file has it
+	example string // what a new file shows, as a comment, for a key that has no fixed default
 	meaning string
 	field   func(*Policy) field
 }
@@ -49,6 +50,16 @@ var keys = []key{
 		field:   func(p *Policy) field { return count{&p.MaxPerHour, 0} },
 	},
 	{
+		name: "maxAutoTurnsCount", heading: headingLimits,
+		meaning: "Unattended turns other than wake-ups since the last attended one, for a session and its sub-agents together.",
+		field:   func(p *Policy) field { return count{&p.MaxAutoTurns, 1} },
+	},
+	{
+		name: "firstDelaySeconds", heading: headingLimits, example: "60",
+		meaning: "The least delay of a one-shot reminder that is set while a human waits; the usual floor if left out.",
+		field:   func(p *Policy) field { return span{&p.FirstDelay, time.Second} },
+	},
+	{
 		name: "createLimitCount", heading: headingLimits,
 		meaning: "Goals that a session may create within the window.",
 		field:   func(p *Policy) field { return count{&p.GoalsPerWindow, 1} },
@@ -64,7 +75,7 @@ var keys = []key{
 		field:   func(p *Policy) field { return count{&p.RoundsBeforeBlock, 1} },
 	},
 	{
-		name: "dayZone", heading: headingRules,
+		name: "dayZone", heading: headingRules, example: "Europe/Berlin",
 		meaning: "The IANA time zone in which a day starts; the machine's if left out.",
 		field:   func(p *Policy) field { return zone{&p.DayZone} },
 	},
@@ -89,9 +100,9 @@ var keys = []key{
 		field:   func(p *Policy) field { return flag{&p.SummarizeStreak} },
 	},
 	{
-		name:    "szhimatIstoriyuPeredUdarom",
-		meaning: "Has no effect.",
-		field:   func(p *Policy) field { return flag{&p.compactHistory} },
+		name: "compactBeforeSleep", oldName: "szhimatIstoriyuPeredUdarom", heading: headingRules,
+		meaning: "Whether to compact a long session while its cache is warm, if it next wakes after the cache's end.",
+		field:   func(p *Policy) field { return flag{&p.CompactBeforeSleep} },
 	},
 }
 

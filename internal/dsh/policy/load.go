@@ -38,7 +38,7 @@ func Load(dir, agent string) (Loaded, error) {
 	return merge(dir, agent, readFiles(dir, agent))
 }
 
-// Snapshot is an agent's policy files as they were at one moment. It survives a trip through JSON.
+// Snapshot is an agent's policy files as they were at one time. It survives a trip through JSON.
 type Snapshot []file
 
 // file is what reading one policy file gave. It is comparable, so that an edit is easy to see.
@@ -61,26 +61,13 @@ func readFiles(dir, agent string) Snapshot {
 				continue
 			}
 			var err error
-			if f.Text, err = readText(f.Path); err != nil {
+			if f.Text, err = textfile.ReadAtMost(f.Path, maxFileBytes); err != nil {
 				f.Failure = err.Error()
 			}
 			files = append(files, f)
 		}
 	}
 	return files
-}
-
-func readText(path string) (string, error) {
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-		return "", err
-	case !info.Mode().IsRegular():
-		return "", errors.New("it is not a regular file")
-	case info.Size() > maxFileBytes:
-		return "", fmt.Errorf("it has %d bytes, and a policy may have %d", info.Size(), maxFileBytes)
-	}
-	return textfile.Read(path)
 }
 
 func merge(dir, agent string, files Snapshot) (Loaded, error) {

@@ -58,6 +58,7 @@ func TestFilesAsPeopleTypeThem(t *testing.T) {
 		"createLimitCount": "3", "createWindowMinutes": "60", "blockAfterRoundsCount": "3",
 		"dayZone": "America/New_York", "humanKinds": "[user, a2a]", "intervalMode": "even",
 		"evenIntervalSeconds": "1200", "summarizeStreak": "false",
+		"maxAutoTurnsCount": "256", "firstDelaySeconds": "unset", "compactBeforeSleep": "false",
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	if err != nil {
@@ -233,7 +234,7 @@ func TestSourceFollowsEdits(t *testing.T) {
 		dir := folder(t, map[string]string{"agent.yml": "maxPerDayCount: x"})
 		path := filepath.Join(dir, "agent.yml")
 		var reports []error
-		source := policy.NewSource(dir, "agent", func() policy.Snapshot { return nil }, func(_ policy.Loaded, fault error) { reports = append(reports, fault) })
+		source := policy.NewSource(dir, "agent", nil, func(_ policy.Loaded, fault error) { reports = append(reports, fault) })
 		expect := func(step string, perDay int, faults ...bool) {
 			t.Helper()
 			got := source.Current().MaxPerDay
@@ -263,8 +264,35 @@ func TestSourceFollowsEdits(t *testing.T) {
 		if err := os.Remove(path); err != nil {
 			t.Fatal(err)
 		}
-		expect("removed", 1, true)
+		expect("removed", 99, true)
+		save(t, filepath.Join(dir, "shared.yml"), "maxPerDayCount: 500")
+		expect("removed, beside a shared file", 99, true)
+		save(t, filepath.Join(dir, "agent.yaml"), "")
+		expect("back under its other name", 500, false)
 	})
+}
+
+func TestLoosened(t *testing.T) {
+	load := func(text string) policy.Loaded {
+		loaded, _ := policy.Load(folder(t, map[string]string{"agent.yml": text}), "agent")
+		return loaded
+	}
+	for _, tt := range []struct{ before, after, want string }{
+		{"", "maxPerDayCount: 49\nmaxConsecutiveCount: 5", "maxPerDayCount from 48 to 49"},
+		{"maxPerHourCount: 4", "", "maxPerHourCount from 4 to 0"},
+		{"", "maxPerHourCount: 4", ""},
+		{"", "firstDelaySeconds: 60", "firstDelaySeconds from unset to 60"},
+		{"", "firstDelaySeconds: 9000", ""},
+		{"", "minIntervalSeconds: 60", "minIntervalSeconds from 1800 to 60"},
+		{"", "intervalMode: even", "intervalMode from ladder to even"},
+		{"", "humanKinds: [user, a2a]", "humanKinds from [user] to [user, a2a]"},
+		{"", "maxAutoTurnsCount: 1000000", "maxAutoTurnsCount from 256 to 1000000"},
+		{"a typo", "", ""},
+	} {
+		if got := strings.Join(load(tt.after).Loosened(load(tt.before).Snapshot), "; "); got != tt.want {
+			t.Errorf("from %q to %q: got %q, want %q", tt.before, tt.after, got, tt.want)
+		}
+	}
 }
 
 func TestExplain(t *testing.T) {
@@ -283,7 +311,7 @@ func TestExplain(t *testing.T) {
 		`\n0 +60 s \(1m\)\n1 +120 s \(2m\)\n2 +180 s \(3m\)\n3 +none`,
 		`floor of 300 s between repeats is higher than minIntervalSeconds 60`,
 		`floor of 3 rounds before blocked is higher than blockAfterRoundsCount 2`,
-		`szhimatIstoriyuPeredUdarom is true, but has no effect`,
+		`compactBeforeSleep +true +\S+agent.yml:4\n`,
 	} {
 		if !regexp.MustCompile(want).MatchString(out.String()) {
 			t.Errorf("no match of %s in:\n%s", want, &out)

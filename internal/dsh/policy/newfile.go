@@ -39,8 +39,8 @@ func defaultText() string {
 				continue
 			}
 			line := k.name + ": " + k.in(Default())
-			if _, isZone := k.field(&Policy{}).(zone); isZone {
-				line = "# " + k.name + ": Europe/Berlin"
+			if k.example != "" {
+				line = "# " + k.name + ": " + k.example
 			}
 			fmt.Fprintf(&text, "  # %s\n  %s\n", k.meaning, line)
 		}

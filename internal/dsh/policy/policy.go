@@ -2,8 +2,7 @@
 //
 // A [Policy] comes from files, by [Load] or, to follow edits, a [Source]. A [Tally]
 // condenses a session's log. Every decision is a pure function of those two and the
-// time: [Policy.Decide] at a tool call, [Policy.Admit] when input arrives, and
-// [Standing.Removes] at a turn's end.
+// time: [Policy.Decide] at a tool call, and [Policy.Standing] when a wake-up is due.
 package policy
 
 import (
@@ -40,8 +39,11 @@ type Policy struct {
 	EvenInterval    time.Duration
 	SummarizeStreak bool
 
-	// compactHistory is accepted from old files and does nothing.
-	compactHistory bool
+	// MaxAutoTurns bounds the unattended turns, other than wake-ups, between two attended ones.
+	MaxAutoTurns int
+	// FirstDelay replaces the floor for a one-shot that is set in an attended turn. It is 0 if unset.
+	FirstDelay         time.Duration
+	CompactBeforeSleep bool
 }
 
 // Default returns the policy that an empty file gives.
@@ -54,10 +56,11 @@ func Default() Policy {
 		MaxStreak:         6,
 		MaxPerDay:         48,
 		DayZone:           time.Local,
-		HumanKinds:        []string{kindUser},
+		HumanKinds:        []string{KindUser},
 		Mode:              Ladder,
 		EvenInterval:      30 * time.Minute,
 		SummarizeStreak:   true,
+		MaxAutoTurns:      256,
 	}
 }
 
@@ -68,6 +71,7 @@ func Strict() Policy {
 	p.MinInterval = time.Hour
 	p.MaxStreak = 1
 	p.MaxPerDay = 1
+	p.MaxAutoTurns = 20
 	p.DayZone = time.UTC
 	return p
 }
@@ -81,6 +85,13 @@ func (p Policy) Floor(streak int) time.Duration {
 	return p.MinInterval * min(steps, maxFloor/p.MinInterval)
 }
 
-func (p Policy) isHuman(sender Sender) bool {
+// EndsStreak reports whether a sender's message ends a streak of wake-ups.
+func (p Policy) EndsStreak(sender Sender) bool {
 	return slices.Contains(p.HumanKinds, strings.ToLower(sender.Kind))
+}
+
+// IsHuman reports whether a human waits for the answer to a sender's message.
+// Agents' mail may end a streak, but no human waits for it.
+func (p Policy) IsHuman(sender Sender) bool {
+	return sender.Kind == KindUser || p.EndsStreak(sender) && !sender.IsAgent() && !sender.IsJob()
 }

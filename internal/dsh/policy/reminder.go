@@ -16,9 +16,26 @@ import (
 const (
 	// blindDelay is the least delay of a one-shot while the log is unreadable.
 	blindDelay = day
+	// thisSession is the one target of a reminder whose wake-ups count for the session that set it.
+	thisSession = "this_session"
 	// retryTime is how long a time that a refusal suggests stays good.
 	retryTime = 2 * time.Minute
 )
+
+// decideEdit judges a tool that can reach any session's reminders.
+func (p Policy) decideEdit(t *Tally, call Call, args arguments, now time.Time) Verdict {
+	id, _ := args["id"].(string)
+	switch {
+	case args["action"] == "delete":
+		return Verdict{}
+	case args["action"] != "update":
+		return refuse("the limits don't know the action %q; use update or delete", fmt.Sprint(args["action"]))
+	case (args["rrule"] != nil || args["active"] == true) && args["target"] == nil && !slices.Contains(call.OwnReminders, id):
+		return refuse("that task doesn't wake this session, so its wake-ups would escape this session's counts; "+
+			"add the target %s, or ask the user to change it in DSH's page", thisSession)
+	}
+	return p.decideReminder(t, call, args, now)
+}
 
 // decideReminder judges each argument that says when to wake. One that it doesn't
 // know could be a new way to say so, and is refused.
@@ -34,15 +51,21 @@ func (p Policy) decideReminder(t *Tally, call Call, args arguments, now time.Tim
 		}
 		var v Verdict
 		switch name {
-		case "id", "title", "prompt":
+		case "id", "title", "prompt", "action", "active", "expectedUpdatedAt":
+		case "target":
+			if args[name] != thisSession {
+				v = refuse("wake-ups in a new session would escape this session's counts; use the target %s, or ask the user to set it up in DSH's page", thisSession)
+			}
+		case "rrule":
+			v = p.decideRule(s, call, args, now)
 		case "cron":
 			v = refuse("cron reminders are not allowed; use every_seconds of at least %s, daily or weekly", seconds(p.MinInterval))
 		case "every_seconds", "daily", "weekly":
 			v = p.decideRepeat(s, name, args[name])
 		case "after_seconds", "at":
-			v = p.decideOneShot(s, call.Tool, args, name, now)
+			v = p.decideOneShot(s, call, args, name, now)
 		default:
-			v = refuse("the limits don't know the argument %q; say when with after_seconds, at or every_seconds", name)
+			v = refuse("the limits don't know the argument %q; leave it out, and say when with after_seconds, at, every_seconds or rrule", name)
 		}
 		if v.Refusal != "" && verdict.Refusal != "" {
 			return Verdict{Refusal: verdict.Refusal} // No one rewrite would mend both.
@@ -65,21 +88,23 @@ func (p Policy) decideRepeat(s Standing, name string, value any) Verdict {
 		}
 	}
 	if len(s.Reached) > 0 {
-		return refuse("no repeating reminder can be set now, because %s", s.Why())
+		return refuseRepeat(s)
 	}
 	return Verdict{}
 }
 
+func refuseRepeat(s Standing) Verdict {
+	return refuse("no repeating reminder can be set now, because %s", s.Why())
+}
+
 // decideOneShot judges the argument with the given name, after_seconds or at.
-func (p Policy) decideOneShot(s Standing, tool string, args arguments, name string, now time.Time) Verdict {
+func (p Policy) decideOneShot(s Standing, call Call, args arguments, name string, now time.Time) Verdict {
 	if s.Has(StreakFull) {
-		return refuse("no reminder can be set now, because %s", s.Why())
+		return refuseAtFullStreak(s)
 	}
-	earliest, why := p.earliest(s, now)
+	earliest, why := p.earliest(s, call, now)
 	wait := math.Ceil(earliest.Sub(now).Seconds())
 
-	var asked, passes string
-	var granted any
 	if name == "after_seconds" {
 		after, ok := args[name].(float64)
 		if !ok {
@@ -88,24 +113,30 @@ func (p Policy) decideOneShot(s Standing, tool string, args arguments, name stri
 		if after >= wait {
 			return Verdict{}
 		}
-		asked, granted, passes = decimal(after), int64(wait), "after_seconds "+decimal(wait)
-	} else {
-		at, err := parseAt(args[name])
-		if err != nil {
-			return Verdict{Refusal: fmt.Sprintf("at must be a time such as %s, or an object with date, time and time_zone: %v.", Stamp(roundUp(earliest, time.Hour)), err)}
-		}
-		if !at.Before(earliest) {
-			return Verdict{}
-		}
-		asked, granted = Stamp(at), Stamp(roundUp(earliest, time.Second))
-		// The floor moves with the clock, so the earliest time itself would be refused again.
-		retry, _ := p.earliest(s, now.Add(retryTime))
-		passes = "at " + Stamp(roundUp(retry, time.Second))
-		if tool == ScheduleCreate {
-			passes = "after_seconds " + decimal(wait) + " or " + passes
-		}
+		return delay(args, name, decimal(after), int64(wait), why, "after_seconds "+decimal(wait))
 	}
 
+	at, err := parseAt(args[name])
+	if err != nil {
+		return Verdict{Refusal: fmt.Sprintf("at must be a time such as %s, or an object with date, time and time_zone: %v.", Stamp(roundUp(earliest, time.Hour)), err)}
+	}
+	if !at.Before(earliest) {
+		return Verdict{}
+	}
+	passes := "at " + Stamp(p.earliestOnRetry(s, call, now))
+	if call.Tool == ScheduleCreate {
+		passes = "after_seconds " + decimal(wait) + " or " + passes
+	}
+	return delay(args, name, Stamp(at), Stamp(roundUp(earliest, time.Second)), why, passes)
+}
+
+func refuseAtFullStreak(s Standing) Verdict {
+	return refuse("no reminder can be set now, because %s", s.Why())
+}
+
+// delay is the verdict on a one-shot that is too soon. The argument with the given name may be
+// replaced by granted; a caller that can't do that tells the model what passes.
+func delay(args arguments, name, asked string, granted any, why, passes string) Verdict {
 	args = maps.Clone(args)
 	args[name] = granted
 	v := refuse("%s %s is too soon, because %s. Call again with %s, or any later time", name, asked, why, passes)
@@ -115,14 +146,26 @@ func (p Policy) decideOneShot(s Standing, tool string, args arguments, name stri
 	return v
 }
 
+// earliestOnRetry returns a time that will still pass when the model calls again. The floor
+// moves with the clock, so the earliest time itself would not.
+func (p Policy) earliestOnRetry(s Standing, call Call, now time.Time) time.Time {
+	earliest, _ := p.earliest(s, call, now.Add(retryTime))
+	return roundUp(earliest, time.Second)
+}
+
 // earliest returns the first time for which a one-shot may be set, and what sets that time.
-func (p Policy) earliest(s Standing, now time.Time) (time.Time, string) {
-	floor := p.Floor(s.Streak)
+func (p Policy) earliest(s Standing, call Call, now time.Time) (time.Time, string) {
+	floor, isFirst := p.Floor(s.Streak), call.Attended && p.FirstDelay > 0
+	if isFirst {
+		floor = p.FirstDelay
+	}
 	switch {
 	case s.Has(LogUnreadable) && floor <= blindDelay:
 		return now.Add(blindDelay), s.Why()
 	case len(s.Reached) > 0 && s.Reached[0].Lifts.After(now.Add(floor)):
 		return s.Reached[0].Lifts, s.Reached[0].String()
+	case isFirst:
+		return now.Add(floor), fmt.Sprintf("the least delay is %s s (firstDelaySeconds)", seconds(floor))
 	case p.Mode == Even:
 		return now.Add(floor), fmt.Sprintf("the least delay is %s s (evenIntervalSeconds)", seconds(floor))
 	default:

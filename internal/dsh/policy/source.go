@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -15,26 +15,23 @@ type Source struct {
 	dir, agent string
 	changed    func(inForce Loaded, fault error)
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the rest
 	files   Snapshot
 	inForce Loaded
 }
 
-// NewSource loads the policy. It calls changed now and after each edit, with the
-// policy then in force and what is wrong with the files, if anything. If they are faulty
-// from the start, it asks lastGood for the snapshot that an earlier process had in force, or nil.
-func NewSource(dir, agent string, lastGood func() Snapshot, changed func(inForce Loaded, fault error)) *Source {
-	s := &Source{dir: dir, agent: agent, changed: changed, files: readFiles(dir, agent)}
-	var fault error
-	if s.inForce, fault = merge(dir, agent, s.files); keepsLastGood(fault) {
-		s.inForce, _ = merge(dir, agent, lastGood()) // With none, this is the strict policy.
-	}
-	changed(s.inForce, fault)
+// NewSource loads the policy. It calls changed now and after each edit, with the policy then in
+// force and what is wrong with the files, if anything. lastGood is the snapshot that an earlier
+// process had in force, or nil.
+func NewSource(dir, agent string, lastGood Snapshot, changed func(inForce Loaded, fault error)) *Source {
+	s := &Source{dir: dir, agent: agent, changed: changed}
+	s.inForce, _ = merge(dir, agent, lastGood) // With none, this is the strict policy.
+	s.adoptLocked(readFiles(dir, agent))
 	return s
 }
 
 // Current returns the policy in force: that of the files as they are now or, while
-// they are faulty, the last good one. Reading them takes microseconds, so no edit
+// one is faulty or missing, the last good one. Reading them takes microseconds, so no edit
 // waits for a watcher and none is missed.
 func (s *Source) Current() Policy {
 	s.mu.Lock()
@@ -45,16 +42,25 @@ func (s *Source) Current() Policy {
 		files = readFiles(s.dir, s.agent)
 	}
 	if !slices.Equal(files, s.files) {
-		loaded, fault := merge(s.dir, s.agent, files)
-		if s.files = files; !keepsLastGood(fault) {
-			s.inForce = loaded
-		}
-		s.changed(s.inForce, fault)
+		s.adoptLocked(files)
 	}
 	return s.inForce.Policy
 }
 
-func keepsLastGood(fault error) bool { return fault != nil && !errors.Is(fault, ErrNoFile) }
+// adoptLocked puts the files in force, unless one is faulty or has gone missing.
+func (s *Source) adoptLocked(files Snapshot) {
+	s.files = files
+	loaded, fault := merge(s.dir, s.agent, files)
+	for _, had := range s.inForce.Snapshot {
+		if fault == nil && !slices.ContainsFunc(files, func(f file) bool { return f.Own == had.Own }) {
+			fault = fmt.Errorf("%s is missing; to do without its keys, leave it empty or restart DSH", had.Path)
+		}
+	}
+	if fault == nil {
+		s.inForce = loaded
+	}
+	s.changed(s.inForce, fault)
+}
 
 func withText(files Snapshot) (n int) {
 	for _, f := range files {

@@ -29,7 +29,7 @@ type Limit struct {
 
 func (l Limit) String() string { return l.words }
 
-// Standing is where a session stands against the wake limits at one moment.
+// Standing is where a session stands against the wake limits at one time.
 type Standing struct {
 	Streak, Today, LastHour int
 	// Reached is empty if the session may wake now. The limit that lifts last is first.
@@ -78,14 +78,4 @@ func (s Standing) Why() string {
 		words[i] = limit.words
 	}
 	return strings.Join(words, "; ")
-}
-
-// Removes reports whether a reminder that is next due at the given time must go at
-// a turn's end: whether it could fire before every limit has lifted. An unreadable
-// log removes nothing, since no limit is known to be reached.
-func (s Standing) Removes(due time.Time) bool {
-	if len(s.Reached) == 0 || s.Has(LogUnreadable) {
-		return false
-	}
-	return s.Has(StreakFull) || due.Before(s.Reached[0].Lifts)
 }

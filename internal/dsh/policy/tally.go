@@ -14,33 +14,12 @@ const (
 	GoalChange  = "goal/change"
 )
 
-// Kinds of DSH's message sources.
-const (
-	kindUser     = "user"
-	kindPlugin   = "plugin"
-	kindSchedule = "schedule"
-	kindGoal     = "goal"
-)
-
 // Event is what the limits need of an event in a session's log.
 type Event struct {
 	Type      string `json:"type"`
 	UnixMilli int64  `json:"time"`
 	Sender    Sender `json:"source,omitzero"`    // of a user/message
 	Operation string `json:"operation,omitzero"` // of a goal/change
-}
-
-// Sender is the source of a message, in DSH's terms.
-type Sender struct {
-	Kind   string `json:"kind"`
-	Plugin string `json:"plugin,omitzero"`
-	Round  int    `json:"round,omitzero"` // of a goal, from 1
-}
-
-// IsScheduler reports whether the message is a wake-up. Later versions of DSH give
-// the scheduler a kind of its own.
-func (s Sender) IsScheduler() bool {
-	return s.Kind == kindPlugin && s.Plugin == kindSchedule || s.Kind == kindSchedule
 }
 
 // Tally is a session's log, condensed so that no decision has to walk it. It holds
@@ -94,11 +73,13 @@ func (t *Tally) record(line *timeline, e Event) {
 	*line = slices.Insert(*line, line.upTo(time.UnixMilli(e.UnixMilli)), e.UnixMilli)
 }
 
-// WakeUps returns how many wake-ups the whole log has.
-func (t *Tally) WakeUps() int { return len(t.wakeUps) }
-
-// WokeThisTurn reports whether the latest turn had a wake-up.
-func (t *Tally) WokeThisTurn() bool { return slices.ContainsFunc(t.turn, Sender.IsScheduler) }
+// Streak returns the times of the wake-ups since the last message that ends a streak.
+func (p Policy) Streak(t *Tally) (times []time.Time) {
+	for _, ms := range t.streak(p.HumanKinds) {
+		times = append(times, time.UnixMilli(ms))
+	}
+	return times
+}
 
 // streak returns the wake-ups since the last message of a human kind.
 func (t *Tally) streak(humanKinds []string) timeline {

@@ -1,0 +1,234 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/subgate/subgate/internal/dsh/hold"
+	"github.com/subgate/subgate/internal/dsh/notify"
+	"github.com/subgate/subgate/internal/dsh/policy"
+)
+
+// patience is how long work may be held, or wait for a human's reply, before an alert.
+const patience = 5 * time.Minute
+
+// told is what the owner has been told of a session by this process.
+type told struct {
+	// held is when the newest work began to wait that a notice has named.
+	held time.Time
+	loss time.Time
+	// question is the cause of the alert about a question, while that is open.
+	question string
+}
+
+// tellLocked writes the notices, raises the alerts and publishes the agenda that are due.
+func (g *Guard) tellLocked(r *round, reviewed []*session) {
+	roots := map[*session]bool{}
+	for _, s := range reviewed {
+		root := g.rootLocked(s)
+		roots[root] = root.parent == ""
+		g.tellOfQuestionsLocked(r, s, root)
+	}
+	for root, isRoot := range roots {
+		if !isRoot {
+			continue
+		}
+		g.publishLocked(root, r.now)
+		g.noteLocked(r, root)
+		for _, h := range g.holdsLocked(root) {
+			if !h.Trying && h.Reason != hold.Earlier && r.isDue(h.Since().Add(patience)) {
+				g.alertOfHoldLocked(root, h)
+			}
+		}
+		if loss := root.log.Loss; loss != nil && isRecent(loss, r.now) && loss.At.After(g.record.FirstRun) && !root.told.loss.Equal(loss.At) {
+			root.told.loss = loss.At
+			g.tellOfLossLocked(root, loss)
+		}
+		if err := root.log.Tally.Unreadable; err != nil {
+			g.tellOfUnreadable(root.id, err)
+		}
+	}
+	g.resolveLocked()
+}
+
+// holdsLocked returns the holds on a root session and its sub-agents.
+func (g *Guard) holdsLocked(root *session) []hold.Hold {
+	holds := slices.Clone(root.plan.Holds)
+	for _, s := range g.familyLocked(root) {
+		holds = append(holds, s.plan.Holds...)
+	}
+	return holds
+}
+
+// familyLocked returns a root session's sub-agents, and theirs.
+func (g *Guard) familyLocked(root *session) (family []*session) {
+	for _, s := range g.sessions {
+		if s.parent != "" && g.rootLocked(s) == root {
+			family = append(family, s)
+		}
+	}
+	slices.SortFunc(family, func(a, b *session) int { return strings.Compare(a.id, b.id) })
+	return family
+}
+
+// noticeLocked writes the notice of any held work that has had none, and returns the note for the
+// session if that has had none.
+func (g *Guard) noticeLocked(root *session) *Note {
+	holds := slices.DeleteFunc(g.holdsLocked(root), func(h hold.Hold) bool { return h.Trying })
+	var newest time.Time
+	for _, h := range holds {
+		for _, w := range h.Work {
+			if w.Since.After(newest) {
+				newest = w.Since
+			}
+		}
+	}
+	if len(holds) == 0 || !root.log.NoticedAt.Before(newest) {
+		return nil
+	}
+	text := hold.Notice(holds)
+	// Old work is listed in the agenda, and would otherwise get a notice at each start.
+	if newest.After(root.told.held) && holds[0].Reason != hold.Earlier {
+		root.told.held = newest
+		g.Teller.Notice("held", root.name(), text+holds[0].Advice())
+	}
+	return &Note{Summary: holds[0].Headline(), Text: text + hold.ForModel(holds[0], root.waiter != nil)}
+}
+
+// noteLocked puts the notice of a hold in the session, unless that is a guest's. Between a tool's
+// call and its result there is no room for one.
+func (g *Guard) noteLocked(r *round, root *session) {
+	note := g.noticeLocked(root)
+	if note == nil || !root.isLive || root.log.Turn.Open && root.waiter == nil {
+		return
+	}
+	if g.learnIfGuestLocked(r, root) && !*root.isGuest {
+		at := root.position()
+		g.askLocked(r, root, "add a notice to it", func(ctx context.Context) error {
+			_, err := g.Host.Note(ctx, at, *note)
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			root.pauseUnlessMoved(at)
+			return err
+		})
+	}
+}
+
+// causeOf names the one alert that a hold shares with all others of the same cause.
+func causeOf(root *session, h hold.Hold) string {
+	if h.Own {
+		return fmt.Sprintf("held %s %s", h.Reason, root.id)
+	}
+	return fmt.Sprintf("held %s", h.Reason)
+}
+
+func (g *Guard) alertOfHoldLocked(root *session, h hold.Hold) {
+	cause := causeOf(root, h)
+	if _, isKnown := g.record.Alerted[cause]; !isKnown {
+		g.record.Alerted[cause], g.record.isUnsaved = root.id, true
+	}
+	g.Teller.Alert(notify.Alert{Cause: cause, Session: root.name(), Text: h.Headline(), Advice: h.Advice(), Detail: strings.Join(hold.Names(h.Work), "; ")})
+}
+
+// resolveLocked tells the owner of each hold that they know of, and that has ended.
+func (g *Guard) resolveLocked() {
+	if len(g.record.Alerted) == 0 || g.stage == scanning {
+		return
+	}
+	lasting, heldRoots := map[string]bool{}, map[string]bool{}
+	for _, s := range g.sessions {
+		root := g.rootLocked(s)
+		for _, h := range s.plan.Holds {
+			lasting[causeOf(root, h)], heldRoots[root.id] = true, true
+		}
+	}
+	for cause, id := range g.record.Alerted {
+		root := g.sessions[id]
+		if lasting[cause] || root == nil && g.stage == unclaimed {
+			continue
+		}
+		text := ""
+		if root != nil && !heldRoots[id] {
+			text = fmt.Sprintf("Unattended work is no longer held (%s), and goes on again. The first was in session %s.", strings.Fields(cause)[1], root.name())
+			g.Teller.Notice("resumed", root.name(), text)
+		}
+		g.Teller.Resolve(cause, text)
+		delete(g.record.Alerted, cause)
+		g.record.isUnsaved = true
+	}
+}
+
+// isRecent reports whether a loss may not have been told yet. An alert about it isn't repeated for as long.
+func isRecent(loss *hold.Loss, now time.Time) bool { return now.Sub(loss.At) < 24*time.Hour }
+
+func (g *Guard) tellOfLossLocked(s *session, loss *hold.Loss) {
+	if loss.At.IsZero() || !loss.At.Before(g.startedAt) { // An earlier process has written the notice of an earlier one.
+		g.Teller.Notice("failed", s.name(), loss.Headline()+"\n"+hold.List(loss.Work)+"\n"+loss.Advice())
+	}
+	g.Teller.Alert(notify.Alert{
+		Cause: "failed " + loss.Code + " " + s.id, Session: s.name(),
+		Text: loss.Headline(), Advice: loss.Advice(), Detail: strings.Join(hold.Names(loss.Work), "; "),
+	})
+}
+
+func (g *Guard) tellOfUnreadable(id string, err error) {
+	g.Teller.Alert(notify.Alert{
+		Cause: "unreadable", Session: notify.Session{ID: id}, Detail: err.Error(),
+		Text: "A session's log can't be read, so that session doesn't wake.", Advice: "Look at DSH's log.",
+	})
+}
+
+func (g *Guard) tellOfQuestionsLocked(r *round, s, root *session) {
+	if len(s.log.Questions) == 0 || !r.isDue(s.log.Questions[0].Since.Add(patience)) {
+		if s.told.question != "" {
+			g.Teller.Resolve(s.told.question, "")
+		}
+		s.told.question = ""
+		return
+	}
+	s.told.question = "question " + s.id
+	g.Teller.Alert(notify.Alert{
+		Cause: s.told.question, Session: root.name(), Detail: s.log.Questions[0].About,
+		Text: "A turn has waited five minutes for your approval or your answer.", Advice: "Open the session, and reply or stop the turn.",
+	})
+}
+
+// tellOfTurnLocked logs a session's counts, and writes a notice if the turn that has ended filled a limit.
+func (g *Guard) tellOfTurnLocked(s *session) {
+	if s.parent != "" {
+		return
+	}
+	standing := g.policy.Standing(&s.log.Tally, time.Now())
+	var words []string
+	for _, count := range g.countsLocked(s, standing) {
+		words = append(words, strings.TrimSuffix(fmt.Sprintf("%s %d/%d", count.Name, count.Used, count.Limit), "/0"))
+	}
+	counts := strings.Join(words, ", ")
+	g.Log.Info("turn ended", "session", s.id, "counts", counts)
+	if !s.log.Turn.Woke || len(standing.Reached) == 0 {
+		return
+	}
+	text := "The session may not wake itself: " + standing.Why() + "."
+	g.Teller.Notice("reached", s.name(), text+"\nCounts: "+counts+".")
+	// With a reminder, the alert comes when that is held.
+	if standing.Has(policy.StreakFull) && len(g.remindersLocked(s)) == 0 {
+		g.Teller.Alert(notify.Alert{Cause: "asleep " + s.id, Session: s.name(), Text: text, Advice: "It has no reminder left, and sleeps until you write to it."})
+	}
+}
+
+// summarizeLocked writes the notice of a streak that is about to end.
+func (g *Guard) summarizeLocked(s *session) {
+	streak := g.policy.Streak(&s.log.Tally)
+	if len(streak) == 0 || !g.policy.SummarizeStreak {
+		return
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "A human ended a streak of %d. Its wake-ups:\n\n", len(streak))
+	for _, wakeUp := range streak {
+		fmt.Fprintln(&text, policy.Stamp(wakeUp))
+	}
+	g.Teller.Notice("summary", s.name(), text.String())
+}

@@ -1,0 +1,147 @@
+// Reminders, goals, sub-agents and stored sessions, in the shape of any version of DSH.
+
+import { randomUUID } from 'node:crypto'
+import { readStored } from './sessions.js'
+
+/** @import { Context } from '@deepseek-ai/cordis' */
+/** @import { Agent } from '@deepseek-ai/dsh-agent' */
+/** @import { UserMessage } from '@deepseek-ai/dsh-llm' */
+/** @import { Session, SessionId } from '@deepseek-ai/dsh-session' */
+/** @import { Note, Reminder, StoredReminder } from '../contract/limits.js' */
+
+/** From this format on, a log with the source kind "plugin" can't be read back. Before it, one with a kind of our own can't be upgraded. */
+const OWN_KINDS_FORMAT = 4
+const REMINDERS_PAGE = 500
+
+/**
+ * Makes a message from subgate, which the page shows as one row.
+ * @param {Session} session
+ * @param {Note} note
+ * @returns {UserMessage}
+ */
+export function ourMessage(session, { summary, text }) {
+  const sender = session.header.version >= OWN_KINDS_FORMAT ? { kind: 'plugin:subgate' } : { kind: 'plugin', plugin: 'subgate' }
+  const source = { ...sender, form: 'notice', summary }
+  return /** @type {UserMessage} */ ({ id: randomUUID(), role: 'user', source, content: [{ type: 'text', text }] })
+}
+
+/**
+ * @param {UserMessage} message
+ * @returns {string} who sent it, as policy.Sender.Name says
+ */
+export function senderName({ source }) {
+  return (source?.kind === 'plugin' ? source.plugin : source?.kind)?.replace(/^plugin:/, '') ?? ''
+}
+
+/**
+ * Reports whether an event shows that a model call began to answer. Later versions log a failed call whole, and no chunks.
+ * @param {{ type: string, data: any }} event
+ */
+export function isOutput({ type, data }) {
+  if (type === 'assistant/attempt') return data.stream?.some((/** @type {any} */ item) => !['finish', 'usage'].includes(item.chunk?.type))
+  return type === 'assistant/chunk' && data.chunk.type === 'block-start'
+}
+
+/**
+ * @param {any} message a tool's result
+ * @returns {string} the id of its call
+ */
+export function callIdOf(message) {
+  return message.toolCallId ?? message.content[0]?.toolCallId
+}
+
+/**
+ * @param {any} record DSH's, of any version
+ * @returns {Reminder}
+ */
+export function reminderOf({ id, prompt, scheduledAt, kind, everySeconds, rrule }) {
+  const rule = kind === 'rrule' ? rrule.split('RRULE:').at(-1) : kind
+  const repeats = !['after', 'at', 'every'].includes(rule) && !/\bCOUNT=1\b/.test(rule)
+  return { id, text: prompt, due: scheduledAt, everySeconds, rule: repeats ? rule : undefined }
+}
+
+/**
+ * Lists the reminders of a version that keeps them in a store of their own, and not in the sessions' logs.
+ * @param {Context} ctx
+ * @returns {Promise<StoredReminder[] | undefined>}
+ */
+export async function storedReminders(ctx) {
+  const store = ctx.get('schedule')
+  if (!store) return undefined
+  const tasks = (await store.catalog?.()) ?? []
+  for (let isWhole = Boolean(store.catalog); !isWhole; ) {
+    const { items, total } = await store.list({ limit: REMINDERS_PAGE, offset: tasks.length })
+    isWhole = items.length === 0 || tasks.push(...items) >= total
+  }
+  return tasks.map((/** @type {any} */ task) => ({
+    ...reminderOf(task),
+    session: task.sessionId ?? task.target?.sessionId ?? '',
+    status: task.status,
+  }))
+}
+
+/**
+ * Calls back whenever the store of [storedReminders] appears or changes.
+ * @param {Context} ctx
+ * @param {() => void} changed
+ */
+export function watchStoredReminders(ctx, changed) {
+  ctx.inject(['schedule'], changed)
+  ctx.on(/** @type {any} */ ('schedule/changed'), changed)
+}
+
+/**
+ * Reports whether this DSH ends as soon as its one task is done.
+ * @param {Context} ctx
+ */
+export function isHeadless(ctx) {
+  return Boolean(ctx.get('headlessStartup'))
+}
+
+/**
+ * Brings a stored root session to life. An app composes its sessions' tools, so where there is one, it must do that.
+ * @param {Context} ctx
+ * @param {SessionId} sessionId
+ */
+export async function revive(ctx, sessionId) {
+  const controller = ctx.get('sessionController')
+  /** @type {any} */
+  const api = ctx.get('apiProxy')
+  if (controller) {
+    const { error } = await controller.resolveAgent(sessionId)
+    if (error) throw new Error(error.message)
+  } else if (api) {
+    const { result } = await api.sessions.models({ rpcId: randomUUID(), payload: { sessionId } })
+    if (!result.ok) throw new Error(result.error.message)
+  } else {
+    const { events } = await readStored(ctx, sessionId)
+    const { provider, model } = events.findLast((event) => event.type === 'request/header')?.data.header.config ??
+      /** @type {any} */ (ctx.get('agentDefaultModel')).currentSelection()
+    if (!ctx.agents.get(sessionId)) await ctx.agents.resume({ resumeSessionId: sessionId, agentOptions: { provider, model } })
+  }
+}
+
+/**
+ * Brings a stored background sub-agent to life with a message. Its parent is told when it ends.
+ * @param {Context} ctx
+ * @param {Agent} parent
+ * @param {SessionId} id
+ * @param {Pick<UserMessage, 'content' | 'source'>} message
+ * @param {AbortSignal} signal
+ */
+export async function sendToSubAgent(ctx, parent, id, { content, source }, signal) {
+  /** @type {any} */
+  const subagents = ctx.get('subagents')
+  await (subagents.followup ? subagents.followup(parent, id, content, { source, signal }) : subagents.sendMessage(parent, id, content, { signal }))
+}
+
+/**
+ * Finds a service that an app may give each session a copy of.
+ * @param {Context} ctx
+ * @param {Agent} agent
+ * @param {string} name
+ * @returns {any}
+ */
+export function serviceFor(ctx, agent, name) {
+  return /** @type {any} */ (ctx.get('agentPresets'))?.serviceFor?.(agent, name) ?? ctx.get(name)
+}
