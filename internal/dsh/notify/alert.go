@@ -182,8 +182,7 @@ func (n *Notifier) take(ready func(*message) bool) *message {
 // send tries the message in flight, and reports whether the owner has it.
 func (n *Notifier) send(m *message) bool {
 	var err error
-	// Another DSH on this home may have told the owner already.
-	if !n.recall().isRecent(m.Cause) {
+	if !n.toldByAnother(m.Cause) {
 		if err = Send(n.options.Command, m.text()); err != nil {
 			n.log.Error("alert failed", "command", n.options.Command, "error", err, "text", m.text())
 		} else {

@@ -61,7 +61,9 @@ type Notifier struct {
 	queue    []*message
 	inFlight *message
 	sent     record
-	pruned   time.Time
+	// unsaved means that the stored record is behind sent, and may name a cause that has ended.
+	unsaved bool
+	pruned  time.Time
 }
 
 // New returns a notifier, which must be closed.

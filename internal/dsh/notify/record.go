@@ -43,6 +43,13 @@ func (n *Notifier) recall() record {
 	return sent
 }
 
+// toldByAnother reports whether another DSH on this home has sent the alert for a cause.
+func (n *Notifier) toldByAnother(cause string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return !n.unsaved && n.recall().isRecent(cause)
+}
+
 // rememberLocked notes when a cause's alert went out or, for the zero time, forgets it.
 func (n *Notifier) rememberLocked(cause string, at time.Time) {
 	stored := n.recall() // Other processes' causes stay in the file.
@@ -54,7 +61,7 @@ func (n *Notifier) rememberLocked(cause string, at time.Time) {
 	if err == nil {
 		err = save(n.recordPath(), data)
 	}
-	if err != nil {
+	if n.unsaved = err != nil; n.unsaved {
 		n.log.Warn("the record of alerts can't be saved", "file", n.recordPath(), "error", err)
 	}
 }
