@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/trial"
@@ -44,7 +43,8 @@ func Run(ctx context.Context, enginePath string, out io.Writer) (err error) {
 	if err := gateway.Start(ctx); err != nil {
 		return err
 	}
-	if err := gateway.AwaitSpares(ctx, 2*settings.DefaultSpares); err != nil {
+	const spares = 2 // one with built-in tools, and one without
+	if err := gateway.AwaitSpares(ctx, spares); err != nil {
 		return err
 	}
 	host, err := trial.StartHost(func(context.Context, agentstream.Invocation) agentstream.Reply {
