@@ -176,13 +176,16 @@ func TestARequestForNoToolsGetsNone(t *testing.T) {
 
 func TestTheEnginesOwnModelsAreListed(t *testing.T) {
 	t.Parallel()
-	models, err := start(t).Client.Models(t.Context())
+	g := start(t)
+	models, err := g.Client.Models(t.Context())
 	must(t, err)
-	byID := map[string]agentstream.Model{}
+	var ids []string
 	for _, model := range models {
-		byID[model.ID] = model
+		r := lean(user("hi"))
+		r.Model = model.ID
+		ask(t, g, r)
+		equal(t, "the model that answers for "+model.ID, g.Model.LastCall().Model, strings.TrimSuffix(model.Resolved, "[1m]"))
+		ids = append(ids, model.ID+"="+model.Name)
 	}
-	if sonnet := byID["sonnet"]; !strings.HasPrefix(sonnet.Resolved, "claude-sonnet-") || !strings.Contains(sonnet.Name, "Sonnet") || len(sonnet.Efforts) == 0 {
-		t.Errorf("the list has no whole entry for sonnet: %+v", models)
-	}
+	contains(t, "the list", strings.Join(ids, " "), "opus=Opus", "sonnet=Sonnet", "haiku=Haiku")
 }

@@ -43,7 +43,9 @@ func (s *server) status(w http.ResponseWriter, _ *http.Request) error {
 
 func (s *server) models(w http.ResponseWriter, _ *http.Request) error {
 	s.awaitFirstEngine()
-	writeJSON(w, http.StatusOK, agentstream.ModelList{Models: s.pool.Models()})
+	// What the engine's "default" stands for changes once it knows the credential, so its entry would mislead.
+	models := slices.DeleteFunc(slices.Clone(s.pool.Models()), func(m agentstream.Model) bool { return m.ID == "default" })
+	writeJSON(w, http.StatusOK, agentstream.ModelList{Models: models})
 	return nil
 }
 
