@@ -83,9 +83,9 @@ func pauseOrResume(ctx context.Context, connect connector, words []string) comma
 	case err != nil:
 		return commandResult{fmt.Sprintf("The gateway did not %s: %v", words[0], err), true}
 	case words[0] == "pause":
-		return commandResult{Text: strings.Join(append([]string{"Paused. Your own messages are still answered."}, describeHolds(spending)...), "\n")}
+		return commandResult{Text: "Paused. Your own messages are still answered.\n" + strings.Join(describeHolds(spending), "\n")}
 	case len(spending.Holds) > 0:
-		return commandResult{Text: "Resumed, but a hold remains. " + strings.Join(describeHolds(spending), "\n")}
+		return commandResult{Text: "Resumed, but a hold remains.\n" + strings.Join(describeHolds(spending), "\n")}
 	default:
 		return commandResult{Text: "Resumed. Held work goes on."}
 	}
@@ -116,7 +116,7 @@ func describeGateway(ctx context.Context, connect connector, now time.Time) []st
 	if status.Today.BudgetUSD > 0 {
 		today += fmt.Sprintf(" of a budget of $%.2f", status.Today.BudgetUSD)
 	}
-	lines := append([]string{strings.Join(append(figures, today), " · ")}, describeHolds(status.Spending)...)
+	lines := append([]string{strings.Join(append(figures, today), " · ") + "."}, describeHolds(status.Spending)...)
 	if status.Credential.Problem != "" {
 		lines = slices.Insert(lines, 0, "The credential doesn't work: "+status.Credential.Problem)
 	}
@@ -125,7 +125,7 @@ func describeGateway(ctx context.Context, connect connector, now time.Time) []st
 
 func describeHolds(spending agentstream.Spending) (lines []string) {
 	for _, hold := range spending.Holds {
-		lines = append(lines, hold.Message)
+		lines = append(lines, "Held: "+hold.Message+".")
 	}
 	return lines
 }

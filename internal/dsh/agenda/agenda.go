@@ -62,7 +62,7 @@ type Count struct {
 
 // Hold is why a session's unattended work waits.
 type Hold struct {
-	// Reason is one word, and Why a sentence.
+	// Reason is one word, and Why says it in full.
 	Reason string `json:"reason"`
 	Why    string `json:"why"`
 	// Work names what is held, such as a reminder by its text.

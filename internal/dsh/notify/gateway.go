@@ -27,7 +27,7 @@ var conditions = []condition{
 		kind: "reserve",
 		find: func(s agentstream.Status) string {
 			if at := slices.IndexFunc(s.Holds, func(h agentstream.Hold) bool { return h.Reason == agentstream.HoldReserve }); at >= 0 {
-				return "The plan has reached its reserve. " + s.Holds[at].Message
+				return "The plan has reached its reserve: " + s.Holds[at].Message + "."
 			}
 			return ""
 		},

@@ -150,18 +150,18 @@ func TestTheGatewaysStatesAreToldOnceEach(t *testing.T) {
 			}
 			return agentstream.Status{}, os.ErrDeadlineExceeded
 		})
-		reserve := &agentstream.Status{Spending: agentstream.Spending{Holds: []agentstream.Hold{{Reason: agentstream.HoldReserve, Message: "Until 18:00."}}}}
+		reserve := &agentstream.Status{Spending: agentstream.Spending{Holds: []agentstream.Hold{{Reason: agentstream.HoldReserve, Message: "until 18:00"}}}}
 		for i, step := range []struct {
 			status *agentstream.Status
 			want   string
 		}{
 			{&agentstream.Status{Spending: agentstream.Spending{Holds: []agentstream.Hold{{Reason: agentstream.HoldPaused}}}}, ""},
-			{reserve, "reserve. Until 18:00."},
+			{reserve, "reserve: until 18:00."},
 			{nil, ""},
 			{reserve, ""},
 			{&agentstream.Status{Spending: agentstream.Spending{ExtraUsage: agentstream.ExtraUsage{InUse: true}}}, "extra usage has started"},
 			{&agentstream.Status{Credential: agentstream.CredentialStatus{State: agentstream.CredentialRejected, Problem: "revoked"}}, "can't answer: revoked"},
-			{reserve, "reserve. Until 18:00."},
+			{reserve, "reserve: until 18:00."},
 		} {
 			status.Store(step.status)
 			if got := o.after(time.Minute + time.Second); len(got) != min(len(step.want), 1) || !strings.Contains(strings.Join(got, ""), step.want) {
