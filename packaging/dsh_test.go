@@ -228,9 +228,8 @@ func (s *server) prerequisites(t *testing.T) {
 		mkdir -p "$3" && ln "$1/claude" "$3" && echo "$4" | subgate token set`, kit, firstVersion, filepath.Dir(testbed.Engine(t)), firstToken)
 	equal(t, "what systemd has against the units", s.must(t, `systemd-analyze verify --man=no subgate-dsh@me.service subgate-guard@me.service`), "")
 	s.fails(t, `subgate agent add ada --create-user --dsh`, "this machine has no node", "npm install -g @deepseek-ai/dsh")
-	// This node may have been built for a folder that the agents can't enter here.
-	s.must(t, `cd /usr/local/bin && ln -s /opt/dsh/node_modules/.bin/dsh .
-		printf '#!/bin/sh\nOPENSSL_CONF=/dev/null exec /opt/node/bin/node "$@"\n' >node && chmod 755 node`)
+	// This node may have been built for a folder in root's home, and fails if it may not look there.
+	s.must(t, `ln -s /opt/node/bin/node /opt/dsh/node_modules/.bin/dsh /usr/local/bin && chmod 711 /root`)
 	s.fails(t, `mv /usr/sbin/nft /root; subgate agent add ada --create-user --dsh`, "apt install nftables", "--open-page")
 	s.fails(t, `mv /root/nft /usr/sbin; setpriv --bounding-set=-net_admin subgate agent add ada --create-user --dsh`, "can't keep other users", "--open-page")
 	s.fails(t, `subgate agent add ada --create-user --dsh --guests guests`, "--auth api-key")
@@ -322,7 +321,7 @@ func (s *server) policy(t *testing.T) {
 
 // links has an agent's files lead to one of root's, and runs the commands that write them.
 func (s *server) links(t *testing.T) {
-	s.must(t, `echo '# mine' >/root/precious && cd /home/bob/.dsh/profiles/web && cp -p cordis.patch.yml saved
+	s.must(t, `echo '# mine' >/root/precious && chmod 600 /root/precious && cd /home/bob/.dsh/profiles/web && cp -p cordis.patch.yml saved
 		runuser -u bob -- ln -sf /root/precious cordis.patch.yml`)
 	s.fails(t, `subgate agent upgrade bob`, "permission denied")
 	s.fails(t, `subgate policy explain bob`, "permission denied")

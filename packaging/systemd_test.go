@@ -180,7 +180,7 @@ func (m machine) addAgain(t *testing.T) {
 
 	sh(t, `echo GATEWAY_WORK_DIR=/nowhere >>"$1"`, adaFile)
 	shFails(t, `subgate agent add ada`, `GATEWAY_WORK_DIR: "/nowhere" is not a folder`)
-	sh(t, `sed -i /nowhere/d "$1" && subgate agent add ada`, adaFile)
+	sh(t, `sed -i /nowhere/d "$1" && subgate agent add ada && ! subgate status | grep paused`, adaFile)
 }
 
 func (m machine) status(t *testing.T) {

@@ -25,8 +25,8 @@ const CallTimeout = 8 * time.Second
 const (
 	startTimeout = time.Minute
 	pollInterval = 50 * time.Millisecond
-	// restartTime is more than any restart takes.
-	restartTime = 4 * time.Minute
+	// stopTime is more than systemd gives DSH to stop.
+	stopTime = 2 * time.Minute
 )
 
 // restart says how [Machine.start] treats what is running.
@@ -44,7 +44,7 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	if err := m.describe(ctx, i); err != nil {
 		return err
 	}
-	client := &agentstream.Client{URL: i.URL(), Owner: i.User}
+	client := i.agent().Client()
 	defer client.Close()
 	status, down := agentstream.Status{}, ErrNoAddress
 	if i.Unit.IsActive() {
@@ -57,19 +57,19 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	if down == nil && (staleGateway || staleDSH) {
 		resume = i.drain(ctx, client, r.wait, out)
 	}
-
+	var err error
 	if staleDSH {
 		// DSH goes first, so that no turn meets a gateway that is down, or of another build.
-		if err := m.stopDSH(ctx, i.User); err != nil {
-			resume()
-			return err
-		}
+		err = m.stopDSH(ctx, i.User)
 	}
-	var err error
+	// A pause would outlive the restart, and a gateway that fails to start can't be told to end it.
+	resume()
+	if err != nil {
+		return err
+	}
 	if staleGateway {
 		status, err = m.startGateway(ctx, i, out)
 	}
-	resume()
 	if err == nil {
 		err = i.report(status, out)
 	}
@@ -113,9 +113,9 @@ func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait t
 	}
 	// The owner's own pause is left alone. Ours has an end, in case this command is killed.
 	if _, paused := pauseOf(status.Spending); !paused {
-		if spending, err := client.Pause(asking, wait+restartTime); err == nil {
+		if spending, err := client.Pause(asking, wait+stopTime); err == nil {
 			ours, _ := pauseOf(spending)
-			resume = func() { i.resume(context.WithoutCancel(ctx), ours) }
+			resume = func() { endPause(context.WithoutCancel(ctx), client, ours) }
 		}
 	}
 	if status.Runs.Active > 0 {
@@ -133,12 +133,10 @@ func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait t
 	return resume
 }
 
-// resume ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.
-func (i *Instance) resume(ctx context.Context, until time.Time) {
+// endPause ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.
+func endPause(ctx context.Context, client *agentstream.Client, until time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
-	client := &agentstream.Client{URL: i.URL(), Owner: i.User}
-	defer client.Close()
 	if status, err := client.Status(ctx); err == nil {
 		if end, paused := pauseOf(status.Spending); paused && end.Sub(until).Abs() < time.Second {
 			_, _ = client.Resume(ctx)
@@ -160,7 +158,7 @@ func (m Machine) startGateway(ctx context.Context, i *Instance, out io.Writer) (
 		if err := m.describe(ctx, i); err != nil {
 			return err
 		}
-		client := &agentstream.Client{URL: i.URL(), Owner: i.User}
+		client := i.agent().Client()
 		defer client.Close()
 		// Under the Node gateway's unit, systemd doesn't wait until the gateway listens.
 		return await(ctx, startTimeout, func(ctx context.Context) (bool, error) {

@@ -162,7 +162,10 @@ func (g *Gateway) explain(err error) string {
 		return "it has no /v1/status, so it may be the Node gateway: " + err.Error()
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Sprintf("%s gave no answer in %s", g.URL, instance.CallTimeout)
-	default:
-		return g.agent().Explain(err).Error()
 	}
+	explained := g.agent().Explain(err)
+	if failed, ok := explained.(*url.Error); ok { //nolint:errorlint // A wrapped one has been reworded.
+		return failed.Err.Error()
+	}
+	return explained.Error()
 }
