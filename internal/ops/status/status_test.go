@@ -36,7 +36,7 @@ func TestText(t *testing.T) {
 			Runs: agentstream.RunCounts{Active: 1, Done: 214, Failed: 2}, Tokens: agentstream.Usage{InputTokens: 1}, CacheShare: 0.934,
 			LastErrors: []agentstream.PastError{{At: now.Add(-3 * time.Minute), Code: agentstream.CodeUpstream, Message: "one\n\x1b[2Jtwo"}},
 			Spending: agentstream.Spending{
-				WindowsAt: now.Add(-time.Minute), Today: agentstream.Today{USD: 12.345}, Holds: []agentstream.Hold{reserve},
+				WindowsAt: now.Add(-time.Minute), Today: agentstream.Today{USD: 12.345, UnattendedUSD: 10, BudgetUSD: 50}, Holds: []agentstream.Hold{reserve},
 				Windows: []agentstream.PlanWindow{
 					{Name: "seven_day", Utilization: 0.84, ResetsAt: now.Add(50 * time.Hour).UTC()},
 					{Name: "five_hour", Utilization: 0.42, ResetsAt: now.Add(2 * time.Hour).UTC()},
@@ -68,11 +68,11 @@ func TestText(t *testing.T) {
 7d opus    ██████████ 104% FULL  -          5 h ago
 7d sonnet  has reset             -          5 h ago
 
-AGENT  PORT  HEALTH          DSH      ACTIVE  DONE  FAILED  CACHE  TODAY   HOLDS
-ada    8788  ok              running  1       214   2       93%    $12.35  reserve
-bob    8789  token REJECTED  -        0       0     0       -      $0.00   reserve
-cy     8790  ok              -        -       -     -       -      -       -
-di     -     DOWN            -        -       -     -       -      -       -
+AGENT  PORT  HEALTH          DSH      ACTIVE  DONE  FAILED  CACHE  TODAY   BUDGET      HOLDS
+ada    8788  ok              running  1       214   2       93%    $12.35  20% of $50  reserve
+bob    8789  token REJECTED  -        0       0     0       -      $0.00   -           reserve
+cy     8790  ok              -        -       -     -       -      -       -           -
+di     -     DOWN            -        -       -     -       -      -       -           -
 
 ada, bob: The reserve is reached.
 ada: last error, 3 min ago: upstream: one;  [2Jtwo

@@ -65,13 +65,13 @@ func (r *Report) plan() string {
 }
 
 func (r *Report) agents() string {
-	lines := [][]string{{"AGENT", "PORT", "HEALTH", "DSH", "ACTIVE", "DONE", "FAILED", "CACHE", "TODAY", "HOLDS"}}
+	lines := [][]string{{"AGENT", "PORT", "HEALTH", "DSH", "ACTIVE", "DONE", "FAILED", "CACHE", "TODAY", "BUDGET", "HOLDS"}}
 	for _, row := range r.Rows {
-		figures := slices.Repeat([]string{unknown}, 6)
+		figures := slices.Repeat([]string{unknown}, 7)
 		if s := row.Status; s != nil {
 			figures = []string{
 				strconv.Itoa(s.Runs.Active), strconv.FormatInt(s.Runs.Done, 10), strconv.FormatInt(s.Runs.Failed, 10),
-				cacheShare(s), fmt.Sprintf("$%.2f", s.Today.USD), holdReasons(s.Holds),
+				cacheShare(s), fmt.Sprintf("$%.2f", s.Today.USD), budget(s.Today), holdReasons(s.Holds),
 			}
 		}
 		lines = append(lines, append([]string{cmp.Or(row.Agent, unknown), cmp.Or(portOf(row.URL), unknown), cmp.Or(row.Blocked, "ok"), row.DSH.word()}, figures...))
@@ -101,6 +101,13 @@ func (d *DSH) word() string {
 	default:
 		return "stopped"
 	}
+}
+
+func budget(today agentstream.Today) string {
+	if today.BudgetUSD == 0 {
+		return unknown
+	}
+	return fmt.Sprintf("%s of $%g", printable.Percent(today.UnattendedUSD/today.BudgetUSD), today.BudgetUSD)
 }
 
 func holdReasons(holds []agentstream.Hold) string {
@@ -153,9 +160,6 @@ func (g *Gateway) notes(now time.Time) (notes []string) {
 	}
 	if s.ExtraUsage.InUse {
 		notes = append(notes, "the vendor now bills calls as extra usage")
-	}
-	if s.Today.BudgetUSD > 0 && s.Today.UnattendedUSD > 0 {
-		notes = append(notes, fmt.Sprintf("unattended work and guests have cost $%.2f of today's $%.2f", s.Today.UnattendedUSD, s.Today.BudgetUSD))
 	}
 	if n := len(s.LastErrors); n > 0 {
 		last := s.LastErrors[n-1]
