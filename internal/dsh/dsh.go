@@ -54,9 +54,9 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 		if err := startGuests(dsh, params.Profile); err != nil {
 			return none, err
 		}
-		rewrite, stopLimits := startLimits(ctx, dsh)
+		limits, stopLimits := startLimits(ctx, dsh)
 		stops = append(stops, stopLimits)
-		provider, err := adapter.Start(dsh, rewrite)
+		provider, err := adapter.Start(dsh, limits)
 		if err != nil {
 			return none, err
 		}

@@ -2,6 +2,7 @@
 
 import { randomUUID } from 'node:crypto'
 import { Socket } from 'node:net'
+import { setTimeout as delay } from 'node:timers/promises'
 import { installModelSelection } from '@deepseek-ai/dsh-agent'
 import { Connection } from './dshtest-rpc.mjs'
 
@@ -20,6 +21,18 @@ export function apply(ctx) {
   })
   const eventsSince = (agent, from) => (from < agent.session.seq ? agent.session.events.slice(from) : [])
 
+  // subgate itself brings a session that has work back to life, perhaps at this very time.
+  async function revive(id, options) {
+    for (;;) {
+      try {
+        return ctx.agents.get(id) ?? (await ctx.agents.resume({ resumeSessionId: id, ...options })).agent
+      } catch (error) {
+        if (!/already|live/.test(error.message)) throw error
+        await delay(10)
+      }
+    }
+  }
+
   const methods = {
     ready: async () => void (await ctx.get('loader').await()),
 
@@ -30,9 +43,7 @@ export function apply(ctx) {
       selections.set(id, selection)
       const seed = forkOf && ctx.agents.get(forkOf).session.events
       const meta = { cwd: process.cwd(), parentSession: forkOf, seedLength: seed?.length }
-      const { agent } = await (resume
-        ? ctx.agents.resume({ resumeSessionId: id, ...options })
-        : ctx.agents.create({ sessionId: id, meta, seed, ...options }))
+      const agent = resume ? await revive(id, options) : (await ctx.agents.create({ sessionId: id, meta, seed, ...options })).agent
       return agent.session.seq
     },
 

@@ -8,6 +8,8 @@ import (
 	_ "embed"
 	"errors"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -77,6 +79,8 @@ type DSH struct {
 	t       TB
 	output  logbuffer.Buffer
 	process *process
+	// noGateway stands where a test names no gateway, so that none calls a real one at the default port.
+	noGateway *httptest.Server
 }
 
 // Start installs the plugin in a new home and boots DSH. It is stopped at cleanup.
@@ -105,8 +109,10 @@ func Install(t TB, options Options, flags ...string) *DSH {
 		}
 		d.Options.Binary = testbed.Binary(test)
 	}
+	d.noGateway = httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(func() {
 		d.Stop()
+		d.noGateway.Close()
 		if t.Failed() {
 			t.Logf("DSH's output:\n%s", d.Output())
 		}
@@ -114,7 +120,7 @@ func Install(t TB, options Options, flags ...string) *DSH {
 			t.Fatalf("the bridge process had a data race:%s", report)
 		}
 	})
-	d.Subgate(append([]string{"dsh", "install", "--profile", d.Options.Profile}, flags...)...)
+	d.Subgate(append([]string{"dsh", "install", "--profile", d.Options.Profile, "--gateway", d.noGateway.URL}, flags...)...)
 	for name, content := range options.Files {
 		d.WriteFile(name, content)
 	}
@@ -203,7 +209,9 @@ func (d *DSH) writePatch() string {
 		patch = append(patch, map[string]any{"id": "subgate", "inject": []string{shapesService}})
 	}
 	if d.Options.Config != nil {
-		patch = append(patch, map[string]any{"id": "subgate", "config": d.Options.Config})
+		config := map[string]any{"gateway": d.noGateway.URL}
+		maps.Copy(config, d.Options.Config)
+		patch = append(patch, map[string]any{"id": "subgate", "config": config})
 	}
 	if d.Options.Model != nil {
 		patch = append(patch, map[string]any{"id": "agent-default-model", "config": map[string]any{"provider": "other", "model": "other"}})
