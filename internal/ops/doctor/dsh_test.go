@@ -22,9 +22,9 @@ var dshTrials = []string{"turn", "compaction", "guest's fork", "refusal"}
 func useDSH(t *testing.T, patches ...string) {
 	bin := dshtest.Dir() + "/node_modules/.bin"
 	if len(patches) > 0 {
-		real := bin + "/dsh"
+		program := bin + "/dsh"
 		bin = t.TempDir()
-		script := "#!/bin/sh\nexec " + real + ` "$@"`
+		script := "#!/bin/sh\nexec " + program + ` "$@"`
 		for i, patch := range patches {
 			path := filepath.Join(bin, fmt.Sprint(i, ".yml"))
 			put(t, path, patch, 0o644)
@@ -110,10 +110,10 @@ func TestARunningDSH(t *testing.T) {
 	}, "--gateway", g.URL, "--gateway-user", g.Owner())
 	d.Boot()
 	d.NewSession("mine").Prompt("PRIVATE WORDS")
-	var real *scripted.Call
+	var original *scripted.Call
 	for _, call := range g.Model.Calls() {
 		if len(call.Tools) > 0 {
-			real = call
+			original = call
 		}
 	}
 	p := profileIn(d.Home)
@@ -145,7 +145,7 @@ func TestARunningDSH(t *testing.T) {
 	testbed.Must(t, scratch.start(t.Context(), p, command))
 	check(p.checkLivePrompt(t.Context(), scratch), Passed, `tools of the session mine: claude-opus`)
 	live := g.Model.LastCall()
-	if !cmp.Equal(live.Tools, real.Tools) || scripted.Text(live.System[1:]) != scripted.Text(real.System[1:]) || live.Tool("mcp__bridge__own_tool") == nil {
+	if !cmp.Equal(live.Tools, original.Tools) || scripted.Text(live.System[1:]) != scripted.Text(original.System[1:]) || live.Tool("mcp__bridge__own_tool") == nil {
 		t.Error("the live question had another prompt or other tools than the session")
 	}
 	if holds(live, "PRIVATE WORDS") {

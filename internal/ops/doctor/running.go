@@ -30,7 +30,8 @@ func findRunning(home string) (found []runningDSH) {
 	processes, _ := procfs.AllProcs()
 	for _, bridge := range processes {
 		// A process that ends meanwhile gives empty values.
-		if args, _ := bridge.CmdLine(); len(args) != 2 || args[1] != "bridge" || !isOurs(bridge) {
+		command, _ := bridge.CmdLine()
+		if len(command) != 2 || !strings.HasPrefix(filepath.Base(command[0]), "subgate") || command[1] != "bridge" || !isOurs(bridge) {
 			continue
 		}
 		stat, _ := bridge.Stat()
