@@ -36,7 +36,7 @@ const (
 // tryDSH proves the user's own DSH, whose version subgate's tests may never have run.
 func (p dshProfile) tryDSH(ctx context.Context, s *section, limits policy.Policy) {
 	trials := []trialOf[*scratchDSH]{
-		{"turn", tryTurn}, {"compaction", tryCompaction}, {"guest's fork", tryGuestsFork}, {"refusal", tryRefusal},
+		{"turn", tryTurn}, {"compaction", tryCompaction}, {"guest's fork", tryGuestsFork}, {"refusal", tryRefusal}, {"hold", tryHold},
 	}
 	command, script, err := p.findDSH()
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-var dshTrials = []string{"turn", "compaction", "guest's fork", "refusal"}
+var dshTrials = []string{"turn", "compaction", "guest's fork", "refusal", "hold"}
 
 // useDSH puts the real DSH on PATH: as it is or, with patches, behind a script that adds them.
 func useDSH(t *testing.T, patches ...string) {
@@ -89,14 +89,14 @@ func TestADSHThatHasDrifted(t *testing.T) {
 		}`, 0o644)
 	useDSH(t, "[{id: compaction-basic, config: {auto: false}}, {insert: [{id: drift, name: "+plugin+"}]}]")
 	checks := h.check()
-	for i, words := range []string{"lost", "never compacted", "were sent on the plan", "lost"} {
+	for i, words := range []string{"lost", "never compacted", "were sent on the plan", "lost", "during a pause"} {
 		want(t, checks, dshTrials[i], Failed, words)
 	}
 
 	put(t, plugin, "throw new Error('no such service')", 0o644)
 	checks = h.check()
 	want(t, checks, "DSH", Failed, "no such service")
-	want(t, checks, "refusal", Skipped, "didn't start")
+	want(t, checks, "hold", Skipped, "didn't start")
 }
 
 func TestARunningDSH(t *testing.T) {

@@ -95,7 +95,7 @@ func (d *scratchDSH) writeHome(p dshProfile) (patchFile string, err error) {
 			"plugin": filepath.Join(dir, "subgate"), "provider": config.Provider, "model": config.DefaultModel,
 		}}}},
 	}, jsonx.Options)
-	policy := fmt.Appendf(nil, "limits:\n  minIntervalSeconds: %d\n", d.minRepeat)
+	policy := fmt.Appendf(nil, "limits:\n  minIntervalSeconds: %d\n  firstDelaySeconds: 1\n", d.minRepeat)
 	return patchFile, errors.Join(err,
 		os.WriteFile(patchFile, patch, 0o600),
 		os.WriteFile(probeFile, probeSource, 0o600),
