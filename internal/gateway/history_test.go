@@ -105,6 +105,9 @@ func TestSystemPrompt(t *testing.T) {
 		ask(t, g, r)
 		system := scripted.Text(g.Model.LastCall().System)
 		contains(t, mode+" system prompt", system, long+"\n\nfrom a message")
+		if mode == "lean" {
+			lacks(t, "the opening of a prompt that is the host's alone", system, "Claude Code")
+		}
 		if enginesOwn := len(system) - len(long); (enginesOwn > 1000) != (mode == "full") {
 			t.Errorf("%s: the system prompt has %d bytes of the engine's own", mode, enginesOwn)
 		}
@@ -210,8 +213,7 @@ func TestAFollowUpSendsOnlyItsNewPart(t *testing.T) {
 		for turn := 1; turn <= 10; turn++ {
 			r = followUp(r, ask(t, g, r), strings.Repeat(fmt.Sprint(turn%10), turnBytes))
 		}
-		uncached, err := scripted.UncachedBytes(g.Model.Calls())
-		must(t, err)
+		uncached := scripted.MissedBytes(g.Model.Calls())
 		if len(uncached) != 10 || uncached[9] < turnBytes || uncached[9] > turnBytes+400 {
 			t.Errorf("%s: bytes after the cached prefix, by model call: %v", mode, uncached)
 		}
@@ -243,7 +245,7 @@ func TestEvictionByCount(t *testing.T) {
 		r := lean(user(question))
 		next = append(next, followUp(r, ask(t, g, r), "more"))
 	}
-	testbed.Eventually(t, "two spares and two live engines are left", func() bool { return len(engines(t, g)) == 4 })
+	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1, Live: 2})
 	equal(t, "the middle one is live", ask(t, g, next[1]).Done().Engine, agentstream.EngineLive)
 	equal(t, "the oldest is live", ask(t, g, next[0]).Done().Engine == agentstream.EngineLive, false)
 	wantSeen(t, g, next[0].Messages...)
@@ -254,9 +256,7 @@ func TestEvictionByIdleTime(t *testing.T) {
 	g := start(t, "GATEWAY_LIVE_IDLE=200ms")
 	r := lean(user("hi"))
 	next := followUp(r, ask(t, g, r), "more")
-	testbed.Eventually(t, "only the spares are left", func() bool {
-		return status(t, g).Engines == agentstream.EngineCounts{Spares: 2} && len(engines(t, g)) == 2
-	})
+	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
 	equal(t, "engine", ask(t, g, next).Done().Engine, agentstream.EngineSpare)
 	wantSeen(t, g, next.Messages...)
 }
@@ -266,6 +266,7 @@ func TestOnlyAnEngineWithBuiltinToolsCompacts(t *testing.T) {
 	g := start(t)
 	nearlyFull := scripted.Say("first")
 	nearlyFull.Usage = agentstream.Usage{InputTokens: 975_000, OutputTokens: 5}
+	g.Model.Allow(scripted.RuleSignature) // The engine's own compaction sends old thinking back, which the default model takes.
 	for mode, newRequest := range modes {
 		g.Model.Play(scripted.Steps(nearlyFull, scripted.Say("<summary>so far</summary>")))
 		r := newRequest(user("a"), assistant("b"), user("c"), assistant("d"), user("e"))

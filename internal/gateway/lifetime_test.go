@@ -43,6 +43,14 @@ func awaitGone(t *testing.T, g *trial.Gateway, word string) {
 	testbed.Eventually(t, fmt.Sprintf("no process with %q is left", word), func() bool { return len(processes(t, g, word)) == 0 })
 }
 
+// awaitEngines waits until the gateway has just these engines, by its own count and by the machine's.
+func awaitEngines(t *testing.T, g *trial.Gateway, want agentstream.EngineCounts) {
+	t.Helper()
+	testbed.Eventually(t, fmt.Sprintf("the engines are %+v", want), func() bool {
+		return status(t, g).Engines == want && len(engines(t, g)) == want.Spares+want.Parked+want.Live
+	})
+}
+
 func signalAll(t *testing.T, pids []int, signal syscall.Signal) {
 	t.Helper()
 	for _, pid := range pids {
@@ -109,7 +117,7 @@ func TestAHangUpStopsEverything(t *testing.T) {
 		awaitClosed(t, "the call is cancelled", cancelled)
 	})
 
-	testbed.Eventually(t, "only spares are left", func() bool { return status(t, g).Engines.Spares == 2 && len(engines(t, g)) == 2 })
+	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
 	equal(t, "runs", status(t, g).Runs, agentstream.RunCounts{Cancelled: 3})
 	equal(t, "model calls", len(g.Model.Calls()), 1)
 }
@@ -163,7 +171,7 @@ func TestAnEngineThatDiesCostsOnlyItsRequest(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	wait := startLongTool(t.Context(), t, g)
-	signalAll(t, engines(t, g), syscall.SIGKILL)
+	killEngines(t, g)
 	wantError(t, wait(), agentstream.CodeEngineFailed, false, "signal: killed", "reason not established")
 	awaitGone(t, g, "sleep 30")
 
@@ -171,7 +179,7 @@ func TestAnEngineThatDiesCostsOnlyItsRequest(t *testing.T) {
 	r := full(user("hi"))
 	for range 3 {
 		r = followUp(r, ask(t, g, r), "more")
-		signalAll(t, engines(t, g), syscall.SIGKILL)
+		killEngines(t, g)
 	}
 	equal(t, "model calls", len(g.Model.Calls()), 3)
 	testbed.Eventually(t, "the spares are back", func() bool { return status(t, g).Engines.Spares == 2 })
@@ -295,7 +303,7 @@ func TestASlowReaderSlowsTheEngine(t *testing.T) {
 
 func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 	t.Parallel()
-	g := testbed.Prepare(t, trial.Options{Env: []string{"GATEWAY_MAX_LIVE=0", `GATEWAY_MCP={"web":` + mcpServer(t) + `}`}})
+	g := testbed.Prepare(t, trial.Options{Env: []string{"GATEWAY_MAX_LIVE=0", "GATEWAY_KEEP=0", `GATEWAY_MCP={"web":` + mcpServer(t) + `}`}})
 	host := newHost(t, func(_ context.Context, call agentstream.Invocation) agentstream.Reply {
 		image := agentstream.MCPBlock{Type: "image", MimeType: "image/png", Data: picture(t).Source.Data}
 		return agentstream.Reply{OK: call.Tool == "large", Error: "no", MCPContent: []agentstream.MCPBlock{image, {Type: "text", Text: strings.Repeat("x", 600_000)}}}
@@ -324,4 +332,9 @@ func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 // lastingFiles leaves out the lock and the few backups of a file that every engine shares.
 func lastingFiles(t *testing.T, g *trial.Gateway) []string {
 	return slices.DeleteFunc(files(t, g), func(path string) bool { return strings.Contains(path, ".claude.json.") })
+}
+
+func killEngines(t *testing.T, g *trial.Gateway) {
+	t.Helper()
+	signalAll(t, engines(t, g), syscall.SIGKILL)
 }

@@ -4,105 +4,77 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/scripted"
-	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // chat is one host's conversation.
 type chat struct {
-	id string
+	id, forkOf string
 	// echoes means that the host keeps tool calls and their results in its history, as DSH does.
 	echoes bool
 	// turns each hold a question and all that answered it.
 	turns [][]message
-	// ownCalls are the calls made by the engine that gave the last answer.
-	ownCalls map[string][]string
+}
+
+// madeCall is a tool call of the model's. The text before it is its alone, and so shows whether a history has its turn.
+type madeCall struct {
+	use  block
+	text string
+	// chat and request are those of its run, and cut means that the run was stopped or failed.
+	chat    *chat
+	request []string
+	cut     bool
+}
+
+// world is a gateway, and all that has happened on it.
+type world struct {
+	g     *trial.Gateway
+	host  *trial.Host
+	calls []madeCall
+	// damaged means that a kept file has been harmed, so that the gateway may have forgotten how a run ended.
+	damaged bool
+	// lastCut holds, for each conversation ID and request, the call of its last run, if that was cut.
+	lastCut map[string]string
+	// live, resumed and wentOn count the runs that were follow-ups, that had an unechoed call from a transcript, and that went on from a cut run.
+	live, resumed, wentOn int
 }
 
 // TestTheModelSeesExactlyTheCallersHistory draws its words from a tiny set, so that
 // conversations collide, and checks every model call against what the caller sent.
 func TestTheModelSeesExactlyTheCallersHistory(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "5", "rapid.steps": "25", "rapid.shrinktime": "20s"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "4", "rapid.steps": "35", "rapid.shrinktime": "1s"} {
 		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
 			must(t, flag.Set(name, value))
 		}
 	}
-	g := testbed.Start(t, trial.Options{Env: []string{"GATEWAY_MAX_LIVE=4"}})
-	host := newHost(t, func(_ context.Context, call agentstream.Invocation) agentstream.Reply {
+	t.Parallel()
+	w := &world{g: start(t, "GATEWAY_MAX_LIVE=3", "CLAUDE_CODE_MAX_RETRIES=0")}
+	w.host = newHost(t, func(_ context.Context, call agentstream.Invocation) agentstream.Reply {
 		reply := agentstream.Reply{OK: true, Value: []byte("1")}
 		if strings.Contains(string(call.Args), "steer") {
 			reply.Messages = []message{user("cutting in")}
 		}
 		return reply
 	})
-	var live, rebuilt atomic.Int32
-
-	send := func(t *rapid.T, c *chat, question []message) {
-		kind := rapid.SampledFrom([]string{"plain", "plain", "tool", "steer"}).Draw(t, "reply")
-		last := rapid.SampledFrom([]string{"yes", "no"}).Draw(t, "answer")
-		use := scripted.Use("mcp__dsh__echo", object{"kind": kind})
-		if kind == "plain" {
-			g.Model.Play(scripted.Steps(scripted.Say(last)))
-		} else {
-			g.Model.Play(scripted.Steps(scripted.Answer(text("wait"), use), scripted.Say(last)))
-		}
-
-		r := lean(slices.Concat(slices.Concat(c.turns...), question)...)
-		r.ConversationID, r.Bridge, r.Stream = c.id, host.Bridge("", echoTool), rapid.Bool().Draw(t, "stream")
-		answer, err := g.Client.Ask(context.Background(), r)
-		if err != nil {
-			t.Fatal(err)
-		}
-		first := g.Model.Calls()[0]
-		got, want := first.History(), r.Messages
-		if answer.Done().Engine == agentstream.EngineLive {
-			live.Add(1)
-			// A live engine also has those of its own calls that the host didn't echo.
-			got = without(got, slices.DeleteFunc(slices.Clone(c.ownCalls[first.SessionID()]), func(id string) bool { return mentions(want, id) }))
-		} else {
-			rebuilt.Add(1)
-		}
-		if diff := cmp.Diff(merged(want), merged(got)); diff != "" {
-			t.Fatalf("a %s engine showed the model another history (-want +got):\n%s", answer.Done().Engine, diff)
-		}
-
-		turn := slices.Clone(question)
-		if kind != "plain" {
-			c.ownCalls[first.SessionID()] = append(c.ownCalls[first.SessionID()], use.ID)
-			turn = append(turn, assistant("wait"))
-			if c.echoes {
-				turn = append(turn, from("assistant", use), from("user", toolResult(use.ID, text("1"))))
-			}
-		}
-		if kind == "steer" {
-			turn = append(turn, user("cutting in"))
-		}
-		c.turns = append(c.turns, append(turn, assistant(last)))
-	}
 
 	run := 0
-	rapid.Check(t, func(t *rapid.T) {
+	rapid.Check(t, func(rt *rapid.T) {
 		run++
-		// Chats with no ID can't be told apart while their words agree, so they share one record of calls.
-		anonymous := map[string][]string{}
+		w.damaged, w.lastCut = false, map[string]string{}
 		// Some histories are short, and others cross the length at which they are loaded in another way.
-		opening := append(exchanges(52*(run%2)), user(fmt.Sprint("run ", run)), assistant("ready"))
-		chats := []*chat{
-			{ownCalls: anonymous},
-			{ownCalls: anonymous, echoes: true},
-			{ownCalls: map[string][]string{}, id: "a"},
-			{ownCalls: map[string][]string{}, id: "b", echoes: true},
-		}
+		opening := append(exchanges(9*(run%2)), user(fmt.Sprint("run ", run)), assistant("ready"))
+		chats := []*chat{{}, {echoes: true}, {id: "a"}, {id: "b", echoes: true}}
 		for _, c := range chats {
 			c.turns = [][]message{opening}
 		}
@@ -113,13 +85,11 @@ func TestTheModelSeesExactlyTheCallersHistory(t *testing.T) {
 			}
 			return c
 		}
-		question := func(t *rapid.T) []message {
-			return rapid.SliceOfN(rapid.Map(rapid.SampledFrom([]string{"x", "y"}), user), 1, 2).Draw(t, "question")
+		appendTurn := func(t *rapid.T) {
+			w.send(t, pick(t, 0), rapid.SliceOfN(rapid.Map(rapid.SampledFrom([]string{"x", "y"}), user), 1, 2).Draw(t, "question"))
 		}
-		appendTurn := func(t *rapid.T) { send(t, pick(t, 0), question(t)) }
-		t.Repeat(map[string]func(*rapid.T){
-			"append":       appendTurn,
-			"append again": appendTurn,
+		rt.Repeat(map[string]func(*rapid.T){
+			"append": appendTurn, "append again": appendTurn, "append once more": appendTurn,
 			"undo": func(t *rapid.T) {
 				c := pick(t, 1)
 				c.turns = c.turns[:len(c.turns)-1]
@@ -128,30 +98,185 @@ func TestTheModelSeesExactlyTheCallersHistory(t *testing.T) {
 				c := pick(t, 1)
 				last := c.turns[len(c.turns)-1]
 				c.turns = c.turns[:len(c.turns)-1]
-				send(t, c, last[:slices.IndexFunc(last, func(m message) bool { return m.Role == agentstream.RoleAssistant })])
+				if answer := slices.IndexFunc(last, func(m message) bool { return m.Role == agentstream.RoleAssistant }); answer >= 0 {
+					last = last[:answer]
+				}
+				w.send(t, c, last)
 			},
 			"edit": func(t *rapid.T) {
 				c := pick(t, 1)
 				turn := c.turns[rapid.IntRange(1, len(c.turns)-1).Draw(t, "turn")]
-				at := rapid.SampledFrom([]int{0, len(turn) - 1}).Draw(t, "message")
-				turn[at] = from(turn[at].Role, text(turn[at].Content[0].Text+"'"))
+				if at := rapid.SampledFrom([]int{0, len(turn) - 1}).Draw(t, "message"); turn[at].Content[0].Text != "" {
+					turn[at] = from(turn[at].Role, text(turn[at].Content[0].Text+"'"))
+				}
+			},
+			"fork": func(t *rapid.T) {
+				c := pick(t, 1)
+				fork := &chat{id: fmt.Sprint("fork ", len(chats)), forkOf: c.id, echoes: c.echoes}
+				for _, turn := range c.turns {
+					fork.turns = append(fork.turns, slices.Clone(turn))
+				}
+				chats = append(chats, fork)
+				w.send(t, fork, []message{user("x")})
+			},
+			"restart, kill or damage": func(rt *rapid.T) {
+				switch rapid.IntRange(0, 3).Draw(rt, "event") {
+				case 0:
+					must(t, w.g.Restart(t.Context()))
+				case 1:
+					must(t, w.g.Crash(t.Context()))
+				default:
+					w.damage(rt, keptFiles(t, w.g))
+				}
 			},
 		})
 	})
-	if live.Load() < 5 || rebuilt.Load() < 5 {
-		t.Errorf("%d runs were live and %d rebuilt: too few to show anything", live.Load(), rebuilt.Load())
+	if w.live < 3 || w.resumed < 3 || w.wentOn < 3 {
+		t.Errorf("%d runs were live, %d resumed and %d went on: too few to show anything", w.live, w.resumed, w.wentOn)
 	}
 }
 
-func mentions(messages []message, callID string) bool {
-	return strings.Contains(strings.Join(transcript(messages), ""), callID)
+func (w *world) damage(t *rapid.T, files []string) {
+	if len(files) == 0 {
+		t.Skip("nothing is kept")
+	}
+	w.damaged = true
+	// The newest files are the likeliest to be needed.
+	path := files[max(0, len(files)-rapid.IntRange(1, 4).Draw(t, "file"))]
+	data, _ := os.ReadFile(path)
+	at := len(data) * rapid.IntRange(1, 9).Draw(t, "tenths") / 10
+	switch rapid.SampledFrom([]string{"remove", "cut", "change", "replace"}).Draw(t, "damage") {
+	case "remove":
+		_ = os.Remove(path)
+		return
+	case "cut":
+		data = data[:at]
+	case "change":
+		data = []byte(strings.NewReplacer(`"x"`, `"y"`, `"yes"`, `"no"`, "ready", "steady").Replace(string(data)))
+	default:
+		data, _ = os.ReadFile(files[0])
+	}
+	if err := overwrite(path, data); err != nil {
+		t.Fatal(err)
+	}
 }
 
-func without(messages []message, callIDs []string) []message {
+// send posts a question, checks what the model sees, and adds the turn to the chat as its host would.
+func (w *world) send(t *rapid.T, c *chat, question []message) {
+	kind := rapid.SampledFrom([]string{"plain", "tool", "tool", "steer"}).Draw(t, "reply")
+	ending := rapid.SampledFrom([]string{"yes", "no", "yes", "stop", "failure"}).Draw(t, "ending")
+	r := lean(slices.Concat(slices.Concat(c.turns...), question)...)
+	r.ConversationID, r.ForkOf, r.Bridge, r.Stream = c.id, c.forkOf, w.host.Bridge("", echoTool), true
+	made := madeCall{
+		use: scripted.Use("mcp__dsh__echo", object{"kind": kind}), text: fmt.Sprintf("wait %d;", len(w.calls)),
+		chat: c, request: transcript(r.Messages), cut: ending == "stop" || ending == "failure",
+	}
+	replies := []scripted.Reply{scripted.Answer(text(made.text), made.use), scripted.Say(ending)}
+	switch ending {
+	case "stop":
+		replies[1].Fault = scripted.Stall
+	case "failure":
+		replies[1] = scripted.Fail(scripted.StatusOverloaded, "Overloaded")
+	}
+	if kind == "plain" {
+		replies = replies[1:]
+	}
+	w.g.Model.Play(scripted.Steps(replies...))
+
+	live := false
+	for event, err := range w.g.Client.Stream(context.Background(), r) {
+		if err != nil && ending != "failure" {
+			t.Fatal(err)
+		}
+		if done, ok := event.(agentstream.Done); ok {
+			live = done.Engine == agentstream.EngineLive
+		}
+		if event == (agentstream.Text{Text: "stop"}) {
+			break
+		}
+	}
+	w.check(t, c, r, live)
+
+	turn, key := slices.Clone(question), c.id+fmt.Sprint(made.request)
+	if !made.cut {
+		w.lastCut[key] = ""
+	}
+	// After a cut run, a host may keep nothing but the question.
+	if keeps := !made.cut || rapid.Bool().Draw(t, "keeps"); kind != "plain" {
+		if w.calls = append(w.calls, made); made.cut {
+			w.lastCut[key] = made.use.ID
+		}
+		if keeps {
+			turn = append(turn, assistant(made.text))
+		}
+		if keeps && c.echoes {
+			turn = append(turn, from("assistant", made.use), from("user", toolResult(made.use.ID, text("1"))))
+		}
+		if kind == "steer" && (keeps || ending == "stop") {
+			turn = append(turn, user("cutting in"))
+		}
+	}
+	if ending != "failure" {
+		turn = append(turn, assistant(ending))
+	}
+	c.turns = append(c.turns, turn)
+}
+
+// check allows the model no more than the caller's history, the calls of the turns in it, and the steps of the runs that were cut on it.
+func (w *world) check(t *rapid.T, c *chat, r *request, live bool) {
+	first := w.g.Model.Calls()[0]
+	got, sent := first.History(), transcript(r.Messages)
+	lastCut, ranBefore := w.lastCut[c.id+fmt.Sprint(sent)]
+	if lastCut != "" && !w.damaged && c.id != "" && !mentions(got, lastCut) {
+		t.Fatalf("the same messages did not go on from the call %s", lastCut)
+	}
+	isRetry := ranBefore && lastCut == "" && !w.damaged
+	for _, made := range w.calls {
+		if !mentions(got, made.use.ID) || mentions(r.Messages, made.use.ID) {
+			continue
+		}
+		// A fork's transcript goes back to those that its parent forked.
+		related := made.chat.id == c.id || c.forkOf != ""
+		onItsRequest := len(made.request) <= len(sent) && slices.Equal(made.request, sent[:len(made.request)])
+		switch {
+		case !related || !onItsRequest:
+		case mentions(r.Messages, made.text):
+			got = without(got, made.use.ID)
+			if !live {
+				w.resumed++
+			}
+		case made.cut && (!isRetry || len(made.request) < len(sent)):
+			got = withoutStep(got, made)
+			w.wentOn++
+		}
+	}
+	if live {
+		w.live++
+	}
+	// What the user said in a run that was cut is given back, if the host has lost it.
+	if diff := cmp.Diff(merged(r.Messages), merged(got), cmpopts.IgnoreSliceElements(func(line string) bool {
+		return line == "user: cutting in" && slices.ContainsFunc(w.calls, func(made madeCall) bool { return made.cut && mentions(first.History(), made.use.ID) })
+	})); diff != "" {
+		t.Fatalf("the model saw another history (-want +got):\n%s", diff)
+	}
+}
+
+func mentions(messages []message, words string) bool {
+	return strings.Contains(strings.Join(transcript(messages), ""), words)
+}
+
+func without(messages []message, callID string) []message {
 	for i := range messages {
-		messages[i].Content = slices.DeleteFunc(messages[i].Content, func(b block) bool { return slices.Contains(callIDs, b.ID+b.ToolUseID) })
+		messages[i].Content = slices.DeleteFunc(messages[i].Content, func(b block) bool { return b.ID+b.ToolUseID == callID })
 	}
 	return messages
+}
+
+func withoutStep(messages []message, made madeCall) []message {
+	for i := range messages {
+		messages[i].Content = slices.DeleteFunc(messages[i].Content, func(b block) bool { return b.Text == made.text })
+	}
+	return without(messages, made.use.ID)
 }
 
 // merged is a transcript in which it makes no difference how the assistant's text is split.

@@ -65,8 +65,8 @@ func TestALongHistoryChangesNothingElse(t *testing.T) {
 
 				r = long(r)
 				answer, results := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}))
-				equal(t, mode+" engine, result and model calls",
-					[]any{answer.Done().Engine, scripted.Text(results), len(g.Model.Calls())}, []any{agentstream.EngineCold, "{}", 2})
+				equal(t, mode+" result and model calls",
+					[]any{scripted.Text(results), len(g.Model.Calls())}, []any{"{}", 2})
 				equal(t, mode+" history", transcript(g.Model.Calls()[0].History()), transcript(r.Messages))
 				equal(t, mode+" context", enginesOwn(g.Model.Calls()[0]), want)
 				equal(t, mode+" follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)

@@ -30,28 +30,27 @@ var must = testbed.Must
 
 type rig struct {
 	*Engine
-	t     *testing.T
-	model *scripted.Model
-	home  string
+	t        *testing.T
+	launcher *Launcher
+	model    *scripted.Model
+	home     string
 }
 
-func newRig(t *testing.T, script scripted.Script) (*rig, *Launcher) {
+func newRig(t *testing.T, script scripted.Script) *rig {
 	t.Helper()
-	model, err := scripted.Start(script)
-	must(t, err)
-	t.Cleanup(func() { must(t, model.Close()) })
+	model := testbed.Model(t, script)
 	home := t.TempDir()
 	launcher, err := NewLauncher(testbed.Engine(t), []string{"HOME=" + home, "PATH=/usr/bin:/bin", "ANTHROPIC_BASE_URL=" + model.URL}, credential.Token)
 	must(t, err)
 	t.Cleanup(func() { must(t, launcher.Close()) })
-	return &rig{t: t, model: model, home: home}, launcher
+	return &rig{t: t, model: model, home: home, launcher: launcher}
 }
 
-func park(t *testing.T, kind Kind, script scripted.Script) *rig {
+func spare(t *testing.T, kind Kind, script scripted.Script) *rig {
 	t.Helper()
-	r, launcher := newRig(t, script)
+	r := newRig(t, script)
 	var err error
-	r.Engine, err = launcher.Start(t.Context(), kind)
+	r.Engine, err = r.launcher.Start(t.Context(), kind)
 	must(t, err)
 	t.Cleanup(r.Stop)
 	return r
@@ -59,10 +58,12 @@ func park(t *testing.T, kind Kind, script scripted.Script) *rig {
 
 func claimed(t *testing.T, tools []agentstream.Tool, replies ...scripted.Reply) *rig {
 	t.Helper()
-	r := park(t, Kind{}, scripted.Steps(replies...))
-	r.Claim(Session{Model: agentstream.DefaultModel, Token: trial.Token, ToolServer: "s"}, func() []agentstream.Tool { return tools })
+	r := spare(t, Kind{}, scripted.Steps(replies...))
+	r.Claim(plainSetup, func() []agentstream.Tool { return tools })
 	return r
 }
+
+var plainSetup = Setup{Model: agentstream.DefaultModel, Token: trial.Token, ToolServer: "s"}
 
 var oneTool = []agentstream.Tool{{Name: "t", InputSchema: []byte(`{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"]}`)}}
 
@@ -112,14 +113,14 @@ func equal[T any](t *testing.T, what string, got, want T) {
 }
 
 func TestConformanceVersion(t *testing.T) {
-	equal(t, "version", park(t, Kind{}, scripted.Echo).Version(), install.EngineVersion)
+	equal(t, "version", spare(t, Kind{}, scripted.Echo).Version(), install.EngineVersion)
 }
 
-func TestConformanceClaimSetsUpTheSessionWithNoModelCall(t *testing.T) {
-	r := park(t, Kind{}, scripted.Echo)
+func TestConformanceClaimSetsUpTheConversationWithNoModelCall(t *testing.T) {
+	r := spare(t, Kind{}, scripted.Echo)
 	cwd := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(cwd, "CLAUDE.md"), []byte("WRITTEN-AFTER-PARKING"), 0o600))
-	r.Claim(Session{Cwd: cwd, System: "SYSTEM", Model: "claude-sonnet-5", Effort: "low", Token: trial.Token, ToolServer: "s"},
+	r.Claim(Setup{Cwd: cwd, System: "SYSTEM", Model: "claude-sonnet-5", Effort: "low", Token: trial.Token, ToolServer: "s"},
 		func() []agentstream.Tool { return oneTool })
 	r.greet()
 
@@ -134,8 +135,8 @@ func TestConformanceClaimSetsUpTheSessionWithNoModelCall(t *testing.T) {
 }
 
 func TestConformanceARefusedClaimCallsNoModel(t *testing.T) {
-	r := park(t, Kind{}, scripted.Echo)
-	r.Claim(Session{Cwd: "/no/such/folder", Model: agentstream.DefaultModel, Token: trial.Token}, nil)
+	r := spare(t, Kind{}, scripted.Echo)
+	r.Claim(Setup{Cwd: "/no/such/folder", Model: agentstream.DefaultModel, Token: trial.Token}, nil)
 	_, err := r.Prompt(t.Context(), []agentstream.Message{agentstream.UserText("hi")})
 	if err == nil || !strings.Contains(err.Error(), "refused claim_session") {
 		t.Errorf("got %v, want a refused claim", err)
@@ -145,8 +146,8 @@ func TestConformanceARefusedClaimCallsNoModel(t *testing.T) {
 }
 
 func TestConformanceAnAPIKeyIsReadFromADescriptor(t *testing.T) {
-	r := park(t, Kind{APIKey: trial.APIKey}, scripted.Echo)
-	r.Claim(Session{Model: agentstream.DefaultModel}, nil)
+	r := spare(t, Kind{APIKey: trial.APIKey}, scripted.Echo)
+	r.Claim(Setup{Model: agentstream.DefaultModel}, nil)
 	r.greet()
 	equal(t, "key", r.model.LastCall().Header.Get("X-Api-Key"), trial.APIKey)
 }
@@ -161,20 +162,6 @@ func TestConformanceHistoryOnStdinKeepsItsOrder(t *testing.T) {
 	equal(t, "model calls", len(r.model.Calls()), 1)
 	equal(t, "history", r.model.LastCall().History(), history)
 	equal(t, "the file was attached", strings.Contains(string(r.model.LastCall().Body), "root:x:0"), false)
-}
-
-func TestConformanceATranscriptInMemoryIsResumed(t *testing.T) {
-	r, launcher := newRig(t, scripted.Echo)
-	past := []agentstream.Message{agentstream.UserText("/clear"), agentstream.AssistantText("b")}
-	var err error
-	r.Engine, err = launcher.Resume(t.Context(), Kind{}, Session{Model: "claude-sonnet-5", System: "SYSTEM", Token: trial.Token}, nil, past)
-	must(t, err)
-	defer r.Stop()
-	r.greet()
-	call := r.model.LastCall()
-	equal(t, "history", call.History(), append(past, agentstream.UserText("hi")))
-	equal(t, "the only call, with the token from a descriptor",
-		[]any{len(r.model.Calls()), call.Model, call.System[len(call.System)-1].Text, call.Credential()}, []any{1, "claude-sonnet-5", "SYSTEM", trial.Token})
 }
 
 func TestConformanceToolCalls(t *testing.T) {
@@ -219,7 +206,7 @@ func TestConformanceACutBlockIsNeverWhole(t *testing.T) {
 		cut := scripted.Answer(scripted.Think("kept"), agentstream.TextBlock("void"))
 		cut.Fault = fault
 		var story []string
-		for _, output := range claimed(t, nil, cut, scripted.Say("again")).greet() {
+		for _, output := range claimed(t, nil, cut, scripted.Answer(scripted.Think("again"), agentstream.TextBlock("ok"))).greet() {
 			switch output := output.(type) {
 			case Block:
 				story = append(story, output.Text)
@@ -232,11 +219,14 @@ func TestConformanceACutBlockIsNeverWhole(t *testing.T) {
 }
 
 func TestConformanceUsageIsForTheTurnAlone(t *testing.T) {
-	r := claimed(t, nil, scripted.Say("ok"))
-	for range 2 {
+	r := claimed(t, oneTool, scripted.Say("ok"))
+	for i := range 3 {
+		if i == 2 {
+			r.resume(plainSetup, r.transcript())
+		}
 		outputs := r.greet()
-		equal(t, "the call's usage", all[StreamEnded](outputs)[0].Usage, scripted.DefaultUsage)
-		equal(t, "the turn's usage", all[Result](outputs)[0].Usage(), scripted.DefaultUsage)
+		equal(t, "the call's usage", all[StreamEnded](outputs)[0].Usage, r.model.LastCall().Usage())
+		equal(t, "the turn's usage", all[Result](outputs)[0].Usage(), r.model.LastCall().Usage())
 	}
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,8 +17,8 @@ type reply struct {
 	Error    string `json:"error"`
 	Response struct {
 		Version         string            `json:"claude_code_version"`
+		Rewound         bool              `json:"rewound"`
 		SettingsApplied bool              `json:"settings_applied"`
-		SessionID       string            `json:"session_id"`
 		ServerErrors    map[string]string `json:"errors"`
 		Models          []listedModel     `json:"models"`
 	} `json:"response"`
@@ -33,7 +34,7 @@ type listedModel struct {
 }
 
 // request sends a control request without waiting: the engine takes them in order.
-// We send each kind once in an engine's life, so the kind serves as the ID.
+// No two of a kind are awaited together, so the kind serves as the ID.
 func (e *Engine) request(kind string, fields object) {
 	fields["subtype"] = kind
 	e.unanswered++
@@ -60,8 +61,10 @@ func (e *Engine) accept(r reply) error {
 		for _, model := range r.Response.Models {
 			e.models = append(e.models, agentstream.Model(model))
 		}
-	case "claim_session":
-		e.process.traces.setSession(r.Response.SessionID)
+	case "rewind_conversation":
+		if !r.Response.Rewound {
+			return errors.New("the engine did not take the transcript as it was given")
+		}
 	case "mcp_set_servers":
 		for _, name := range slices.Sorted(maps.Keys(r.Response.ServerErrors)) {
 			e.backlog = append(e.backlog, Notice(fmt.Sprintf("MCP server %q failed: %s", name, r.Response.ServerErrors[name])))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -26,13 +27,21 @@ type Engine struct {
 	outbox  *outbox
 	tools   toolServer
 
+	// settings go to the engine as it is initialized.
+	settings object
+	// resumed is the transcript that an engine from [Launcher.Park] reads.
+	resumed        *os.File
+	resumedDropped bool
+	mirror         mirror
+	instructions   instructions
+
 	outputs chan Output
 	readErr error // why outputs was closed, unless it was the end of the file
 	// backlog holds the notes that came while we waited for something else.
 	backlog []Output
 
 	unanswered      int
-	patience        time.Duration
+	externalServers bool
 	version         string
 	models          []agentstream.Model
 	settingsApplied bool
@@ -50,14 +59,17 @@ func newEngine(process *process) *Engine {
 		process:  process,
 		outbox:   newOutbox(),
 		outputs:  make(chan Output, outputBuffer),
-		patience: patience,
 		stopping: make(chan struct{}),
 	}
 	e.workers.Go(func() { e.outbox.drain(process.conn, e.stopping) })
 	e.workers.Go(func() {
 		defer close(e.outputs)
-		decoder := decoder{tools: &e.tools, send: e.send}
+		decoder := decoder{tools: &e.tools, send: e.send, log: &process.log}
 		e.readErr = decoder.readAll(process.conn, func(output Output) {
+			if frame, ok := output.(mirrorFrame); ok {
+				e.mirrored(frame)
+				return
+			}
 			select {
 			case e.outputs <- output:
 			case <-e.stopping:
@@ -74,12 +86,16 @@ func (e *Engine) Version() string { return e.version }
 func (e *Engine) Models() []agentstream.Model { return e.models }
 
 // Stop ends the engine and the tools that it is running, and removes what it left on disk.
+// When it returns, the function given to [Engine.Record] has had the last entry.
 func (e *Engine) Stop() {
 	e.stopOnce.Do(func() {
 		close(e.stopping)
 		e.process.stop()
-		e.process.conn.Close()
+		// An engine writes the end of its transcript as it exits, and the reader must get that.
+		e.process.conn.CloseWrite()
 		e.workers.Wait()
+		e.process.conn.Close()
+		e.resumed.Close()
 	})
 }
 
@@ -128,7 +144,7 @@ func (e *Engine) receive(ctx context.Context) (Output, error) {
 					return nil, err
 				}
 			case Result:
-				e.process.traces.setTurn(false)
+				e.process.leftovers.setTurn(false)
 			}
 			return output, nil
 		}
@@ -154,7 +170,11 @@ func (e *Engine) failure() error {
 
 // await returns the next output of type T, for which the engine needs no model.
 func await[T Output](ctx context.Context, e *Engine) (wanted T, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, e.patience, silence(e.patience))
+	limit := patience
+	if e.externalServers {
+		limit += serverPatience
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, silence(limit))
 	defer cancel()
 	for {
 		output, err := e.receive(ctx)
@@ -182,11 +202,13 @@ func (s silence) Error() string {
 	return fmt.Sprintf("the engine gave no answer in %s: reason not established", time.Duration(s))
 }
 
-func (e *Engine) send(frame object) {
-	line, err := json.Marshal(frame, jsonx.Options)
+func (e *Engine) send(frame object) { e.outbox.put(append(encode(frame), '\n')) }
+
+// encode returns the JSON of a value that holds only plain values, and JSON that has been parsed before.
+func encode(value any) []byte {
+	data, err := json.Marshal(value, jsonx.Options)
 	if err != nil {
-		// Frames hold only plain values, and JSON that has been parsed before.
 		panic(fmt.Sprintf("engine: encode a frame: %v", err))
 	}
-	e.outbox.put(append(line, '\n'))
+	return data
 }

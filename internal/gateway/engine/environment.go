@@ -41,6 +41,7 @@ var routeVariables = []string{
 var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 
 const (
+	tokenVariable   = "CLAUDE_CODE_OAUTH_TOKEN"
 	tempDirVariable = "CLAUDE_CODE_TMPDIR"
 	cacheVariable   = "XDG_CACHE_HOME"
 )
@@ -115,6 +116,7 @@ func (env environment) forEngine(kind Kind, tempDir string) (environ []string, p
 func (env environment) ours(kind Kind, tempDir string) map[string]string {
 	ours := map[string]string{
 		tempDirVariable:               tempDir,
+		errorLogVariable:              "error",
 		"CLAUDE_AGENT_SDK_CLIENT_APP": "subgate/" + version.String(),
 
 		// Nothing runs outside a request, and the model that was asked for is the one that answers.

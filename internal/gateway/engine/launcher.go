@@ -1,8 +1,9 @@
 // Package engine runs the vendor's engine and speaks its stream-json protocol.
 //
-// A [Launcher] starts an engine and parks it. [Engine.Claim] gives it a conversation's
-// settings, [Engine.Prompt] its messages, and [Engine.Next] reads the turn that follows.
-// For a long history, [Launcher.Resume] takes the place of the first two steps.
+// [Launcher.Start] starts an engine that waits for a new conversation, which [Engine.Claim] gives it.
+// [Launcher.Park] starts one that waits for a transcript, which [Engine.Resume] gives it.
+// Then [Engine.Prompt] adds messages, [Engine.Next] reads the turn that follows, and
+// [Engine.Record] hands over the transcript as it grows.
 // Whatever this package relies on that the vendor doesn't document is pinned by
 // conformance_test.go.
 package engine
@@ -17,6 +18,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/redact"
@@ -30,7 +33,7 @@ type Kind struct {
 	BuiltinTools bool
 	// SearchOnly gives an engine with no other built-in tool the web search.
 	SearchOnly bool
-	// APIKey is empty unless the credential is an API key. A token comes with the claim.
+	// APIKey is empty unless the credential is an API key. A token comes with the [Setup].
 	APIKey string
 }
 
@@ -48,7 +51,9 @@ func NewLauncher(path string, environ []string, auth credential.Kind) (*Launcher
 	if err != nil {
 		return nil, fmt.Errorf("make a folder for the engines' temporary files: %w", err)
 	}
-	return &Launcher{path: path, env: newEnvironment(environ, auth), scratch: scratch}, nil
+	env := newEnvironment(environ, auth)
+	removeAbandonedLinks(env.configDir())
+	return &Launcher{path: path, env: env, scratch: scratch}, nil
 }
 
 // Close removes the launcher's temporary files. Its engines must have stopped.
@@ -60,70 +65,58 @@ func (l *Launcher) Withheld() []string { return l.env.withheld }
 // LoginFile is where the engine keeps its own sign-in.
 func (l *Launcher) LoginFile() string { return filepath.Join(l.env.configDir(), credential.LoginFile) }
 
-// launch is what differs between an engine that is parked and one that resumes.
-type launch struct {
-	Kind
-	dir   string
-	args  []string
-	token string
-	// system is appended to the engine's prompt.
-	system string
-	// transcript is the conversation to resume, if any.
-	transcript *os.File
-}
-
-// Start starts an engine and returns once it is parked, ready for a claim.
+// Start starts an engine and returns once it is ready for [Engine.Claim].
 // Cancelling ctx after that has no effect on it.
 func (l *Launcher) Start(ctx context.Context, kind Kind) (*Engine, error) {
-	return l.start(ctx, launch{Kind: kind, dir: "/", args: []string{"--await-claim", "--model=" + agentstream.DefaultModel}})
-}
-
-func (l *Launcher) start(ctx context.Context, how launch) (*Engine, error) {
-	traces := &traces{configDir: l.env.configDir()}
-	cmd, pinned, err := l.command(how, traces)
-	var process *process
-	if err == nil {
-		process, err = startProcess(cmd, traces)
-	}
+	e, err := l.spawn(kind, "/", nil, "--await-claim", "--model="+agentstream.DefaultModel)
 	if err != nil {
-		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, os.RemoveAll(traces.tempDir)))
+		return nil, err
 	}
-	e := newEngine(process)
-	e.kind = how.Kind
-	e.secrets = redact.Secrets{how.APIKey, how.token}
-	if err := e.initialize(ctx, how, l.settings(how.Kind, pinned)); err != nil {
+	if err := e.initialize(ctx, ""); err != nil {
 		e.Stop()
-		return nil, fmt.Errorf("the engine can't start: %w", err)
+		return nil, err
 	}
 	return e, nil
 }
 
+// spawn starts an engine in dir, on the file transcript if that isn't nil.
+func (l *Launcher) spawn(kind Kind, dir string, transcript *os.File, args ...string) (*Engine, error) {
+	leftovers := &leftovers{configDir: l.env.configDir(), sessionID: uuid.NewString()}
+	cmd, pinned, err := l.command(kind, transcript, leftovers)
+	var process *process
+	if err == nil {
+		cmd.Dir, cmd.Args = dir, append(cmd.Args, args...)
+		process, err = startProcess(cmd, leftovers)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, os.RemoveAll(leftovers.tempDir)))
+	}
+	e := newEngine(process)
+	e.kind, e.settings, e.resumed, e.secrets = kind, l.settings(kind, pinned), transcript, redact.Secrets{kind.APIKey}
+	return e, nil
+}
+
 // command returns the engine's command, and the variables that the user's settings must not change.
-func (l *Launcher) command(how launch, traces *traces) (cmd *exec.Cmd, pinned map[string]string, err error) {
-	if traces.tempDir, err = l.scratch.newDir(); err != nil {
+func (l *Launcher) command(kind Kind, transcript *os.File, leftovers *leftovers) (cmd *exec.Cmd, pinned map[string]string, err error) {
+	if leftovers.tempDir, err = l.scratch.newDir(); err != nil {
 		return nil, nil, err
 	}
-	cmd = exec.Command(l.path, append(arguments(how.Kind), how.args...)...)
-	cmd.Dir = how.dir
-	cmd.Env, pinned = l.env.forEngine(how.Kind, traces.tempDir)
+	cmd = exec.Command(l.path, arguments(kind)...)
+	cmd.Env, pinned = l.env.forEngine(kind, leftovers.tempDir)
 
 	// The extra files are descriptors 3 and 4.
-	cmd.ExtraFiles = []*os.File{nil, how.transcript}
-	if how.transcript != nil {
-		// The engine takes a transcript only by a name such as this.
-		name := filepath.Join(traces.tempDir, "history.jsonl")
-		if err := os.Symlink("/proc/self/fd/4", name); err != nil {
-			return nil, nil, err
-		}
-		cmd.Args = append(cmd.Args, "--resume="+name)
+	cmd.ExtraFiles = []*os.File{nil, transcript}
+	flag := "--session-id=" + leftovers.sessionID
+	if transcript != nil {
+		flag = "--resume=" + leftovers.transcriptLink()
 	}
-	switch {
-	case how.APIKey != "":
+	cmd.Args = append(cmd.Args, flag)
+	if err := leftovers.leadTranscriptTo(os.DevNull); err != nil {
+		return nil, nil, err
+	}
+	if kind.APIKey != "" {
 		cmd.Env = append(cmd.Env, "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR=3")
-		cmd.ExtraFiles[0], err = readOnce(how.APIKey)
-	case how.token != "":
-		cmd.Env = append(cmd.Env, "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR=3")
-		cmd.ExtraFiles[0], err = readOnce(how.token)
+		cmd.ExtraFiles[0], err = readOnce(kind.APIKey)
 	}
 	return cmd, pinned, err
 }
@@ -131,7 +124,7 @@ func (l *Launcher) command(how launch, traces *traces) (cmd *exec.Cmd, pinned ma
 func arguments(kind Kind) []string {
 	args := []string{
 		"--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
-		"--await-initialize", "--initialize-fields=settings", "--strict-mcp-config", "--no-session-persistence", "--permission-prompts=none",
+		"--await-initialize", "--initialize-fields=settings", "--strict-mcp-config", "--session-mirror", errorLogFlag, "--permission-prompts=none",
 	}
 	if kind.SearchOnly {
 		return append(args, "--tools=WebSearch", "--allowedTools=WebSearch", "--setting-sources=", "--permission-mode=dontAsk")
@@ -147,6 +140,8 @@ func arguments(kind Kind) []string {
 // settings returns the engine's settings that outrank the user's.
 func (l *Launcher) settings(kind Kind, pinned map[string]string) object {
 	settings := object{"env": pinned, "apiKeyHelper": "", "crossSessionInbound": "refuse"}
+	// The count would follow each tool's result and take the cache's mark, which words added after a stop would then miss.
+	settings["totalTokensReminder"] = "off"
 	if !kind.BuiltinTools {
 		// When the folder is the user's home, their own CLAUDE.md would pass for the folder's.
 		settings["claudeMdExcludes"] = []string{filepath.Join(l.env.configDir(), "**")}
@@ -154,22 +149,28 @@ func (l *Launcher) settings(kind Kind, pinned map[string]string) object {
 	return settings
 }
 
-func (e *Engine) initialize(ctx context.Context, how launch, settings object) error {
-	// The settings go on stdin, since a proxy's URL may hold a password.
-	initialize := object{"hooks": hooks(how.BuiltinTools), "settings": settings, "forwardSubagentText": true}
+// initialize sends the first request that an engine takes. system is the host's prompt, if it is known yet.
+func (e *Engine) initialize(ctx context.Context, system string) error {
+	initialize := object{
+		// The settings go on stdin, since a proxy's URL may hold a password.
+		"settings": e.settings, "hooks": hooks(e.kind.BuiltinTools), "forwardSubagentText": true,
+		// With a snapshot, a resumed conversation would keep its first system prompt, in silence.
+		"systemPromptSnapshot": false,
+	}
 	switch {
-	case !how.BuiltinTools:
-		initialize["systemPrompt"] = []string{how.system}
-	case how.system != "":
-		initialize["appendSystemPrompt"] = how.system
+	case !e.kind.BuiltinTools:
+		initialize["systemPrompt"] = []string{system}
+	case system != "":
+		initialize["appendSystemPrompt"] = system
 	}
 	e.request("initialize", initialize)
 	e.request("set_max_thinking_tokens", object{"max_thinking_tokens": nil, "thinking_display": "summarized"})
-	if err := e.awaitReplies(ctx); err != nil {
-		return err
+	err := e.awaitReplies(ctx)
+	if err == nil && !e.settingsApplied {
+		err = fmt.Errorf("version %s did not take our settings; run `subgate engine install` and unset GATEWAY_ENGINE", cmp.Or(e.version, "unknown"))
 	}
-	if !e.settingsApplied {
-		return fmt.Errorf("version %s did not take our settings; run `subgate engine install` and unset GATEWAY_ENGINE", cmp.Or(e.version, "unknown"))
+	if err != nil {
+		return fmt.Errorf("the engine can't start: %w", err)
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 // outbox queues frames for the engine, so that no sender waits for it to read:
 // the engine may itself be waiting for us to read.
 type outbox struct {
-	mu     sync.Mutex
+	mu     sync.Mutex // guards queue
 	queue  net.Buffers
 	filled chan struct{}
 }

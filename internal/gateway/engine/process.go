@@ -17,7 +17,9 @@ import (
 
 const (
 	// stopGrace is how long an engine has to end its tools and exit before it is killed.
-	stopGrace = 1200 * time.Millisecond
+	stopGrace   = 1200 * time.Millisecond
+	signInGrace = 5 * time.Second
+	signInPoll  = 50 * time.Millisecond
 	// stderrGrace bounds the wait for a standard error that a child has inherited.
 	stderrGrace = 200 * time.Millisecond
 	stderrBytes = 2048
@@ -27,18 +29,19 @@ const (
 type process struct {
 	// conn is its standard input and output. Unlike a pipe, a socket can't be
 	// opened again through /proc by the agent's shell, and secrets travel on it.
-	conn   *net.UnixConn
-	cmd    *exec.Cmd
-	stderr tail
-	traces *traces
+	conn      *net.UnixConn
+	cmd       *exec.Cmd
+	stderr    tail
+	log       errorLog
+	leftovers *leftovers
 
-	// exited is closed once the process has ended and its traces are gone.
+	// exited is closed once the process has ended and its leftovers are gone.
 	exited     chan struct{}
 	cleanupErr error
 }
 
 // startProcess starts cmd, and closes our copy of the secret that it hands over.
-func startProcess(cmd *exec.Cmd, traces *traces) (*process, error) {
+func startProcess(cmd *exec.Cmd, leftovers *leftovers) (*process, error) {
 	defer cmd.ExtraFiles[0].Close()
 	conn, stdio, err := socketPair()
 	if err != nil {
@@ -46,8 +49,9 @@ func startProcess(cmd *exec.Cmd, traces *traces) (*process, error) {
 	}
 	defer stdio.Close()
 
-	p := &process{conn: conn, cmd: cmd, traces: traces, exited: make(chan struct{})}
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio, stdio, &p.stderr
+	p := &process{conn: conn, cmd: cmd, leftovers: leftovers, exited: make(chan struct{})}
+	p.log.rest = &p.stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio, stdio, &p.log
 	cmd.WaitDelay = stderrGrace
 	// SIGTERM, and not SIGKILL, since only the engine knows which tools it has running.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
@@ -71,19 +75,43 @@ func (p *process) supervise(started chan<- error) {
 	}
 	_ = p.cmd.Wait() // ending reads the outcome from ProcessState.
 	_ = p.conn.CloseRead()
-	p.cleanupErr = p.traces.remove(p.cmd.ProcessState)
+	p.cleanupErr = p.leftovers.remove(p.cmd.ProcessState)
 	close(p.exited)
 }
 
 // stop ends the process in bounded steps, and waits until it is gone.
 func (p *process) stop() {
+	if !p.leftovers.inTurn() {
+		p.awaitSignIn()
+	}
 	_ = p.cmd.Process.Signal(syscall.SIGTERM)
 	select {
 	case <-p.exited:
 	case <-time.After(stopGrace):
+		p.awaitSignIn()
 		_ = p.cmd.Process.Kill()
 		<-p.exited
 	}
+}
+
+// awaitSignIn waits for the renewal of a sign-in. An engine that ends in the middle of one
+// has spent the old refresh token and not saved the new, and its user is signed out.
+func (p *process) awaitSignIn() {
+	for deadline := time.Now().Add(signInGrace); p.leftovers.refreshingSignIn() && time.Now().Before(deadline); {
+		select {
+		case <-p.exited:
+			return
+		case <-time.After(signInPoll):
+		}
+	}
+}
+
+// isIn reports whether the process works in the folder that has the path dir now.
+func (p *process) isIn(dir string) bool {
+	actual, err := os.Stat(fmt.Sprintf("/proc/%d/cwd", p.cmd.Process.Pid))
+	wanted, _ := os.Stat(dir)
+	// Where /proc doesn't tell, the engine has ended or hides itself, and the first will show.
+	return err != nil || os.SameFile(actual, wanted)
 }
 
 // ending says how the process ended. It must have done so.
@@ -120,7 +148,7 @@ func readOnce(secret string) (*os.File, error) {
 
 // tail keeps the end of what is written to it.
 type tail struct {
-	mu   sync.Mutex
+	mu   sync.Mutex // guards the rest
 	data []byte
 	cut  bool // the start of data is gone
 }

@@ -8,106 +8,90 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// resumeFrom is the length, in messages, from which starting an engine on a transcript beats
-// replaying to a spare. The engine runs a whole turn, less the model call, for each replayed exchange.
-const resumeFrom = 112
-
-// WorthResuming returns how many of the first messages to give to [Launcher.Resume],
-// or 0 if a spare would take them faster.
-func WorthResuming(messages []agentstream.Message) (count int) {
-	for i, message := range messages {
-		// The engine fits an image to the vendor's limits only if it comes in a prompt.
-		if holds(message, agentstream.BlockImage) {
-			break
-		}
-		// It takes a transcript that ends in mid-turn for an interrupted one, and changes it.
-		if message.Role == agentstream.RoleAssistant && !holds(message, agentstream.BlockToolUse) {
-			count = i + 1
-		}
-	}
-	if count < resumeFrom {
-		return 0
-	}
-	return count
+// Place is what an engine that resumes must know as it starts, besides its [Kind].
+type Place struct {
+	Cwd   string `json:"cwd"`
+	Model string `json:"model"`
 }
 
-func holds(message agentstream.Message, kind agentstream.BlockType) bool {
-	return slices.ContainsFunc(message.Content, func(b agentstream.Block) bool { return b.Type == kind })
-}
+// Place returns the part of the setup that [Launcher.Park] needs.
+func (s Setup) Place() Place { return Place{s.Cwd, s.Model} }
 
-// Resume starts an engine that has a session and its past messages, as a parked
-// one would after [Engine.Claim] and a replay.
-func (l *Launcher) Resume(ctx context.Context, kind Kind, session Session, tools func() []agentstream.Tool, past []agentstream.Message) (*Engine, error) {
-	id := uuid.NewString()
-	transcript, err := newTranscript(id, past)
+// Park starts an engine that loads itself and then waits for [Engine.Resume]. It returns at once.
+func (l *Launcher) Park(kind Kind, place Place) (*Engine, error) {
+	fd, err := unix.MemfdCreate("transcript", unix.MFD_CLOEXEC)
 	if err != nil {
-		return nil, fmt.Errorf("write the history for the engine: %w", err)
+		return nil, os.NewSyscallError("memfd_create", err)
 	}
-	defer transcript.Close()
-	how := launch{
-		Kind: kind, dir: cmp.Or(session.Cwd, "/"), args: []string{"--model=" + session.Model},
-		token: session.Token, system: session.System, transcript: transcript,
+	transcript := os.NewFile(uintptr(fd), "transcript")
+	args := []string{"--model=" + place.Model}
+	if place.Cwd != "" {
+		args = append(args, "--add-dir="+place.Cwd)
 	}
-	if session.Cwd != "" {
-		how.args = append(how.args, "--add-dir="+session.Cwd)
-	}
-	e, err := l.start(ctx, how)
+	e, err := l.spawn(kind, cmp.Or(place.Cwd, "/"), transcript, args...)
 	if err != nil {
-		return nil, err
-	}
-	e.process.traces.setSession(id)
-	e.equip(session, tools)
-	// The engine has read it, but keeps it open, and so open to its user.
-	if err := transcript.Truncate(0); err != nil {
-		e.Stop()
-		return nil, err
+		return nil, errors.Join(err, transcript.Close())
 	}
 	return e, nil
 }
 
-// transcriptEntry is a line of the engine's own transcript format.
-type transcriptEntry struct {
-	Type      agentstream.Role `json:"type"`
-	ID        string           `json:"uuid"`
-	Parent    *string          `json:"parentUuid"`
-	Session   string           `json:"sessionId"`
-	Timestamp time.Time        `json:"timestamp"`
-	Message   struct {
-		agentstream.Message
-		// ID keeps the engine from taking two of the assistant's messages for parts of one.
-		ID string `json:"id"`
-	} `json:"message"`
+// Resume gives an engine from [Launcher.Park] a conversation that has a past, which may end anywhere in a turn.
+// Each tool call in it must have its result. The rest is as for [Engine.Claim].
+func (e *Engine) Resume(ctx context.Context, setup Setup, tools func() []agentstream.Tool, past []Entry) error {
+	if !e.process.isIn(cmp.Or(setup.Cwd, "/")) {
+		return errors.New("the engine's folder has been replaced")
+	}
+	// The engine refuses an empty transcript, and makes up an answer for one that ends in mid-turn.
+	// So such a one gets a last exchange, which is taken back once it has loaded.
+	var filler string
+	if !endsATurn(past) {
+		question := NewEntry(agentstream.UserText("."))
+		past, filler = append(slices.Clip(past), question, NewEntry(agentstream.AssistantText("."))), question.ID
+	}
+	lines, leftovers := bufio.NewWriter(e.resumed), e.process.leftovers
+	if err := errors.Join(writeTranscript(lines, leftovers.sessionID, past), lines.Flush(), leftovers.leadTranscriptTo("/proc/self/fd/4")); err != nil {
+		return fmt.Errorf("write the transcript for the engine: %w", err)
+	}
+	e.mirror.give(past)
+	for _, entry := range past {
+		e.instructions.watch(entry.Instructions...)
+	}
+
+	if err := e.initialize(ctx, setup.System); err != nil {
+		return err
+	}
+	if setup.Token != "" {
+		e.send(object{"type": "update_environment_variables", "variables": object{tokenVariable: setup.Token}})
+	}
+	if filler != "" {
+		e.request("rewind_conversation", object{"target_message_uuid": filler, "last_seen_user_message_uuid": filler})
+		if err := e.awaitReplies(ctx); err != nil {
+			return err
+		}
+	}
+	e.equip(setup, tools)
+	return nil
 }
 
-// newTranscript returns a transcript in a file that is only in memory.
-func newTranscript(session string, messages []agentstream.Message) (*os.File, error) {
-	fd, err := unix.MemfdCreate("history", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
+func endsATurn(entries []Entry) bool {
+	return len(entries) > 0 && entries[len(entries)-1].Kind == EntryModel
+}
+
+// dropResumedTranscript empties the file that the engine has read, which is open to the agent's shell, and leads further entries to nothing.
+// Before its first turn has begun, the engine would write the whole of it out again.
+func (e *Engine) dropResumedTranscript() {
+	if e.resumed == nil || e.resumedDropped {
+		return
 	}
-	file := os.NewFile(uintptr(fd), "history")
-	lines := bufio.NewWriter(file)
-	entry := transcriptEntry{Session: session, Timestamp: time.Now().UTC().Truncate(time.Millisecond)}
-	for _, message := range messages {
-		entry.Type, entry.ID = message.Role, uuid.NewString()
-		entry.Message.Message, entry.Message.ID = message, entry.ID
-		if err = errors.Join(json.MarshalWrite(lines, &entry, jsonx.Options), lines.WriteByte('\n')); err != nil {
-			break
-		}
-		entry.Parent = new(entry.ID)
+	e.resumedDropped = true
+	// If this fails, the file only stays in memory until the engine ends.
+	if e.process.leftovers.leadTranscriptTo(os.DevNull) == nil {
+		_ = e.resumed.Truncate(0)
 	}
-	if err := errors.Join(err, lines.Flush()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }

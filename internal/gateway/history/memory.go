@@ -4,8 +4,8 @@ import (
 	"bufio"
 	"crypto/sha256"
 	"encoding/binary"
-	"hash"
 	"iter"
+	"slices"
 	"strconv"
 
 	"github.com/subgate/subgate/agentstream"
@@ -13,61 +13,56 @@ import (
 
 type digest [sha256.Size]byte
 
-// Memory stands for what an engine has seen: its last request, and what it said to that.
-// It keeps digests and IDs, and none of the words.
-type Memory struct {
-	blocks  int // in the request
-	request digest
-
-	said        answer
-	calls       map[string]bool
-	interjected int // the blocks that the user added during the run
+// Mark stands for the start of a conversation, and holds none of its words.
+type Mark struct {
+	Blocks int    `json:"blocks"`
+	Digest digest `json:"digest"`
 }
 
-// Remember starts the memory of an engine that is about to answer h.
-func (h *History) Remember() *Memory {
-	return &Memory{blocks: len(h.digests), request: h.digests[len(h.digests)-1], said: newAnswer(), calls: map[string]bool{}}
-}
-
-// Said notes text that the model wrote.
-func (m *Memory) Said(text string) { m.said.addText(text) }
-
-// Called notes a tool call that the model made.
-func (m *Memory) Called(id string) { m.calls[id] = true }
-
-// Interjected notes what the user added in mid-run.
-func (m *Memory) Interjected(content agentstream.Content) {
-	for _, block := range content {
-		m.said.addInterjection(block)
-		m.interjected++
+// MarkAt returns the mark of h's first blocks. It is the zero Mark if h hasn't that many.
+func (h *History) MarkAt(blocks int) Mark {
+	if blocks < 1 || blocks > len(h.digests) {
+		return Mark{}
 	}
+	return Mark{blocks, h.digests[blocks-1]}
 }
 
-// Continues reports whether h is what m stands for, followed only by words of the user's,
-// and if so returns those. A host may split the model's text as it likes, and may echo
-// any of its tool calls and their results, which are known by ID alone.
-func (h *History) Continues(m *Memory) (news agentstream.Content, ok bool) {
-	if len(h.digests) <= m.blocks || h.digests[m.blocks-1] != m.request {
-		return nil, false
-	}
-	echo, interjected := newAnswer(), 0
-	for role, block := range h.blocksFrom(m.blocks) {
-		switch fromUser := role == agentstream.RoleUser && block.Type != agentstream.BlockToolResult; {
-		case fromUser && interjected == m.interjected:
-			news = append(news, *block)
-		case len(news) > 0:
-			return nil, false
-		case fromUser:
-			echo.addInterjection(*block)
-			interjected++
-		case block.Type == agentstream.BlockText:
-			echo.addText(block.Text)
-		case !m.calls[block.ID+block.ToolUseID]:
-			return nil, false
+// End returns the mark of the whole of h.
+func (h *History) End() Mark { return h.MarkAt(len(h.digests)) }
+
+// StartsWith reports whether h is what m stands for, or goes on from there.
+func (h *History) StartsWith(m Mark) bool { return m.Blocks > 0 && h.MarkAt(m.Blocks) == m }
+
+// With returns the conversation that has h's blocks up to m, and then messages.
+func (h *History) With(m Mark, messages []agentstream.Message) *History {
+	other, taken := &History{}, 0
+	for role, block := range h.blocksFrom(0) {
+		if taken++; taken > m.Blocks {
+			break
 		}
+		other.add(role, agentstream.Content{*block})
 	}
-	return news, len(news) > 0 && echo.sum() == m.said.sum()
+	for _, message := range messages {
+		other.add(message.Role, slices.Clone(message.Content))
+	}
+	other.fingerprint()
+	return other
 }
+
+// Memory is going away.
+type Memory struct{}
+
+// Said does nothing.
+func (*Memory) Said(string) {}
+
+// Called does nothing.
+func (*Memory) Called(string) {}
+
+// Interjected does nothing.
+func (*Memory) Interjected(agentstream.Content) {}
+
+// Remember is going away.
+func (*History) Remember() *Memory { return nil }
 
 func (h *History) fingerprint() {
 	hash := sha256.New()
@@ -117,22 +112,4 @@ func writeBlock(w *bufio.Writer, b *agentstream.Block) {
 
 func writeLength(w *bufio.Writer, n int) {
 	_, _ = w.Write(binary.AppendUvarint(w.AvailableBuffer(), uint64(n)))
-}
-
-// answer digests the model's text, however it is split, and where in it the user cut in.
-type answer struct{ text, interjections hash.Hash }
-
-func newAnswer() answer { return answer{sha256.New(), sha256.New()} }
-
-func (a answer) addText(text string) { a.text.Write([]byte(text)) }
-
-func (a answer) addInterjection(block agentstream.Block) {
-	a.interjections.Write(a.text.Sum(nil))
-	w := bufio.NewWriter(a.interjections)
-	writeBlock(w, &block)
-	w.Flush()
-}
-
-func (a answer) sum() [2]digest {
-	return [2]digest{digest(a.text.Sum(nil)), digest(a.interjections.Sum(nil))}
 }

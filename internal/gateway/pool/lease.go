@@ -2,205 +2,187 @@ package pool
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
-	"time"
-
-	"github.com/go-json-experiment/json"
+	"errors"
+	"strings"
+	"sync"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/history"
-	"github.com/subgate/subgate/internal/gateway/hosttools"
-	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/gateway/transcripts"
 )
 
-// requestTime is ample for an engine that has begun a turn to call the model.
-const requestTime = 100 * time.Millisecond
-
-// Request is what an engine is needed for.
-type Request struct {
-	Kind    engine.Kind
-	Session engine.Session
-	Tools   *hosttools.Catalog
-	History *history.History
-	// Owner, Guest and ConversationID keep conversations apart: an engine never serves two values of any.
-	Owner          string
-	Guest          bool
-	ConversationID string
-	// ForkOf names another of the owner's conversations, which this one may continue.
-	ForkOf string
-	// OneShot keeps the engine from serving any other request.
-	OneShot bool
-}
-
-// conversation is what a live engine has been given.
-type conversation struct {
-	// settings is a digest of all that is fixed for the engine's life.
-	settings [sha256.Size]byte
-	memory   *history.Memory
-	warnings []string
-}
-
-// Lease is the use of an engine whose turn has begun. It must end with Keep or Discard.
+// Lease is the use of an engine whose turn has begun. It stands in for that engine, and so learns
+// what the run's host is told. It must end with End.
 type Lease struct {
-	Engine *engine.Engine
+	// Engine is going away: use the lease.
+	Engine *Lease
+	// Memory is going away.
+	Memory *history.Memory
 	Warmth agentstream.Warmth
 	Turn   engine.TurnStarted
-	// Memory must be told all that the engine says.
-	Memory *history.Memory
-	// Warnings names the tools that the engine was not given.
+	// Warnings names the tools and images that the engine was not given.
 	Warnings []string
 
-	allowRefill func()
 	pool        *Pool
 	request     Request
-	settings    [sha256.Size]byte
+	kept        *transcripts.Request
+	home        home
+	allowRefill func()
+
+	process    process
+	tenant     *tenant
+	file       *transcripts.Writer
+	usedServer bool
+	// toolWarnings are those of Warnings that hold for as long as the engine lives.
+	toolWarnings []string
+
+	mu     sync.Mutex // guards answer, since a tool's result may come from any goroutine
+	answer *history.Answer
 }
 
-// Begin starts a turn on the warmest engine that fits. An idle engine that turns out
-// to be broken has called no model yet, so the next best takes its place.
-func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
-	lease := &Lease{pool: p, request: request, Memory: request.History.Remember(), allowRefill: func() {}}
-	hash := sha256.New()
-	settings := []any{request.Kind, request.Session, request.Tools.Tools(), request.Owner, request.Guest, request.ConversationID}
-	if err := json.MarshalWrite(hash, settings, jsonx.Options, json.Deterministic(true)); err != nil {
-		return nil, fmt.Errorf("digest the request's settings: %w", err)
+// open starts the record of a run that goes on from past. keepable is false if past isn't the whole of it.
+func (l *Lease) open(ctx context.Context, past *transcripts.Past, keepable bool) {
+	p, request := l.pool, l.request
+	l.answer = &history.Answer{Request: request.History.End(), Earlier: past.Earlier}
+	if keepable && !request.Guest && (!request.OneShot || request.ConversationID != "") {
+		l.file = p.store.Create(l.kept, past, l.process.Version())
 	}
-	hash.Sum(lease.settings[:0])
-
-	if s, news := p.claimLive(lease); s != nil {
-		lease.Warmth, lease.Warnings = agentstream.EngineLive, s.conversation.warnings
-		if p.try(ctx, lease, s, func() error { return lease.followUp(ctx, news) }) {
-			return lease, nil
-		}
-	}
-
-	lease.allowRefill = p.holdRefill()
-	if err := p.beginAfresh(ctx, lease); err != nil {
-		lease.allowRefill()
-		return nil, err
-	}
-	p.mu.Lock()
-	p.endBackoff()
-	p.mu.Unlock()
-	time.AfterFunc(requestTime, lease.allowRefill)
-	return lease, nil
-}
-
-// beginAfresh gives the history to an engine that has seen none of it.
-func (p *Pool) beginAfresh(ctx context.Context, lease *Lease) (err error) {
-	request, messages := lease.request, lease.request.History.Replay()
-	past := engine.WorthResuming(messages)
-	if past == 0 && ctx.Err() == nil {
-		if s := p.claimSpare(request.Kind); s != nil {
-			lease.Warmth = agentstream.EngineSpare
-			if p.try(ctx, lease, s, func() error { return lease.claim(ctx, messages) }) {
-				return nil
-			}
-		}
-	}
-
-	lease.Warmth = agentstream.EngineCold
-	if past > 0 {
-		if lease.Engine, err = p.resume(ctx, request, messages[:past]); err == nil {
-			err = lease.replay(ctx, messages[past:])
-		}
-	} else if lease.Engine, err = p.start(ctx, request.Kind); err == nil {
-		err = lease.claim(ctx, messages)
-	}
-	if err != nil && lease.Engine != nil {
-		lease.Discard()
-	}
-	return err
-}
-
-// try reports whether begin succeeded on the engine of s.
-func (p *Pool) try(ctx context.Context, lease *Lease, s *slot, begin func() error) bool {
-	var err error
-	if lease.Engine, err = p.take(ctx, s); err == nil {
-		if err = begin(); err != nil {
-			p.discard(s)
-		}
-	}
-	if err != nil && ctx.Err() == nil {
-		p.log.Warn("an idle engine failed, and another takes its place", "engine", lease.Warmth, "reason", err)
-	}
-	return err == nil
-}
-
-func (l *Lease) followUp(ctx context.Context, news agentstream.Content) (err error) {
-	l.Turn, err = l.Engine.Prompt(ctx, []agentstream.Message{{Role: agentstream.RoleUser, Content: news}})
-	return err
-}
-
-func (l *Lease) claim(ctx context.Context, messages []agentstream.Message) error {
-	l.Engine.Claim(l.request.Session, l.request.Tools.Usable)
-	return l.replay(ctx, messages)
-}
-
-func (l *Lease) replay(ctx context.Context, messages []agentstream.Message) (err error) {
-	l.request.Tools.Usable() // The engine is busy with its session meanwhile.
-	l.Turn, err = l.Engine.Prompt(ctx, messages)
-	l.Warnings = l.request.Tools.Warnings(l.Turn.Tools)
-	return err
-}
-
-// claimLive takes the one live engine that the request continues, if there is just one:
-// two with the same words may have made different tool calls.
-func (p *Pool) claimLive(lease *Lease) (match *slot, news agentstream.Content) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.useCredential(lease.request)
-	for _, s := range p.live {
-		if s.conversation.settings != lease.settings {
-			continue
-		}
-		if rest, ok := lease.request.History.Continues(s.conversation.memory); ok {
-			if match != nil {
-				return nil, nil
+	l.tenant = p.admitLocked(ctx, l.home)
+	if l.file != nil {
+		l.tenant.request = l.answer.Request
+	}
+}
+
+// ask starts the turn.
+func (l *Lease) ask(ctx context.Context, messages []agentstream.Message) (err error) {
+	l.process.Record(l.file.Add)
+	l.Turn, err = l.process.Prompt(ctx, messages)
+	return err
+}
+
+// abandon lets go of an engine whose turn didn't begin.
+func (l *Lease) abandon() {
+	process, tenant := l.process, l.tenant
+	process.Record(nil)
+	l.file.Discard()
+	l.file, l.tenant = nil, nil
+	if tenant != nil {
+		tenant.leave()
+	}
+	l.pool.workers.Go(func() {
+		l.pool.stop(process)
+		l.pool.dismiss(tenant)
+	})
+}
+
+// Next is as for [engine.Engine].
+func (l *Lease) Next(ctx context.Context) (engine.Output, error) {
+	output, err := l.process.Next(ctx)
+	switch output := output.(type) {
+	case engine.Block:
+		l.noteBlock(output)
+	case engine.ToolRequest:
+		l.note(history.Part{Kind: history.Bridged, Call: output.CallID})
+		answer := output.Answer
+		output.Answer = func(result engine.ToolResult) {
+			returned := history.Part{Kind: history.Returned, Call: output.CallID}
+			for _, block := range result.Content {
+				returned.Bytes += len(block.Text) + len(block.Data)
 			}
-			match, news = s, rest
+			l.note(returned)
+			answer(result)
+		}
+		return output, nil
+	}
+	return output, err
+}
+
+func (l *Lease) noteBlock(block engine.Block) {
+	isCall := block.Type == agentstream.BlockToolUse
+	if isCall && strings.HasPrefix(block.Name, "mcp__") && !strings.HasPrefix(block.Name, l.request.Tools.Prefix()) {
+		l.usedServer = true
+	}
+	switch {
+	case isCall && block.Subagent:
+		l.note(history.Part{Kind: history.Delegated, Call: block.ID})
+	case isCall, block.Type == agentstream.BlockText && !block.Subagent:
+		l.note(history.Part{Kind: history.Said, Message: block.MessageID, Block: block.Block})
+	}
+}
+
+// Prompt is as for [engine.Engine]. It takes what the user has said in mid-run.
+func (l *Lease) Prompt(ctx context.Context, messages []agentstream.Message) (engine.TurnStarted, error) {
+	for _, message := range messages {
+		for _, block := range message.Content {
+			l.note(history.Part{Kind: history.Interjected, Block: block})
 		}
 	}
-	remove(&p.live, match)
-	return match, news
+	return l.process.Prompt(ctx, messages)
 }
 
-// useCredential retires the engines that hold a credential other than the request's.
-func (p *Pool) useCredential(request Request) {
-	if request.Kind.APIKey != p.apiKey {
-		p.evictAll(&p.spares)
-	}
-	if request.Kind.APIKey != p.apiKey || request.Session.Token != p.token {
-		p.evictAll(&p.live)
-	}
-	p.apiKey, p.token = request.Kind.APIKey, request.Session.Token
+// Probe is as for [engine.Engine].
+func (l *Lease) Probe() { l.process.Probe() }
+
+func (l *Lease) note(part history.Part) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.answer.Parts = append(l.answer.Parts, part)
+	l.file.Note(part)
 }
 
-// Keep ends the lease of an engine whose turn went well, and holds it for a follow-up.
-func (l *Lease) Keep() {
-	if l.request.OneShot {
-		l.Discard()
-		return
-	}
+// Keep is going away.
+func (l *Lease) Keep() { l.End(nil) }
+
+// Discard is going away.
+func (l *Lease) Discard() { l.End(context.Canceled) }
+
+// End takes the run's error, once every tool call has been answered or given up. Without one, the engine
+// is held for a follow-up. With one it is stopped, with its model call and its tools, and End reports
+// whether the run is kept, so that the same messages would go on from its last whole model call.
+func (l *Lease) End(err error) (kept bool) {
 	l.allowRefill()
 	p := l.pool
+	if err != nil {
+		l.tenant.leave()
+		kept = l.file.Sync()
+		p.workers.Go(func() {
+			p.stop(l.process) // It may add to its transcript as it ends.
+			l.closeFile(l.ending(err))
+			p.dismiss(l.tenant)
+		})
+		return kept
+	}
+
+	l.answer.Finished = true
+	end := l.closeFile(transcripts.Finished)
+	if !l.request.OneShot {
+		p.hold(l.process, &conversation{home: l.home, binding: l.kept.Binding, answer: l.answer, end: end, usedServer: l.usedServer, warnings: l.toolWarnings})
+		p.dismiss(l.tenant)
+		return false
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	idle, wake := context.WithTimeout(p.ctx, p.config.LiveIdle)
-	p.watch(idle, &p.live, &slot{
-		engine: l.Engine, wake: wake,
-		conversation: &conversation{settings: l.settings, memory: l.Memory, warnings: l.Warnings},
+	l.tenant.request = history.Mark{}
+	l.tenant.leave()
+	p.workers.Go(func() {
+		p.stop(l.process)
+		p.dismiss(l.tenant)
 	})
-	if len(p.live) > p.config.MaxLive {
-		p.evict(&p.live, p.live[0])
-	}
+	return false
 }
 
-// Discard ends the lease and stops the engine, with its model call and its tools.
-func (l *Lease) Discard() {
-	l.allowRefill()
-	e := l.Engine
-	l.pool.workers.Go(func() { l.pool.stop(e) })
+func (l *Lease) closeFile(ending transcripts.Ending) transcripts.Point {
+	l.process.Record(nil)
+	return l.file.Close(l.answer, ending)
+}
+
+func (l *Lease) ending(err error) transcripts.Ending {
+	failure, ok := errors.AsType[*agentstream.Error](err)
+	if ok && len(l.answer.Parts) == 0 && (failure.Code == agentstream.CodeInvalidRequest || failure.Code == agentstream.CodeContextOverflow) {
+		return transcripts.Rejected
+	}
+	return transcripts.CutShort
 }

@@ -1,8 +1,9 @@
-// Package pool keeps engines warm, so that no request waits for a process to start.
+// Package pool finds the engine for each request, so that none waits for a process to start
+// and the vendor reads nothing twice.
 //
-// A follow-up goes to the live engine that gave the last answer. Any other request
-// claims a spare, or failing that starts an engine, and replays its history there. Only a
-// long history always gets an engine of its own, which loads it faster than a spare could.
+// A follow-up goes to the live engine that gave the last answer. Any other request goes on from the longest
+// kept transcript that it continues, on an engine that is parked for that. What is left, which for a new
+// conversation is all, is replayed. A short replay with no transcript goes to a spare, which is ready sooner.
 package pool
 
 import (
@@ -14,13 +15,15 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/transcripts"
 )
 
 // Config sizes a pool.
 type Config struct {
-	// Spares is the number of each kind: with built-in tools, and without.
-	Spares   int
-	MaxLive  int
+	// Spares is the number of each kind that is in use: with built-in tools, and without.
+	Spares  int
+	MaxLive int
+	// LiveIdle is the longest that an engine waits for a follow-up.
 	LiveIdle time.Duration
 	// LeanOnly keeps no spares with built-in tools.
 	LeanOnly bool
@@ -32,11 +35,36 @@ type Config struct {
 	KeepBytes int64
 }
 
+// process is what a pool needs of an [*engine.Engine].
+type process interface {
+	Claim(engine.Setup, func() []agentstream.Tool)
+	Resume(context.Context, engine.Setup, func() []agentstream.Tool, []engine.Entry) error
+	Record(func([]engine.Entry))
+	Prompt(context.Context, []agentstream.Message) (engine.TurnStarted, error)
+	Next(context.Context) (engine.Output, error)
+	Probe()
+	Idle(context.Context) error
+	Outdated() bool
+	Stop()
+	CleanupErr() error
+	Version() string
+	Models() []agentstream.Model
+}
+
+// shape is all that is fixed as an engine starts. One with no place is a spare, which takes a claim.
+type shape struct {
+	engine.Kind
+	engine.Place
+}
+
+func (s shape) parked() bool { return s.Place != engine.Place{} }
+
 // Pool holds the idle engines.
 type Pool struct {
-	config   Config
-	launcher *engine.Launcher
-	log      *slog.Logger
+	config Config
+	launch func(context.Context, shape) (process, error)
+	store  *transcripts.Store
+	log    *slog.Logger
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -48,29 +76,41 @@ type Pool struct {
 	probed   chan struct{}
 	endProbe func()
 
-	mu            sync.Mutex
-	spares, live  []*slot // oldest first
+	mu            sync.Mutex // guards the rest
+	spares, live  []*slot    // oldest first; spares holds the parked engines too
+	tenants       []*tenant
+	demand        demand
 	apiKey, token string
-	settingUp     int             // the requests with which a starting spare would compete
-	records       map[bool]record // by whether the engines have built-in tools
-	backoff       time.Duration
-	retry         *time.Timer // non-nil while backing off
-	version       string
-	models        []agentstream.Model
+	settingUp     int // the requests with which a starting spare would compete
+	// withTools and withoutTools are how the starts have gone of spares with and without built-in tools.
+	withTools, withoutTools record
+	backoff                 time.Duration
+	retry                   *time.Timer // non-nil while backing off
+	version                 string
+	models                  []agentstream.Model
 }
 
 // New returns a pool, and starts its spares.
 func New(config Config, launcher *engine.Launcher, log *slog.Logger) *Pool {
+	return newPool(config, log, func(ctx context.Context, s shape) (process, error) {
+		if s.parked() {
+			return launcher.Park(s.Kind, s.Place)
+		}
+		return launcher.Start(ctx, s.Kind)
+	})
+}
+
+func newPool(config Config, log *slog.Logger, launch func(context.Context, shape) (process, error)) *Pool {
 	p := &Pool{
-		config: config, launcher: launcher, log: log, apiKey: config.APIKey,
+		config: config, launch: launch, log: log, apiKey: config.APIKey,
+		store:  transcripts.Open(transcripts.Config{StateDir: config.StateDir, Keep: config.Keep, MaxBytes: config.KeepBytes}, log),
 		starts: make(chan struct{}, runtime.GOMAXPROCS(0)), probed: make(chan struct{}),
-		records: map[bool]record{},
+		demand: newDemand(config.kinds()),
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.endProbe = sync.OnceFunc(func() { close(p.probed) })
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.refill()
+	p.balance()
+	p.workers.Go(p.followDemand)
 	return p
 }
 
@@ -78,11 +118,12 @@ func New(config Config, launcher *engine.Launcher, log *slog.Logger) *Pool {
 func (p *Pool) Close() {
 	p.mu.Lock()
 	p.cancel()
-	p.endBackoff()
-	p.evictAll(&p.spares)
-	p.evictAll(&p.live)
+	p.endBackoffLocked()
+	p.evictAllLocked(&p.spares)
+	p.evictAllLocked(&p.live)
 	p.mu.Unlock()
 	p.workers.Wait()
+	p.store.Close()
 }
 
 // Models returns the models that the last engine to start listed.
@@ -94,19 +135,24 @@ func (p *Pool) Models() []agentstream.Model {
 
 // Status counts the idle engines, and gives the version that the last one to start reported.
 func (p *Pool) Status() (counts agentstream.EngineCounts, version string) {
+	counts.KeepProblem = p.store.Problem()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	counts.Live = len(p.live)
 	for _, s := range p.spares {
-		if s.ready {
+		switch {
+		case !s.ready:
+		case s.shape.parked():
+			counts.Parked++
+		default:
 			counts.Spares++
 		}
 	}
-	if counts.Starting = p.probing(); counts.Starting {
+	if counts.Starting = p.probingLocked(); counts.Starting {
 		counts.Problem = "the engine is still starting"
 	}
-	for _, builtinTools := range p.kinds() {
-		if record := p.records[builtinTools]; record.broken() {
+	for _, builtinTools := range p.config.kinds() {
+		if record := p.recordLocked(builtinTools); record.broken() {
 			counts.Problem = record.err.Error()
 		}
 	}

@@ -3,30 +3,28 @@ package pool
 import (
 	"context"
 	"slices"
-
-	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
 // slot is an idle engine, and the goroutine that watches it.
 type slot struct {
-	kind         engine.Kind
+	shape        shape
 	ready        bool          // guarded by the pool's mutex; false while the engine starts
 	conversation *conversation // nil for a spare
 
 	wake    context.CancelFunc
 	settled chan struct{} // closed once the watcher has let go of engine and err
-	engine  *engine.Engine
+	engine  process
 	err     error
 }
 
-// watch adds s to list and keeps it there until it is taken, its engine fails or idle ends.
-// It starts the engine if s has none. The caller holds the mutex.
-func (p *Pool) watch(idle context.Context, list *[]*slot, s *slot) {
+// watchLocked adds s to list and keeps it there until it is taken, its engine fails or idle ends.
+// It starts the engine if s has none.
+func (p *Pool) watchLocked(idle context.Context, list *[]*slot, s *slot) {
 	s.settled = make(chan struct{})
 	*list = append(*list, s)
 	p.workers.Go(func() {
 		if s.engine == nil {
-			s.engine, s.err = p.start(p.ctx, s.kind)
+			s.engine, s.err = p.start(p.ctx, s.shape)
 			p.spareStarted(s)
 		}
 		if s.err == nil {
@@ -39,60 +37,67 @@ func (p *Pool) watch(idle context.Context, list *[]*slot, s *slot) {
 		if !slices.Contains(*list, s) {
 			return
 		}
-		p.evict(list, s)
+		p.evictLocked(list, s)
 		if s.err != nil && s.engine != nil {
 			p.log.Warn("an idle engine was lost", "reason", s.err)
 		}
 		if s.conversation == nil {
-			p.backOff()
+			p.spareLostLocked(s)
 		}
 	})
 }
 
 // take waits for the engine of a slot that has left its list.
-func (p *Pool) take(ctx context.Context, s *slot) (*engine.Engine, error) {
+func (p *Pool) take(ctx context.Context, s *slot) (process, error) {
 	s.wake()
 	select {
 	case <-s.settled:
 		if s.err == nil {
 			return s.engine, nil
 		}
-		p.discard(s)
+		p.discard(s, nil)
 		return nil, s.err
 	case <-ctx.Done():
-		p.discard(s)
+		p.discard(s, nil)
 		return nil, context.Cause(ctx)
 	}
 }
 
-func (p *Pool) discard(s *slot) {
+// discard stops the engine of a slot that has left its list, and then dismisses its tenant, if it has one.
+func (p *Pool) discard(s *slot, t *tenant) {
 	s.wake()
 	p.workers.Go(func() {
 		<-s.settled
 		if s.engine != nil {
 			p.stop(s.engine)
 		}
+		p.dismiss(t)
 	})
 }
 
-func (p *Pool) stop(e *engine.Engine) {
+func (p *Pool) stop(e process) {
 	e.Stop()
 	if err := e.CleanupErr(); err != nil {
 		p.log.Warn("an engine's leftovers could not be removed", "reason", err)
 	}
 }
 
-func (p *Pool) evict(list *[]*slot, s *slot) {
+func (p *Pool) evictLocked(list *[]*slot, s *slot) {
 	remove(list, s)
-	p.discard(s)
+	var t *tenant
+	if s.conversation != nil {
+		t = p.admitLocked(p.ctx, s.conversation.home)
+		t.leave()
+	}
+	p.discard(s, t)
 }
 
-func (p *Pool) evictAll(list *[]*slot) {
+func (p *Pool) evictAllLocked(list *[]*slot) {
 	for len(*list) > 0 {
-		p.evict(list, (*list)[0])
+		p.evictLocked(list, (*list)[0])
 	}
 }
 
-func remove(list *[]*slot, s *slot) {
-	*list = slices.DeleteFunc(*list, func(other *slot) bool { return other == s })
+func remove[T comparable](list *[]T, item T) {
+	*list = slices.DeleteFunc(*list, func(other T) bool { return other == item })
 }

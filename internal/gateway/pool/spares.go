@@ -7,40 +7,71 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/transcripts"
 )
 
 const (
 	firstBackoff = 250 * time.Millisecond
 	lastBackoff  = 30 * time.Second
+	// longestHold is how long one request's setting up may keep spares from starting.
+	longestHold = time.Second
 )
 
 // kinds lists the kinds of spare, by whether they have built-in tools.
-func (p *Pool) kinds() []bool {
-	if p.config.LeanOnly {
+func (c Config) kinds() []bool {
+	if c.LeanOnly {
 		return []bool{false}
 	}
 	return []bool{true, false}
 }
 
-func (p *Pool) sparesOf(kind engine.Kind) []*slot {
-	return slices.DeleteFunc(slices.Clone(p.spares), func(s *slot) bool { return s.kind != kind })
+func (s shape) use() transcripts.Engine {
+	return transcripts.Engine{BuiltinTools: s.BuiltinTools, Place: s.Place}
 }
 
-// refill starts the spares that are missing. The caller holds the mutex.
-func (p *Pool) refill() {
+// followDemand lets spares go as they fall out of use. It starts from the last use before this gateway's start.
+func (p *Pool) followDemand() {
+	if last, ok := p.store.LastEngine(); ok {
+		p.mu.Lock()
+		p.demand.uses = append(p.demand.uses, use{Engine: last})
+		p.mu.Unlock()
+	}
+	for p.balance(); ; p.balance() {
+		select {
+		case <-p.ctx.Done():
+			return
+		case <-time.After(time.Minute):
+		}
+	}
+}
+
+func (p *Pool) balance() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.balanceLocked()
+}
+
+// balanceLocked stops the spares that aren't wanted, and starts those that are missing.
+func (p *Pool) balanceLocked() {
+	missing := p.demand.wanted(p.config.Spares)
+	for _, builtinTools := range p.config.kinds() {
+		// Even with no spares wanted, one engine is started to learn whether engines can.
+		if kind, record := (transcripts.Engine{BuiltinTools: builtinTools}), p.recordLocked(builtinTools); !record.worked || record.failures > 0 {
+			missing[kind] = max(missing[kind], 1)
+		}
+	}
+	for _, s := range slices.Clone(p.spares) {
+		if missing[s.shape.use()]--; missing[s.shape.use()] < 0 {
+			p.evictLocked(&p.spares, s)
+		}
+	}
 	if p.ctx.Err() != nil || p.retry != nil || p.settingUp > 0 {
 		return
 	}
-	for n := range max(p.config.Spares, 1) {
-		for _, builtinTools := range p.kinds() {
-			// Even with no spares wanted, one engine is started to learn whether engines can.
-			record := p.records[builtinTools]
-			wanted := n < p.config.Spares || !record.worked || record.failures > 0
-			kind := engine.Kind{BuiltinTools: builtinTools, APIKey: p.apiKey}
-			if wanted && len(p.sparesOf(kind)) <= n {
-				idle, wake := context.WithCancel(p.ctx)
-				p.watch(idle, &p.spares, &slot{kind: kind, wake: wake})
-			}
+	for wanted, count := range missing {
+		for range count {
+			idle, wake := context.WithCancel(p.ctx)
+			p.watchLocked(idle, &p.spares, &slot{shape: shape{engine.Kind{BuiltinTools: wanted.BuiltinTools, APIKey: p.apiKey}, wanted.Place}, wake: wake})
 		}
 	}
 }
@@ -48,17 +79,26 @@ func (p *Pool) refill() {
 func (p *Pool) spareStarted(s *slot) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.ready = s.err == nil
-	if s.ready && p.config.Spares == 0 && slices.Contains(p.spares, s) {
-		p.evict(&p.spares, s)
+	if s.ready = s.err == nil; s.ready {
+		p.balanceLocked()
 	}
 }
 
-// claimSpare takes a spare off the list: a parked one, or else one that is on its way.
-func (p *Pool) claimSpare(kind engine.Kind) *slot {
+// spareLostLocked keeps a spare that can't live from being started over and over.
+func (p *Pool) spareLostLocked(s *slot) {
+	if s.shape.parked() {
+		// Its folder may be gone, which is no fault of other engines.
+		p.demand.forget(s.shape.use())
+	} else {
+		p.backOffLocked()
+	}
+}
+
+// claimSpare takes an engine off the list: one that is ready, or else one that is on its way.
+func (p *Pool) claimSpare(wanted shape) *slot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	spares := p.sparesOf(kind)
+	spares := slices.DeleteFunc(slices.Clone(p.spares), func(s *slot) bool { return s.shape != wanted })
 	if len(spares) == 0 {
 		return nil
 	}
@@ -67,22 +107,29 @@ func (p *Pool) claimSpare(kind engine.Kind) *slot {
 	return s
 }
 
+func (p *Pool) hasSpare(wanted shape) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.spares, func(s *slot) bool { return s.shape == wanted })
+}
+
 // holdRefill keeps spares from starting, since they would take cores from a request that is setting up.
 func (p *Pool) holdRefill() (release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.settingUp++
-	return sync.OnceFunc(func() {
+	release = sync.OnceFunc(func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.settingUp--
-		p.refill()
+		p.balanceLocked()
 	})
+	time.AfterFunc(longestHold, release)
+	return release
 }
 
-// backOff delays the next refill, for longer each time until a request gets going.
-// The caller holds the mutex.
-func (p *Pool) backOff() {
+// backOffLocked delays the next refill, for longer each time until a request gets going.
+func (p *Pool) backOffLocked() {
 	if p.retry != nil || p.ctx.Err() != nil {
 		return
 	}
@@ -91,11 +138,11 @@ func (p *Pool) backOff() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.retry = nil
-		p.refill()
+		p.balanceLocked()
 	})
 }
 
-func (p *Pool) endBackoff() {
+func (p *Pool) endBackoffLocked() {
 	if p.retry != nil {
 		p.retry.Stop()
 	}

@@ -5,13 +5,14 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
-// slowStart is how long an engine that hangs at start may keep others from starting.
-const slowStart = time.Second
+const (
+	// usualStart is about how long an engine keeps a core busy as it starts.
+	usualStart = 100 * time.Millisecond
+	// slowStart is how long an engine that hangs at start may keep others from starting.
+	slowStart = time.Second
+)
 
 // record is how the starts of one kind of engine have gone.
 type record struct {
@@ -40,49 +41,51 @@ func (p *Pool) awaitCore(ctx context.Context) (release func(), err error) {
 	return release, nil
 }
 
-// start parks an engine, and notes whether it could.
-func (p *Pool) start(ctx context.Context, kind engine.Kind) (*engine.Engine, error) {
+// start starts an engine. Of a spare it notes whether it could; another's failure may be its request's doing.
+func (p *Pool) start(ctx context.Context, s shape) (process, error) {
 	release, err := p.awaitCore(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer release()
-	e, err := p.launcher.Start(ctx, kind)
+	e, err := p.launch(ctx, s)
+	if err != nil {
+		e = nil // It holds a nil pointer.
+	}
+	if s.parked() && err == nil {
+		time.AfterFunc(usualStart, release) // It says nothing when it has loaded.
+		return e, nil
+	}
+	release()
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if kind.SearchOnly {
+	if s.parked() || s.SearchOnly {
 		return e, err
 	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err == nil {
-		p.version, p.records[kind.BuiltinTools] = e.Version(), record{worked: true}
-		p.models = e.Models()
+	if last := p.recordLocked(s.BuiltinTools); err == nil {
+		*last, p.version, p.models = record{worked: true}, e.Version(), e.Models()
 	} else {
 		p.log.Error("the engine failed to start", "reason", err)
-		last := p.records[kind.BuiltinTools]
-		p.records[kind.BuiltinTools] = record{worked: last.worked, failures: last.failures + 1, err: err}
+		*last = record{worked: last.worked, failures: last.failures + 1, err: err}
 	}
-	if !p.probing() {
+	if !p.probingLocked() {
 		p.endProbe()
 	}
 	return e, err
 }
 
-// resume starts an engine on a request's past. A failure may be that request's doing, so it isn't noted.
-func (p *Pool) resume(ctx context.Context, request Request, past []agentstream.Message) (*engine.Engine, error) {
-	release, err := p.awaitCore(ctx)
-	if err != nil {
-		return nil, err
+func (p *Pool) recordLocked(builtinTools bool) *record {
+	if builtinTools {
+		return &p.withTools
 	}
-	defer release()
-	return p.launcher.Resume(ctx, request.Kind, request.Session, request.Tools.Usable, past)
+	return &p.withoutTools
 }
 
-func (p *Pool) probing() bool {
-	return slices.ContainsFunc(p.kinds(), func(builtinTools bool) bool { return p.records[builtinTools].untried() })
+func (p *Pool) probingLocked() bool {
+	return slices.ContainsFunc(p.config.kinds(), func(builtinTools bool) bool { return p.recordLocked(builtinTools).untried() })
 }
 
 // Probed is closed once it is known whether engines can start.

@@ -15,8 +15,8 @@ import (
 // serverPatience covers the 30 s that the engine gives an external MCP server to connect.
 const serverPatience = 30 * time.Second
 
-// Session is what stays the same for the whole of a conversation.
-type Session struct {
+// Setup is what stays the same for the whole of an engine's life.
+type Setup struct {
 	// Cwd is the folder for the tools, whose CLAUDE.md loads. If it is empty, nothing loads.
 	Cwd    string
 	System string
@@ -28,54 +28,64 @@ type Session struct {
 	Servers map[string]jsontext.Value
 	// ToolServer names the MCP server that we serve ourselves; empty for none.
 	ToolServer string
-	// RefuseTools offers the tools as usual, and runs none.
+	// RefuseTools is going away.
 	RefuseTools bool
 	// ServerSecrets, like the credential, are hidden if the engine quotes them in an error.
 	ServerSecrets redact.Secrets
 }
 
-// Claim gives a parked engine its conversation. The engine asks for tools only when it
-// needs them, so the work of listing them overlaps its own. Prompt reports any refusal.
-func (e *Engine) Claim(session Session, tools func() []agentstream.Tool) {
-	claim := object{"cwd": cmp.Or(session.Cwd, "/")}
-	if session.Cwd != "" {
-		claim["additional_directories"] = []string{session.Cwd}
+// Session is the old name of Setup.
+type Session = Setup
+
+// Claim gives an engine from [Launcher.Start] a new conversation, whose folder must be [Claimable].
+// The engine asks for tools only when it needs them, so the work of listing them overlaps its own.
+// Prompt reports any refusal.
+func (e *Engine) Claim(setup Setup, tools func() []agentstream.Tool) {
+	cwd := cmp.Or(setup.Cwd, "/")
+	e.process.leftovers.divertTranscript(cwd)
+	claim := object{"cwd": cwd}
+	if setup.Cwd != "" {
+		claim["additional_directories"] = []string{setup.Cwd}
 	}
 	switch {
-	case session.System == "":
+	case setup.System == "":
 	case e.kind.BuiltinTools:
-		claim["append_system_prompt"] = session.System
+		claim["append_system_prompt"] = setup.System
 	default:
 		// An appended prompt would open by saying that the model is the vendor's CLI.
-		claim["system_prompt"] = []string{session.System}
+		claim["system_prompt"] = []string{setup.System}
 	}
-	if session.Token != "" {
-		claim["env"] = object{"CLAUDE_CODE_OAUTH_TOKEN": session.Token}
+	if setup.Token != "" {
+		claim["env"] = object{tokenVariable: setup.Token}
 	}
 	e.request("claim_session", claim)
 
 	// Between the claim and the first turn, this costs no call to the model.
-	if session.Model != agentstream.DefaultModel {
-		e.request("set_model", object{"model": session.Model})
+	if setup.Model != agentstream.DefaultModel {
+		e.request("set_model", object{"model": setup.Model})
 	}
-	e.equip(session, tools)
+	e.equip(setup, tools)
 }
 
-// equip gives an engine the parts of its session that it takes at any time.
-func (e *Engine) equip(session Session, tools func() []agentstream.Tool) {
-	e.secrets = append(append(e.secrets, session.Token), session.ServerSecrets...)
-	if session.Effort != "" {
-		e.request("apply_flag_settings", object{"settings": object{"effortLevel": session.Effort}})
+// equip gives an engine the parts of its setup that it takes at any time.
+func (e *Engine) equip(setup Setup, tools func() []agentstream.Tool) {
+	e.secrets = append(append(e.secrets, setup.Token), setup.ServerSecrets...)
+	e.instructions.watchFolder(setup.Cwd)
+	if e.kind.BuiltinTools {
+		e.instructions.watchFolder(e.process.leftovers.configDir)
+	}
+	if setup.Effort != "" {
+		e.request("apply_flag_settings", object{"settings": object{"effortLevel": setup.Effort}})
 	}
 
 	servers := object{}
-	for name, config := range session.Servers {
+	for name, config := range setup.Servers {
 		servers[name] = config
-		e.patience = patience + serverPatience
+		e.externalServers = true
 	}
-	if session.ToolServer != "" {
+	if setup.ToolServer != "" {
 		e.tools.offer(tools)
-		servers[session.ToolServer] = object{"type": "sdk", "name": session.ToolServer, "timeout": math.MaxInt32}
+		servers[setup.ToolServer] = object{"type": "sdk", "name": setup.ToolServer, "timeout": math.MaxInt32}
 	}
 	if len(servers) > 0 {
 		e.request("mcp_set_servers", object{"servers": servers})
@@ -83,17 +93,17 @@ func (e *Engine) equip(session Session, tools func() []agentstream.Tool) {
 }
 
 // Prompt adds messages to the conversation and starts a turn on the last, which must be
-// the user's. It calls no model for the others. It returns once the turn has begun, and
-// if it fails, no tool has run.
+// the user's, and may be empty if the conversation ends in a tool's result. It calls no model
+// for the others. It returns once the turn has begun, and if it fails, no tool has run.
 func (e *Engine) Prompt(ctx context.Context, messages []agentstream.Message) (TurnStarted, error) {
 	// A turn would start without the external servers that are still connecting.
-	if e.patience > patience {
+	if e.externalServers {
 		if err := e.awaitReplies(ctx); err != nil {
 			return TurnStarted{}, err
 		}
 	}
 	for i, message := range messages {
-		frame := object{"type": message.Role, "message": message, "parent_tool_use_id": nil}
+		frame := object{"type": message.Role, "message": withID(message), "parent_tool_use_id": nil}
 		if message.Role == agentstream.RoleAssistant {
 			e.send(frame)
 			continue
@@ -101,7 +111,7 @@ func (e *Engine) Prompt(ctx context.Context, messages []agentstream.Message) (Tu
 		// Without this, the engine would attach the file for "@/path" and obey "/clear".
 		frame["client_composed"] = true
 		if i == len(messages)-1 {
-			e.process.traces.setTurn(true)
+			e.process.leftovers.setTurn(true)
 			e.send(frame)
 			break
 		}
@@ -117,5 +127,7 @@ func (e *Engine) Prompt(ctx context.Context, messages []agentstream.Message) (Tu
 			return TurnStarted{}, failure
 		}
 	}
-	return await[TurnStarted](ctx, e)
+	started, err := await[TurnStarted](ctx, e)
+	e.dropResumedTranscript()
+	return started, err
 }

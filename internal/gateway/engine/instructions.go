@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// instructionNames are where the engine looks for instructions, in the work folder or in its own.
+var instructionNames = []string{"CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "rules", ".claude/CLAUDE.md", ".claude/rules"}
+
+// instructions watches the files, such as CLAUDE.md, that an engine reads only as its conversation starts.
+type instructions struct {
+	mu     sync.Mutex // guards stamps
+	stamps map[string]stamp
+}
+
+// stamp is zero for a file that isn't there.
+type stamp struct{ size, modified int64 }
+
+func stampOf(path string) stamp {
+	info, err := os.Stat(path)
+	if err != nil {
+		return stamp{}
+	}
+	return stamp{info.Size(), info.ModTime().UnixNano()}
+}
+
+func (in *instructions) watchFolder(dir string) {
+	if dir == "" {
+		return
+	}
+	for _, name := range instructionNames {
+		in.watch(filepath.Join(dir, name))
+	}
+}
+
+func (in *instructions) watch(paths ...string) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.stamps == nil {
+		in.stamps = map[string]stamp{}
+	}
+	for _, path := range paths {
+		if _, watched := in.stamps[path]; !watched {
+			in.stamps[path] = stampOf(path)
+		}
+	}
+}
+
+// Outdated reports whether instructions have changed since the engine read them.
+// An engine that resumes its transcript reads them again, and tells the model what is new.
+func (e *Engine) Outdated() bool {
+	e.instructions.mu.Lock()
+	defer e.instructions.mu.Unlock()
+	for path, stamp := range e.instructions.stamps {
+		if stampOf(path) != stamp {
+			return true
+		}
+	}
+	return false
+}
+
+// instructionPaths returns the paths in the engine's list of the files that it loaded, which has those that others import.
+func instructionPaths(list jsontext.Value) (paths []string) {
+	var files []struct {
+		Path string `json:"path"`
+		Type string `json:"type"`
+	}
+	_ = json.Unmarshal(list, &files, jsonx.Options) // The usual names are watched in any case.
+	for _, file := range files {
+		// The model's own notes are left out: it knows what it wrote.
+		if file.Type == "Project" || file.Type == "Local" || file.Type == "User" {
+			paths = append(paths, file.Path)
+		}
+	}
+	return paths
+}

@@ -1,0 +1,170 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unicode"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// clockTick is the unit of a process's start time in /proc.
+const clockTick = 10 * time.Millisecond
+
+// leftovers are what one engine leaves on the machine: files, and if it is killed, running tools.
+type leftovers struct {
+	tempDir   string
+	configDir string
+	// sessionID is the engine's name for its conversation, after which it names its files.
+	sessionID string
+
+	mu sync.Mutex // guards turnStart
+	// turnStart is when the turn in progress began, in clock ticks since boot; 0 between turns.
+	turnStart uint64
+}
+
+// transcriptLink is where the engine's transcript is led: to the file in memory that it resumes, or else to nothing.
+// We have its entries from the engine's output, so none need lie in the user's home.
+func (l *leftovers) transcriptLink() string { return filepath.Join(l.tempDir, l.sessionID+".jsonl") }
+
+func (l *leftovers) leadTranscriptTo(target string) error {
+	link := l.transcriptLink()
+	return errors.Join(os.Symlink(target, link+".new"), os.Rename(link+".new", link))
+}
+
+func (l *leftovers) isTranscript(path string) bool {
+	return filepath.Base(path) == l.sessionID+".jsonl"
+}
+
+// Claimable reports whether a conversation in the folder cwd can go to [Engine.Claim].
+// One that can't needs [Engine.Resume], even if it is new.
+func Claimable(cwd string) bool { return projectName(cmp.Or(cwd, "/")) != "" }
+
+// projectName returns the engine's name for the folder that holds the transcripts of cwd.
+// It returns "" for a path that the engine would shorten or normalise first.
+func projectName(cwd string) string {
+	const longest = 200
+	path, err := filepath.EvalSymlinks(cwd)
+	if err != nil || len(path) > longest || strings.ContainsFunc(path, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return ""
+	}
+	return notInProjectName.ReplaceAllString(path, "-")
+}
+
+var notInProjectName = regexp.MustCompile(`[^a-zA-Z0-9]`)
+
+// divertTranscript puts a link where an engine that is claimed for cwd would write its transcript.
+func (l *leftovers) divertTranscript(cwd string) {
+	if name := projectName(cwd); name != "" {
+		// Where we can't make a link, the engine can't make a file.
+		dir := filepath.Join(l.configDir, "projects", name)
+		_ = os.MkdirAll(dir, 0o700)
+		_ = os.Symlink(l.transcriptLink(), filepath.Join(dir, l.sessionID+".jsonl"))
+	}
+}
+
+// removeAbandonedLinks removes the links, and the folders beside them, that the engines of a killed gateway left.
+func removeAbandonedLinks(configDir string) {
+	names, _ := fs.Glob(os.DirFS(configDir), "projects/*/*.jsonl")
+	for _, name := range names {
+		link := filepath.Join(configDir, name)
+		target, _ := os.Readlink(link)
+		ours, _ := filepath.Match(scratchPattern, filepath.Base(filepath.Dir(filepath.Dir(target))))
+		if _, err := os.Stat(link); ours && errors.Is(err, fs.ErrNotExist) {
+			// The next start tries again.
+			_, _ = os.RemoveAll(strings.TrimSuffix(link, ".jsonl")), os.Remove(link)
+		}
+	}
+}
+
+// refreshingSignIn reports whether some engine of this user has just taken the lock under which it renews the sign-in.
+func (l *leftovers) refreshingSignIn() bool {
+	lock, err := os.Stat(filepath.Join(l.configDir, ".oauth_refresh.lock"))
+	return err == nil && time.Since(lock.ModTime()).Abs() < time.Minute
+}
+
+func (l *leftovers) inTurn() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.turnStart != 0
+}
+
+func (l *leftovers) setTurn(running bool) {
+	var now unix.Timespec
+	if running {
+		_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // It fails only for an unknown clock.
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.turnStart = uint64(now.Nano() / int64(clockTick))
+}
+
+// remove clears up after an engine that has ended.
+func (l *leftovers) remove(exit *os.ProcessState) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// MCP servers share the engine's process group.
+	_ = syscall.Kill(-exit.Pid(), syscall.SIGKILL)
+	var err error
+	if endedItsTools := exit.ExitCode() == 128+int(syscall.SIGTERM); !endedItsTools && l.turnStart != 0 {
+		err = l.killToolsLocked()
+	}
+	unfinishedWrite := fmt.Sprintf(".claude.json.tmp.%d.*", exit.Pid())
+	patterns := []string{
+		fmt.Sprintf("sessions/%d.*", exit.Pid()), unfinishedWrite,
+		"*/" + l.sessionID, "projects/*/" + l.sessionID, "projects/*/" + l.sessionID + ".jsonl",
+	}
+	return errors.Join(err, os.RemoveAll(l.tempDir), removeMatches(l.configDir, patterns...), removeMatches(filepath.Dir(l.configDir), unfinishedWrite))
+}
+
+func removeMatches(dir string, patterns ...string) (err error) {
+	for _, pattern := range patterns {
+		names, _ := fs.Glob(os.DirFS(dir), pattern)
+		for _, name := range names {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
+		}
+	}
+	return err
+}
+
+// killToolsLocked kills the commands that were running when the engine died. Each has a session
+// of its own, whose leader began in this turn and inherited the engine's temporary folder.
+// A server that an earlier command left running on purpose has lost its leader, and is spared.
+func (l *leftovers) killToolsLocked() error {
+	processes, err := procfs.AllProcs()
+	if err != nil {
+		return err
+	}
+	members := map[int][]int{}
+	var doomed []int
+	for _, process := range processes {
+		stat, err := process.Stat()
+		if err != nil {
+			continue // It has ended.
+		}
+		members[stat.Session] = append(members[stat.Session], stat.PID)
+		if stat.PID == stat.Session && stat.Starttime >= l.turnStart {
+			if environ, _ := process.Environ(); slices.Contains(environ, tempDirVariable+"="+l.tempDir) {
+				doomed = append(doomed, stat.Session)
+			}
+		}
+	}
+	for _, session := range doomed {
+		_ = syscall.Kill(-session, syscall.SIGKILL)
+		for _, pid := range members[session] {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
+	return nil
+}

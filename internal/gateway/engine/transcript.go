@@ -1,0 +1,303 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// Entry is a line of an engine's transcript. From its entries another engine of the same
+// version makes the same request to the model, byte for byte, and so finds it in the cache.
+type Entry struct {
+	ID string `json:"id"`
+	// Parent is empty where the model's view starts. If no entry has that ID, the one before is meant.
+	Parent string    `json:"parent,omitzero"`
+	Kind   EntryKind `json:"kind"`
+	// Message is the ID of the model's message, of which an [EntryModel] is a part.
+	Message string `json:"message,omitzero"`
+	Thinks  bool   `json:"thinks,omitzero"`
+	// Calls holds the IDs of the tool calls that the entry makes, or answers.
+	Calls []string `json:"calls,omitzero"`
+	// Instructions holds the paths of the files, such as CLAUDE.md, that the entry gives the model.
+	Instructions []string `json:"instructions,omitzero"`
+	// Data is the engine's own JSON object, without what links it to others.
+	Data jsontext.Value `json:"data"`
+}
+
+// EntryKind says what an [Entry] holds.
+type EntryKind string
+
+// The kinds of entry.
+const (
+	EntryModel   EntryKind = "model"   // blocks of the model's
+	EntryResults EntryKind = "results" // tools' results
+	EntryBreak   EntryKind = "break"   // a prompt, or the note that we stopped the turn
+	EntryContext EntryKind = "context" // what the engine adds by itself
+	EntryGap     EntryKind = "gap"     // the place of entries that could not be read, after which the transcript is of no use
+)
+
+// previous is the Parent of an entry that follows the one before it.
+const previous = "previous"
+
+type rawObject = map[string]jsontext.Value
+
+// entryFields is what we read of an entry.
+type entryFields struct {
+	Type         string `json:"type"`
+	ID           string `json:"uuid"`
+	Parent       string `json:"parentUuid"`
+	PromptSource string `json:"promptSource"`
+	Message      struct {
+		ID      string   `json:"id"`
+		Content headings `json:"content"`
+	} `json:"message"`
+	Attachment struct {
+		Type  string         `json:"type"`
+		Files jsontext.Value `json:"files"`
+	} `json:"attachment"`
+}
+
+// headings holds the type and the IDs of each block of a message.
+type headings []heading
+
+type heading struct {
+	Type      agentstream.BlockType `json:"type"`
+	ID        string                `json:"id"`
+	ToolUseID string                `json:"tool_use_id"`
+}
+
+// UnmarshalJSONFrom passes over content that is a plain string.
+func (h *headings) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	if dec.PeekKind() != '[' {
+		return dec.SkipValue()
+	}
+	return json.UnmarshalDecode(dec, (*[]heading)(h))
+}
+
+func (h heading) thinks() bool {
+	return h.Type == agentstream.BlockThinking || h.Type == agentstream.BlockRedactedThinking
+}
+
+// parseEntry returns an entry with no ID for a line that is the engine's own bookkeeping.
+func parseEntry(line jsontext.Value) (entry Entry, err error) {
+	var kind struct {
+		Type string `json:"type"`
+	}
+	if err := json.Unmarshal(line, &kind, jsonx.Options); err != nil || !slices.Contains([]string{"user", "assistant", "attachment", "system"}, kind.Type) {
+		return Entry{}, err
+	}
+	var fields entryFields
+	var data rawObject
+	if err := errors.Join(json.Unmarshal(line, &fields, jsonx.Options), json.Unmarshal(line, &data, jsonx.Options)); err != nil {
+		return Entry{}, err
+	}
+	entry = Entry{ID: fields.ID, Parent: fields.Parent, Kind: EntryContext, Thinks: slices.ContainsFunc(fields.Message.Content, heading.thinks)}
+	for _, block := range fields.Message.Content {
+		if block.Type == agentstream.BlockToolUse || block.Type == agentstream.BlockToolResult {
+			entry.Calls = append(entry.Calls, block.ID+block.ToolUseID)
+		}
+	}
+	switch {
+	case fields.Type == "assistant":
+		entry.Kind, entry.Message = EntryModel, fields.Message.ID
+	case len(entry.Calls) > 0:
+		entry.Kind = EntryResults
+	case fields.PromptSource != "", fields.Attachment.Type == "hook_stopped_continuation":
+		entry.Kind = EntryBreak
+	case fields.Attachment.Type == "instructions":
+		entry.Instructions = instructionPaths(fields.Attachment.Files)
+	case fields.Attachment.Type == "environment":
+		// A claimed engine notes its folder as an additional one too, and a resumed one would tell the model that it was removed.
+		err = edit(data, func(snapshot rawObject) error {
+			snapshot["additionalWorkingDirectories"] = jsontext.Value("[]")
+			return nil
+		}, "attachment", "snapshot")
+	}
+	// The last is a second copy of a tool's result, which the model never sees.
+	for _, name := range []string{"uuid", "parentUuid", "sessionId", "toolUseResult"} {
+		delete(data, name)
+	}
+	if err == nil {
+		entry.Data, err = json.Marshal(data, jsonx.Options, json.Deterministic(true))
+	}
+	return entry, err
+}
+
+// edit changes the object that lies at path in data.
+func edit(data rawObject, change func(rawObject) error, path ...string) (err error) {
+	if len(path) == 0 {
+		return change(data)
+	}
+	inner := rawObject{}
+	if err := errors.Join(json.Unmarshal(data[path[0]], &inner, jsonx.Options), edit(inner, change, path[1:]...)); err != nil {
+		return err
+	}
+	data[path[0]], err = json.Marshal(inner, jsonx.Options, json.Deterministic(true))
+	return err
+}
+
+// WithoutThinking returns entries less the model's thinking, which the vendor
+// takes back only after the very system prompt, tools and messages that it followed.
+func WithoutThinking(entries []Entry) (kept []Entry, err error) {
+	for _, entry := range entries {
+		var blocks []jsontext.Value
+		if entry.Thinks {
+			var data rawObject
+			if err := json.Unmarshal(entry.Data, &data, jsonx.Options); err != nil {
+				return nil, err
+			}
+			err := edit(data, func(message rawObject) (err error) {
+				if err := json.Unmarshal(message["content"], &blocks, jsonx.Options); err != nil {
+					return err
+				}
+				blocks = slices.DeleteFunc(blocks, func(block jsontext.Value) bool {
+					var h heading
+					return json.Unmarshal(block, &h, jsonx.Options) == nil && h.thinks()
+				})
+				message["content"], err = json.Marshal(blocks, jsonx.Options)
+				return err
+			}, "message")
+			if err != nil {
+				return nil, err
+			}
+			if len(blocks) == 0 {
+				continue
+			}
+			entry.Thinks, entry.Data = false, encode(data)
+		}
+		kept = append(kept, entry)
+	}
+	return kept, nil
+}
+
+// identified is a message as the engine takes it.
+type identified struct {
+	agentstream.Message
+	// ID keeps the engine from taking two of the assistant's messages for parts of one.
+	ID string `json:"id,omitzero"`
+}
+
+func withID(message agentstream.Message) identified {
+	if message.Role == agentstream.RoleAssistant {
+		return identified{message, uuid.NewString()}
+	}
+	return identified{Message: message}
+}
+
+// NewEntry returns the entry for a message that no engine has seen, to follow any other entry.
+func NewEntry(message agentstream.Message) Entry {
+	inner := withID(message)
+	entry := Entry{ID: uuid.NewString(), Parent: previous, Kind: EntryBreak, Message: inner.ID}
+	for _, block := range message.Content {
+		if id := block.ID + block.ToolUseID; id != "" {
+			entry.Kind, entry.Calls = EntryResults, append(entry.Calls, id)
+		}
+	}
+	if message.Role == agentstream.RoleAssistant {
+		entry.Kind = EntryModel
+	}
+	entry.Data = encode(object{"type": message.Role, "message": inner, "timestamp": time.Now().UTC().Truncate(time.Millisecond)})
+	return entry
+}
+
+// Moved returns the entry, to follow any other.
+func (e Entry) Moved() Entry {
+	e.Parent = previous
+	return e
+}
+
+// writeTranscript writes entries in the engine's format. Each link must hold, or the engine loses entries in silence.
+func writeTranscript(w io.Writer, sessionID string, entries []Entry) error {
+	written := make(map[string]bool, len(entries))
+	var last *string
+	for _, entry := range entries {
+		links := struct {
+			ID      string  `json:"uuid"`
+			Parent  *string `json:"parentUuid"`
+			Session string  `json:"sessionId"`
+		}{entry.ID, last, sessionID}
+		switch {
+		case entry.Parent == "":
+			links.Parent = nil
+		case written[entry.Parent]:
+			links.Parent = &entry.Parent
+		}
+		written[entry.ID], last = true, &entry.ID
+		// The two objects become one.
+		if _, err := fmt.Fprintf(w, "%s,%s\n", bytes.TrimSuffix(encode(links), []byte("}")), bytes.TrimPrefix(entry.Data, []byte("{"))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mirror passes on the entries that an engine adds to its transcript.
+type mirror struct {
+	mu   sync.Mutex // guards the rest, and is held while sink runs
+	sink func([]Entry)
+	// waiting holds the entries that came while there was no sink.
+	waiting []Entry
+	// given holds the IDs of the entries that the engine resumed, which it may write out again.
+	given map[string]bool
+}
+
+// Record has sink called, from any goroutine, with each entry that the engine adds to its transcript.
+// All of a turn's entries come before its [Result]. While sink is nil they wait for the next.
+func (e *Engine) Record(sink func([]Entry)) {
+	e.mirror.mu.Lock()
+	defer e.mirror.mu.Unlock()
+	e.mirror.sink = sink
+	e.mirror.passOnLocked()
+}
+
+func (m *mirror) passOnLocked() {
+	if m.sink != nil && len(m.waiting) > 0 {
+		m.sink(m.waiting)
+		m.waiting = nil
+	}
+}
+
+func (m *mirror) give(entries []Entry) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.given = make(map[string]bool, len(entries))
+	for _, entry := range entries {
+		m.given[entry.ID] = true
+	}
+}
+
+// mirrored reads a frame of entries.
+func (e *Engine) mirrored(line mirrorFrame) {
+	var frame struct {
+		Path    string           `json:"filePath"`
+		Entries []jsontext.Value `json:"entries"`
+	}
+	err := json.Unmarshal(line, &frame, jsonx.Options)
+	if err == nil && !e.process.leftovers.isTranscript(frame.Path) {
+		return // It is a sub-agent's.
+	}
+	e.mirror.mu.Lock()
+	defer e.mirror.mu.Unlock()
+	for _, line := range frame.Entries {
+		entry, entryErr := parseEntry(line)
+		if err = errors.Join(err, entryErr); entry.ID != "" && !e.mirror.given[entry.ID] {
+			e.instructions.watch(entry.Instructions...)
+			e.mirror.waiting = append(e.mirror.waiting, entry)
+		}
+	}
+	if err != nil {
+		e.mirror.waiting = append(e.mirror.waiting, Entry{Kind: EntryGap})
+	}
+	e.mirror.passOnLocked()
+}

@@ -1,0 +1,170 @@
+package gateway_test
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
+)
+
+// keptFiles returns the paths of the kept transcripts, oldest first.
+func keptFiles(t *testing.T, g *trial.Gateway) []string {
+	t.Helper()
+	paths, err := filepath.Glob(filepath.Join(g.StateDir, "transcripts", "*", "*"))
+	must(t, err)
+	id := func(path string) string { return strings.Split(filepath.Base(path), ".")[2] }
+	slices.SortFunc(paths, func(a, b string) int { return strings.Compare(id(a), id(b)) })
+	return paths
+}
+
+// overwrite changes what a file holds, and not its mode.
+func overwrite(path string, data []byte) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Chmod(path, 0o600), os.WriteFile(path, data, 0), os.Chmod(path, info.Mode()))
+}
+
+// afterCommand runs a command in a conversation, and returns its follow-up.
+func afterCommand(t *testing.T, g *trial.Gateway, id, command string) *request {
+	t.Helper()
+	r := full(user("go"))
+	r.ConversationID = id
+	answer, _ := useTools(t, g, r, scripted.Shell(command))
+	return followUp(r, answer, "next")
+}
+
+// recalls reports whether the model, given r, sees words that only the engine had.
+func recalls(t *testing.T, g *trial.Gateway, r *request, words string) bool {
+	t.Helper()
+	g.Model.Play(scripted.Echo)
+	ask(t, g, r)
+	return mentions(g.Model.LastCall().History(), words)
+}
+
+func TestAKeptTranscriptServesOnlyItsConversationAndItsForks(t *testing.T) {
+	t.Parallel()
+	g := testbed.Start(t, trial.Options{Auth: credential.APIKey})
+	next := afterCommand(t, g, "a", "echo MINE")
+	for _, c := range []struct {
+		id, forkOf   string
+		guest, wants bool
+	}{{id: "b"}, {}, {id: "c", forkOf: "d"}, {id: "a", guest: true}, {id: "e", forkOf: "a", guest: true}, {id: "f", forkOf: "a", wants: true}, {id: "a", wants: true}} {
+		r := *next
+		r.ConversationID, r.ForkOf, r.Guest = c.id, c.forkOf, c.guest
+		if recalls(t, g, &r, "MINE") != c.wants {
+			t.Errorf("%+v: the model saw %q", c, transcript(g.Model.LastCall().History()))
+		}
+	}
+}
+
+func TestWhatIsOnDisk(t *testing.T) {
+	t.Parallel()
+	g := testbed.Start(t, trial.Options{Auth: credential.APIKey, Env: []string{"GATEWAY_MAX_LIVE=0"}})
+	guest, title := lean(user("UNKEPT")), lean(user("UNKEPT"))
+	guest.Guest, guest.ConversationID, title.OneShot = true, "guest", true
+	ask(t, g, guest)
+	ask(t, g, long(guest))
+	ask(t, g, title)
+	equal(t, "files", keptFiles(t, g), nil)
+
+	next := afterCommand(t, g, "a", "cat "+g.TokenFile)
+	equal(t, "a secret that a tool printed is given back", recalls(t, g, next, trial.APIKey), true)
+	must(t, filepath.WalkDir(filepath.Join(g.StateDir, "transcripts"), func(path string, entry fs.DirEntry, err error) error {
+		must(t, err)
+		info, err := entry.Info()
+		must(t, err)
+		equal(t, "others' rights to "+path, info.Mode()&0o077, 0)
+		return nil
+	}))
+	for _, path := range append(files(t, g), keptFiles(t, g)...) {
+		if data, err := os.ReadFile(path); err == nil {
+			lacks(t, path, string(data), trial.APIKey, "UNKEPT")
+		}
+	}
+
+	g.Env = append(g.Env, "GATEWAY_KEEP=0")
+	must(t, g.Restart(t.Context()))
+	equal(t, "recalled with GATEWAY_KEEP=0", recalls(t, g, next, "cat "), false)
+	testbed.Eventually(t, "the files are gone", func() bool { return len(keptFiles(t, g)) == 0 })
+}
+
+func TestAStoreThatCannotBeWrittenCostsOnlyARebuild(t *testing.T) {
+	t.Parallel()
+	g := testbed.Prepare(t, trial.Options{Env: []string{"CLAUDE_CODE_MAX_RETRIES=0"}})
+	blocker := filepath.Join(g.StateDir, "transcripts")
+	must(t, g.WriteFile(blocker, ""))
+	must(t, g.Start(t.Context()))
+	next := afterCommand(t, g, "a", "echo MINE")
+	contains(t, "the status", status(t, g).Engines.KeepProblem, "not a directory")
+
+	must(t, os.Remove(blocker))
+	g.Model.Play(scripted.Steps(scripted.Fail(scripted.StatusOverloaded, "Overloaded")))
+	_, failure := fail[*agentstream.Error](t, g, next)
+	equal(t, "a run whose past wasn't kept is kept", failure.Kept, false)
+	equal(t, "recalled", recalls(t, g, next, "MINE"), false)
+	wantSeen(t, g, next.Messages...)
+	equal(t, "the status", status(t, g).Engines.KeepProblem, "")
+}
+
+func TestASecondGatewayOfTheSameUserSharesTheStore(t *testing.T) {
+	t.Parallel()
+	first := start(t)
+	second := testbed.Start(t, trial.Options{Model: first.Model, Env: []string{"GATEWAY_STATE_DIR=" + first.StateDir}})
+	next := afterCommand(t, first, "a", "echo MINE")
+	equal(t, "recalled by each", []bool{recalls(t, second, next, "MINE"), recalls(t, first, next, "MINE")}, []bool{true, true})
+}
+
+func TestATranscriptThatTheVendorRefusesIsRebuilt(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	next := afterCommand(t, g, "a", "echo POISON")
+	g.Model.Play(func(call *scripted.Call) scripted.Reply {
+		if mentions(call.History(), "POISON") {
+			return scripted.Fail(400, "messages.2: not to our taste")
+		}
+		return scripted.Say("fine")
+	})
+	fail[*agentstream.Error](t, g, next)
+	next.Messages = append(next.Messages, user("again"))
+	equal(t, "the answer", ask(t, g, next).Text(), "fine")
+}
+
+func TestAnEditOfTheInstructionsReachesTheNextTurn(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	for mode, newRequest := range modes {
+		must(t, g.WriteFile(mode+"/CLAUDE.md", "OLD-NOTES"))
+		r := newRequest(user("hi"))
+		r.Cwd = g.Path(mode)
+		r = followUp(r, ask(t, g, r), "more")
+		must(t, g.WriteFile(mode+"/CLAUDE.md", "NEWER-NOTES"))
+		answer := ask(t, g, r)
+		contains(t, mode+" request", string(g.Model.LastCall().Body), "NEWER-NOTES")
+		equal(t, mode+" thoughts", len(g.Model.LastCall().Thoughts()), 1)
+		equal(t, mode+" engine after that", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
+	}
+}
+
+func TestAConversationInAFolderOfAnyNameIsKept(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_MAX_LIVE=0")
+	for _, folder := range []string{"a b.c", "проект", strings.Repeat("n", 200)} {
+		must(t, g.Mkdir(folder))
+		r := full(user("go"))
+		r.Cwd, r.ConversationID = g.Path(folder), folder
+		answer, _ := useTools(t, g, r, scripted.Shell("echo MINE; find ~/.claude -type f -name '*.jsonl'"))
+		equal(t, "the engine's own files", scripted.Text(g.Model.LastCall().Results()), "MINE")
+		equal(t, "recalled in "+folder, recalls(t, g, followUp(r, answer, "next"), "MINE"), true)
+	}
+}

@@ -1,0 +1,210 @@
+package pool
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/history"
+	"github.com/subgate/subgate/internal/gateway/hosttools"
+	"github.com/subgate/subgate/internal/gateway/redact"
+	"github.com/subgate/subgate/internal/gateway/transcripts"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+const (
+	// requestTime is ample for an engine that has begun a turn to call the model.
+	requestTime = 100 * time.Millisecond
+
+	// A spare runs a whole turn, less the model call, for each exchange that is replayed to it. These are the
+	// lengths, in messages, from which a transcript is faster: on a parked engine, and on one that has yet to start.
+	resumeParkedFrom = 24
+	resumeColdFrom   = 112
+)
+
+// Request is what an engine is needed for.
+type Request struct {
+	Kind  engine.Kind
+	Setup engine.Setup
+	// Session is the old name of Setup.
+	Session engine.Setup
+	Tools   *hosttools.Catalog
+	History *history.History
+	// Owner, Guest and ConversationID keep conversations apart: an engine never serves two values of any.
+	Owner          string
+	Guest          bool
+	ConversationID string
+	// ForkOf names another of the owner's conversations, which this one may continue.
+	ForkOf string
+	// OneShot keeps the engine from serving any other request.
+	OneShot bool
+	// Secrets are kept out of the transcripts on disk.
+	Secrets redact.Secrets
+}
+
+// binding returns a digest of all that is fixed for an engine's life, but for its credential.
+func (r *Request) binding() (string, error) {
+	hash, setup := sha256.New(), r.Setup
+	fixed := []any{r.Kind.BuiltinTools, r.Kind.SearchOnly, setup.Cwd, setup.System, setup.Model, setup.Effort, setup.Servers, setup.ToolServer, r.Tools.Tools()}
+	if err := json.MarshalWrite(hash, fixed, jsonx.Options, json.Deterministic(true)); err != nil {
+		return "", fmt.Errorf("digest the request's settings: %w", err)
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)[:16]), nil
+}
+
+// Begin starts a turn on the warmest engine that fits. An idle engine that turns out
+// to be broken has called no model yet, so the next best takes its place.
+func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
+	if request.Setup.Model == "" {
+		request.Setup = request.Session
+	}
+	binding, err := request.binding()
+	if err != nil {
+		return nil, err
+	}
+	l := &Lease{pool: p, request: request, allowRefill: func() {}, kept: &transcripts.Request{
+		Owner: request.Owner, ConversationID: request.ConversationID, ForkOf: request.ForkOf, History: request.History,
+		Binding: binding, Secrets: request.Secrets, Engine: shape{request.Kind, request.Setup.Place()}.use(),
+	}}
+	l.Engine, l.home = l, home{l.kept.Folder(), request.Guest}
+
+	if !p.followUp(ctx, l) {
+		l.allowRefill = p.holdRefill()
+		if err := p.beginAfresh(ctx, l); err != nil {
+			l.allowRefill()
+			return nil, err
+		}
+		time.AfterFunc(requestTime, l.allowRefill)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l.Warmth != agentstream.EngineLive {
+		p.endBackoffLocked()
+	}
+	if !request.Kind.SearchOnly {
+		p.demand.note(l.kept.Engine, request.OneShot)
+	}
+	return l, nil
+}
+
+// followUp reports whether the turn has begun on a live engine.
+func (p *Pool) followUp(ctx context.Context, l *Lease) bool {
+	s, words := p.claimLive(l)
+	if s == nil {
+		return false
+	}
+	if s.engine.Outdated() {
+		p.retire(s)
+		return false
+	}
+	c := s.conversation
+	l.Warmth, l.Warnings, l.toolWarnings, l.usedServer = agentstream.EngineLive, c.warnings, c.warnings, c.usedServer
+	return p.try(ctx, l, s, func() error {
+		// A file that went on from none would pass for the whole conversation.
+		l.open(ctx, &transcripts.Past{From: c.end}, c.end.File != "")
+		return l.ask(ctx, []agentstream.Message{{Role: agentstream.RoleUser, Content: words}})
+	})
+}
+
+// beginAfresh gives the conversation to an engine that has seen none of it.
+func (p *Pool) beginAfresh(ctx context.Context, l *Lease) error {
+	l.usedServer = false
+	p.awaitPredecessors(ctx, l)
+	if !l.request.Guest {
+		past := p.store.Find(l.kept)
+		err := p.beginFrom(ctx, l, past)
+		if err == nil || past.From.File == "" || ctx.Err() != nil {
+			return err
+		}
+		p.log.Warn("a kept transcript could not be resumed, and the conversation is rebuilt", "reason", err)
+	}
+	return p.beginFrom(ctx, l, &transcripts.Past{Rest: l.request.History.Replay()})
+}
+
+func (p *Pool) beginFrom(ctx context.Context, l *Lease, past *transcripts.Past) error {
+	rest, warnings, err := fitImages(ctx, past.Rest)
+	if err != nil {
+		return err
+	}
+	wanted, begin := shape{l.request.Kind, l.request.Setup.Place()}, l.resume
+	short := len(rest) < resumeParkedFrom || len(rest) < resumeColdFrom && !p.hasSpare(wanted)
+	if past.From.File == "" && short && engine.Claimable(l.request.Setup.Cwd) {
+		wanted, begin = shape{Kind: l.request.Kind}, l.claim
+	}
+
+	l.Warmth = agentstream.EngineSpare
+	if s := p.claimSpare(wanted); s == nil || !p.try(ctx, l, s, func() error { return begin(ctx, past, rest) }) {
+		l.Warmth = agentstream.EngineCold
+		if l.process, err = p.start(ctx, wanted); err != nil {
+			return err
+		}
+		if err := begin(ctx, past, rest); err != nil {
+			l.abandon()
+			return err
+		}
+	}
+	l.toolWarnings = l.request.Tools.Warnings(l.Turn.Tools)
+	l.Warnings = slices.Concat(l.toolWarnings, warnings)
+	return nil
+}
+
+// fitImages is [history.FitImages] but for the user's last words, whose images the engine fits sooner.
+func fitImages(ctx context.Context, messages []agentstream.Message) ([]agentstream.Message, []string, error) {
+	if len(messages) == 0 {
+		return nil, nil, context.Cause(ctx)
+	}
+	last := messages[len(messages)-1].Content
+	results := len(last)
+	for results > 0 && last[results-1].Type != agentstream.BlockToolResult {
+		results--
+	}
+	messages = append(slices.Clone(messages[:len(messages)-1]), agentstream.Message{Role: agentstream.RoleUser, Content: last[:results]})
+	fitted, warnings, err := history.FitImages(ctx, messages)
+	if err == nil {
+		fitted[len(fitted)-1].Content = append(fitted[len(fitted)-1].Content, last[results:]...)
+	}
+	return fitted, warnings, err
+}
+
+// try reports whether begin succeeded on the engine of s.
+func (p *Pool) try(ctx context.Context, l *Lease, s *slot, begin func() error) bool {
+	var err error
+	if l.process, err = p.take(ctx, s); err == nil {
+		if err = begin(); err != nil {
+			l.abandon()
+		}
+	}
+	if err != nil && ctx.Err() == nil {
+		p.log.Warn("an idle engine failed, and another takes its place", "engine", l.Warmth, "reason", err)
+	}
+	return err == nil
+}
+
+// claim begins on a spare, to which it replays the messages.
+func (l *Lease) claim(ctx context.Context, past *transcripts.Past, messages []agentstream.Message) error {
+	l.process.Claim(l.request.Setup, l.request.Tools.Usable)
+	l.request.Tools.Usable() // This compiles the schemas while the engine is busy with its claim.
+	l.open(ctx, past, true)
+	return l.ask(ctx, messages)
+}
+
+// resume begins on a parked engine, which gets all but the user's last words as a transcript.
+func (l *Lease) resume(ctx context.Context, past *transcripts.Past, messages []agentstream.Message) error {
+	added, words := transcripts.Split(messages)
+	added = slices.Concat(past.Added, added)
+	if err := l.process.Resume(ctx, l.request.Setup, l.request.Tools.Usable, slices.Concat(past.Entries, added)); err != nil {
+		return err
+	}
+	if version := l.process.Version(); past.From.File != "" && version != past.EngineVersion {
+		return fmt.Errorf("it was made by the engine's version %s, and this is %s", past.EngineVersion, version)
+	}
+	l.open(ctx, past, true)
+	l.file.Add(added)
+	return l.ask(ctx, []agentstream.Message{{Role: agentstream.RoleUser, Content: words}})
+}

@@ -1,0 +1,72 @@
+package pool
+
+import (
+	"slices"
+	"time"
+
+	"github.com/subgate/subgate/internal/gateway/transcripts"
+)
+
+const (
+	// inUseFor is how long a conversation's last request keeps spares of its kind, unless it was the last of all.
+	inUseFor = time.Hour
+	// askedFor is how long one spare of a kind is kept after the gateway's start, or a request with no follow-up.
+	askedFor = 5 * time.Minute
+	maxUses  = 16
+)
+
+// demand is what has been asked of a pool lately, from which it knows which engines to keep ready.
+type demand struct {
+	// uses holds the engines that conversations have had, newest first.
+	uses []use
+	// asked holds the last request for each kind.
+	asked []use
+}
+
+type use struct {
+	transcripts.Engine
+	at time.Time
+}
+
+func newDemand(kinds []bool) (d demand) {
+	for _, builtinTools := range kinds {
+		d.asked = append(d.asked, use{transcripts.Engine{BuiltinTools: builtinTools}, time.Now()})
+	}
+	return d
+}
+
+func (d *demand) note(e transcripts.Engine, oneShot bool) {
+	for i := range d.asked {
+		if d.asked[i].BuiltinTools == e.BuiltinTools {
+			d.asked[i].at = time.Now()
+		}
+	}
+	if !oneShot {
+		d.forget(e)
+		d.uses = slices.Insert(d.uses[:min(len(d.uses), maxUses-1)], 0, use{e, time.Now()})
+	}
+}
+
+func (d *demand) forget(e transcripts.Engine) {
+	d.uses = slices.DeleteFunc(d.uses, func(u use) bool { return u.Engine == e })
+}
+
+// wanted returns how many engines to keep ready: spares by their kind, and parked ones by kind and place.
+func (d *demand) wanted(spares int) map[transcripts.Engine]int {
+	wanted := map[transcripts.Engine]int{}
+	for _, kind := range d.asked {
+		// Until there has been a conversation, the first may be of either kind.
+		if len(d.uses) == 0 || time.Since(kind.at) < askedFor {
+			wanted[kind.Engine] = min(spares, 1)
+		}
+		for i, use := range d.uses {
+			if use.BuiltinTools == kind.BuiltinTools && (i == 0 || time.Since(use.at) < inUseFor) {
+				wanted[kind.Engine] = spares
+				if i < spares {
+					wanted[use.Engine] = 1
+				}
+			}
+		}
+	}
+	return wanted
+}

@@ -1,0 +1,214 @@
+package transcripts
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sys/unix"
+
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/history"
+	"github.com/subgate/subgate/internal/gateway/redact"
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+const (
+	// formatVersion is in the first line of each file.
+	formatVersion = 1
+	// closedMode is that of a file whose last line has been written. By it a file that was cut is told from that of a killed run.
+	closedMode = 0o400
+)
+
+// name is a file's name: BLOCKS.DIGEST.ID.PARENT. The first two are the request's mark. IDs sort by
+// time, and the last is that of the file which this one goes on from, so that a sweep need open none.
+type name struct {
+	blocks       int
+	digest       string
+	id, parentID string
+}
+
+func nameFor(request history.Mark, id, parentID string) name {
+	return name{request.Blocks, fmt.Sprintf("%x", request.Digest[:16]), id, cmp.Or(parentID, "0")}
+}
+
+func parseName(text string) (name, bool) {
+	fields := strings.Split(text, ".")
+	blocks, err := strconv.Atoi(fields[0])
+	if err != nil || len(fields) != 4 {
+		return name{}, false
+	}
+	return name{blocks, fields[1], fields[2], fields[3]}, true
+}
+
+func (n name) String() string {
+	return fmt.Sprintf("%d.%s.%s.%s", n.blocks, n.digest, n.id, n.parentID)
+}
+
+// Point is a place in a kept transcript. The zero Point is the start of a conversation.
+type Point struct {
+	// File is a path from the store's root, and Entries how many of that file's entries come before the point.
+	File    string `json:"file,omitzero"`
+	Entries int    `json:"entries,omitzero"`
+	// HostLacksResults means that a tool's result lies before the point which a rebuild would lose.
+	HostLacksResults bool `json:"hostLacksResults,omitzero"`
+}
+
+func (p Point) fileID() string {
+	n, _ := parseName(path.Base(p.File))
+	return n.id
+}
+
+// record is a line of a file, after its checksum and a space. It has one field.
+type record struct {
+	Head  *head         `json:"head,omitzero"`
+	Entry *engine.Entry `json:"entry,omitzero"`
+	Part  *history.Part `json:"part,omitzero"`
+	End   Ending        `json:"end,omitzero"`
+}
+
+// head is the first line of a file.
+type head struct {
+	Version int `json:"version"`
+	// File is the file's own path, by which one that has been moved is known.
+	File          string         `json:"file"`
+	EngineVersion string         `json:"engineVersion"`
+	Engine        Engine         `json:"engine"`
+	Binding       string         `json:"binding"`
+	From          Point          `json:"from,omitzero"`
+	Request       history.Mark   `json:"request"`
+	Earlier       []history.Part `json:"earlier,omitempty"`
+}
+
+// Ending says how a run ended. A file has none while its run lasts, or if its gateway was killed.
+type Ending string
+
+// The ways for a run to end.
+const (
+	Finished Ending = "finished" // the model ended the turn
+	CutShort Ending = "cut"      // it was stopped or held, or failed
+	Rejected Ending = "rejected" // the vendor refused its first call, for which the transcript may be to blame
+)
+
+// file is a file that has been read.
+type file struct {
+	head
+	entries []engine.Entry
+	answer  history.Answer
+	ending  Ending
+	running bool
+}
+
+// read returns the file at a path from the root.
+func (s *Store) read(relative string, mask mask) (*file, error) {
+	source, err := os.OpenInRoot(s.root, relative)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	// The writer holds the lock until its last line is out.
+	f := &file{running: unix.Flock(int(source.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil}
+	info, err := source.Stat()
+	if err != nil {
+		return nil, err
+	}
+	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	if _, err := data.ReadFrom(source); err != nil {
+		return nil, err
+	}
+	for line := range bytes.Lines(data.Bytes()) {
+		line, whole := bytes.CutSuffix(line, []byte("\n"))
+		if !whole {
+			break // It is being written, or its writer was killed.
+		}
+		var r record
+		if err := r.decode(line, mask); err != nil {
+			return nil, fmt.Errorf("%s: %w", relative, err)
+		}
+		switch {
+		case r.Head != nil:
+			f.head = *r.Head
+		case r.Entry != nil:
+			f.entries = append(f.entries, *r.Entry)
+		case r.Part != nil:
+			f.answer.Parts = append(f.answer.Parts, *r.Part)
+		default:
+			f.ending, f.running = r.End, false
+		}
+	}
+	if f.Version != formatVersion || f.File != relative {
+		return nil, fmt.Errorf("%s is not a transcript of version %d by that name", relative, formatVersion)
+	}
+	if f.ending == "" && info.Mode() == closedMode {
+		return nil, fmt.Errorf("%s has been cut", relative)
+	}
+	f.answer.Request, f.answer.Earlier, f.answer.Finished = f.Request, f.Earlier, f.ending == Finished
+	return f, nil
+}
+
+func checksum(data []byte) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE(data)) }
+
+func (r *record) encode(mask mask) ([]byte, error) {
+	data, err := json.Marshal(r, jsonx.Options)
+	data = mask.hide(data)
+	return slices.Concat([]byte(checksum(data)+" "), data, []byte("\n")), err
+}
+
+func (r *record) decode(line []byte, mask mask) error {
+	sum, data, _ := bytes.Cut(line, []byte(" "))
+	if string(sum) != checksum(data) {
+		return errors.New("a line is damaged")
+	}
+	if data = mask.restore(data); bytes.IndexByte(data, maskByte) >= 0 {
+		return errors.New("it quotes a secret that has since been replaced")
+	}
+	return json.Unmarshal(data, r, jsonx.Options)
+}
+
+// maskByte opens the stand-in for a secret. JSON never holds it.
+const maskByte = 1
+
+// mask keeps secrets that a tool or the user has quoted out of a file. They are put back as it is read,
+// so that the model sees the same bytes again. A stand-in is too short to tell anything of use about its secret.
+type mask []struct{ secret, standIn []byte }
+
+func newMask(secrets redact.Secrets) (m mask) {
+	// A secret may hold another.
+	for _, secret := range slices.SortedFunc(slices.Values(secrets), func(a, b string) int { return len(b) - len(a) }) {
+		if secrets.Hide(secret) == secret {
+			continue // It is too short to be one.
+		}
+		quoted, _ := jsontext.AppendQuote(nil, secret) // It mends bytes that aren't UTF-8, as the engine would.
+		sum := sha256.Sum256(quoted)
+		m = append(m, struct{ secret, standIn []byte }{quoted[1 : len(quoted)-1], fmt.Appendf([]byte{maskByte}, "%x", sum[:3])})
+	}
+	return m
+}
+
+func (m mask) hide(data []byte) []byte {
+	for _, pair := range m {
+		if bytes.Contains(data, pair.secret) {
+			data = bytes.ReplaceAll(data, pair.secret, pair.standIn)
+		}
+	}
+	return data
+}
+
+func (m mask) restore(data []byte) []byte {
+	for _, pair := range m {
+		if bytes.Contains(data, pair.standIn) {
+			data = bytes.ReplaceAll(data, pair.standIn, pair.secret)
+		}
+	}
+	return data
+}

@@ -1,0 +1,178 @@
+package transcripts
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/history"
+)
+
+// maxTwins bounds how many runs of one request are compared.
+const maxTwins = 16
+
+// Past is the longest kept start of a request's conversation, and what the request has beyond it.
+type Past struct {
+	From Point
+	// Entries is the transcript up to From, which only an engine of EngineVersion can resume.
+	Entries       []engine.Entry
+	EngineVersion string
+	// Added holds the entries that complete the last step, and belong in the next file.
+	Added []engine.Entry
+	// Rest is what no engine has seen. It is empty if the model is to go on from its tools' results.
+	Rest []agentstream.Message
+	// Earlier is for the next run's [history.Answer].
+	Earlier []history.Part
+}
+
+// Find returns what is kept of a request's conversation. If that is nothing, all of it is in Rest.
+func (s *Store) Find(request *Request) *Past {
+	if !s.keeps() {
+		return &Past{Rest: request.History.Replay()}
+	}
+	search := search{store: s, Request: request, mask: newMask(request.Secrets), files: map[string]*file{}}
+	return search.find(request.History, search.candidates())
+}
+
+// search is the work of one Find.
+type search struct {
+	*Request
+	store *Store
+	mask  mask
+	files map[string]*file // that have been read, by path; nil for one that can't be used
+}
+
+// candidate is a file whose request is a start of the history.
+type candidate struct {
+	name
+	path string
+	// own is false for a file of the conversation that is forked.
+	own bool
+}
+
+// candidates returns the runs of the longest request first, and of those the newest.
+func (s *search) candidates() (found []candidate) {
+	for _, folder := range []string{s.Folder(), s.ForkFolder()} {
+		if folder == "" {
+			continue
+		}
+		entries, _ := os.ReadDir(filepath.Join(s.store.root, folder)) // A new conversation has none.
+		for _, entry := range entries {
+			if n, ok := parseName(entry.Name()); ok && entry.Type().IsRegular() && n == nameFor(s.History.MarkAt(n.blocks), n.id, n.parentID) {
+				found = append(found, candidate{n, path.Join(folder, entry.Name()), folder != s.ForkFolder()})
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b candidate) int { return cmp.Or(b.blocks-a.blocks, cmp.Compare(b.id, a.id)) })
+	return found
+}
+
+func (s *search) find(h *history.History, candidates []candidate) *Past {
+	for len(candidates) > 0 {
+		twins := 1
+		for twins < len(candidates) && candidates[twins].blocks == candidates[0].blocks {
+			twins++
+		}
+		f, match, rejected := s.choose(h, candidates[:min(twins, maxTwins)])
+		if rejected {
+			break
+		}
+		if match != nil {
+			past, err := s.restore(f, match)
+			if err == nil {
+				return past
+			}
+			s.passOver(err)
+			if f.ending != Finished {
+				// Its tools have run even so, and the model must know which.
+				candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.path == f.File })
+				past = s.find(h.With(f.Request, append(retell(match.Steps, match.Results), match.Rest...)), candidates)
+				past.Earlier = append(past.Earlier, match.Unechoed...)
+				return past
+			}
+		}
+		candidates = candidates[twins:]
+	}
+	return &Past{Rest: h.Replay()}
+}
+
+// choose returns the run, among those of one request, that h builds on most.
+// rejected means that the vendor refused the last of them, so that a rebuild is the safer way.
+func (s *search) choose(h *history.History, twins []candidate) (best *file, bestMatch *history.Match, rejected bool) {
+	mayGoOn, tied := true, false
+	for i, twin := range twins {
+		f := s.file(twin.path)
+		if f == nil {
+			break // The older runs may be ones that it took the place of.
+		}
+		if i == 0 && twin.own && f.ending == Rejected && f.Binding == s.Binding {
+			return nil, nil, true
+		}
+		// Once a run has finished, the same messages are a retry.
+		mayGoOn = mayGoOn && f.ending != Finished
+		if !mayGoOn && f.Request == h.End() {
+			break
+		}
+		goOn := mayGoOn && twin.own && !f.running
+		switch match := h.Match(&f.answer, goOn); {
+		case match == nil:
+		case goOn:
+			return f, match, false
+		case best == nil || match.Covers(bestMatch):
+			best, bestMatch, tied = f, match, false
+		case !bestMatch.Covers(match):
+			tied = true
+		}
+	}
+	// With no ID, two runs with the same words may be two conversations' and have made different tool calls.
+	if tied && s.ConversationID+s.ForkOf == "" {
+		return nil, nil, false
+	}
+	return best, bestMatch, false
+}
+
+func (s *search) file(relative string) *file {
+	f, read := s.files[relative]
+	if !read {
+		var err error
+		if f, err = s.store.read(relative, s.mask); err != nil {
+			s.passOver(err)
+		}
+		s.files[relative] = f
+	}
+	return f
+}
+
+func (s *search) passOver(reason error) {
+	if !errors.Is(reason, fs.ErrNotExist) {
+		s.store.log.Warn("a kept transcript is passed over", "reason", reason)
+	}
+}
+
+// transcript returns the entries up to a point.
+func (s *search) transcript(point Point) ([]engine.Entry, error) {
+	var stretches [][]engine.Entry
+	for point.File != "" {
+		f := s.file(point.File)
+		if f == nil || point.Entries > len(f.entries) || f.From.fileID() >= point.fileID() {
+			return nil, fmt.Errorf("%s is missing or cut", point.File)
+		}
+		entries := f.entries[:point.Entries]
+		if f.Binding != s.Binding {
+			var err error
+			if entries, err = engine.WithoutThinking(entries); err != nil {
+				return nil, fmt.Errorf("%s: %w", point.File, err)
+			}
+		}
+		stretches, point = append(stretches, entries), f.From
+	}
+	slices.Reverse(stretches)
+	return slices.Concat(stretches...), nil
+}
