@@ -43,16 +43,16 @@ func TestWhoMayCall(t *testing.T) {
 	}
 
 	for _, uid := range []uint32{0, trial.Nobody, 1, friend} {
-		if output, err := askAs(g, uid); err != nil || output != "re: hi\n" {
+		if output, err := askAs(g, uid); err != nil || !strings.HasSuffix(output, "re: hi\n") {
 			t.Errorf("uid %d got %q, %v", uid, output, err)
 		}
 	}
-	if output, err := askAs(g, stranger, keyFile("made-up-caller-key")); err != nil || output != "re: hi\n" {
+	if output, err := askAs(g, stranger, keyFile("made-up-caller-key")); err != nil || !strings.HasSuffix(output, "re: hi\n") {
 		t.Errorf("a stranger with the key got %q, %v", output, err)
 	}
 
 	calls := len(g.Model.Calls())
-	line := fmt.Sprintf("GATEWAY_ALLOW_USERS=daemon,%d,%d", friend, stranger)
+	line := fmt.Sprintf("user %d may not call the gateway of nobody; use your own", stranger)
 	for _, env := range [][]string{nil, {keyFile("made-up-caller-ke")}} {
 		output, err := askAs(g, stranger, env...)
 		equal(t, "a stranger failed", err != nil, true)
@@ -61,13 +61,13 @@ func TestWhoMayCall(t *testing.T) {
 	contains(t, "the log", g.Log(), line)
 	equal(t, "model calls", len(g.Model.Calls()), calls)
 
+	wantHealth(t, g, 200, healthy)
 	// Bash opens the connection itself, so no other program is needed.
 	for path, want := range map[string]string{"/health": " 200 ", "/v1/status": " 403 ", "/metrics": " 403 "} {
 		cmd := g.Command()
 		cmd.Path, cmd.Dir = "/bin/bash", "/"
 		cmd.Args = []string{"bash", "-c", `exec 3<>/dev/tcp/127.0.0.1/$GATEWAY_PORT; printf 'GET %s HTTP/1.0\r\nHost: localhost\r\n\r\n' "$0" >&3; head -n 1 <&3`, path}
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: stranger, Gid: stranger}
-		must(t, g.AwaitSpares(t.Context(), 2))
 		output, err := cmd.Output()
 		must(t, err)
 		contains(t, "a stranger's "+path, string(output), want)

@@ -60,7 +60,7 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 		log.Info("stopped: the caller hung up", "tookMs", done.TookMs)
 	default:
 		failure := outcome.Failure(err)
-		failure.Message = job.secrets.Hide(failure.Message)
+		failure.Message = job.Secrets.Hide(failure.Message)
 		s.tally.addFailure(failure)
 		stream.end(failure)
 		if failure.Code == agentstream.CodeHeld {
@@ -99,20 +99,16 @@ func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Eve
 	}
 
 	outcome, err := run.Follow(ctx, run.Job{
-		Engine: lease.Engine, Memory: lease.Memory, Tools: job.Tools, Host: job.host,
-		Turn: lease.Turn, Auth: job.credential.Kind, Secrets: job.secrets, RefuseTools: job.Session.RefuseTools,
+		Engine: lease, Tools: job.Tools, Host: job.host,
+		Turn: lease.Turn, Auth: job.credential.Kind, Secrets: job.Secrets, RefuseTools: job.refuseTools,
 		MaxTurns: job.maxTurns, SubagentTurns: s.config.MaxTurns, EarlierCalls: job.earlierCalls, Stream: job.stream,
 		Parallel: job.parallel, Emit: emit, Observe: meter.observe, Permit: meter.permit, Waiting: s.runs.setWaiting,
 	})
-	if err != nil {
-		lease.Discard()
-	} else {
-		lease.Keep()
-	}
+	outcome.Kept = lease.End(err)
 	if err == nil {
 		s.credentials.Accepted(job.credential)
 	} else if outcome.Rejection != "" {
-		s.credentials.Reject(job.credential, job.secrets.Hide(outcome.Rejection))
+		s.credentials.Reject(job.credential, job.Secrets.Hide(outcome.Rejection))
 	}
 	return agentstream.Done{Model: lease.Turn.Model, Usage: outcome.Usage, Engine: lease.Warmth}, outcome, err
 }
@@ -124,7 +120,7 @@ func report(log *slog.Logger, job *job, event agentstream.Event) agentstream.Eve
 		log.Info("tool", "name", event.Name, "callId", event.CallID, "brief", event.Brief)
 		return event
 	case agentstream.Warning:
-		event.Message = job.secrets.Hide(event.Message)
+		event.Message = job.Secrets.Hide(event.Message)
 		log.Warn("warning", "message", event.Message)
 		return event
 	default:

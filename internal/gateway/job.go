@@ -42,7 +42,7 @@ type job struct {
 	earlierCalls int
 	stream       bool
 	warnings     []string
-	secrets      redact.Secrets
+	refuseTools  bool
 }
 
 // newJob checks a request, and decides what kind of engine it gets.
@@ -73,7 +73,7 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 	j.Owner, j.Guest, j.ConversationID, j.ForkOf = from.identity(), req.Guest, req.ConversationID, req.ForkOf
 	// Guests with no ID can't be told apart.
 	j.OneShot = req.OneShot || req.Guest && req.ConversationID == ""
-	j.Session = engine.Session{
+	j.Setup = engine.Setup{
 		Model:  cmp.Or(req.Model, agentstream.DefaultModel),
 		Effort: req.Effort,
 		System: strings.Join(slices.DeleteFunc(append([]string{req.System}, conversation.System...), func(s string) bool { return s == "" }), "\n\n"),
@@ -88,14 +88,14 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 	if j.Kind.BuiltinTools && os.Geteuid() == 0 {
 		return nil, badRequest("builtinTools: %v", errRoot)
 	}
-	j.Kind.APIKey, j.Session.Token = j.credential.APIKey(), j.credential.Token()
-	j.secrets = slices.Concat(j.secrets, redact.Secrets{j.credential.Secret, s.key()}, s.mcpSecrets)
+	j.Kind.APIKey, j.Setup.Token = j.credential.APIKey(), j.credential.Token()
+	j.Secrets = slices.Concat(j.Secrets, redact.Secrets{j.credential.Secret, s.key()}, s.mcpSecrets)
 	return j, nil
 }
 
 // checkHopeless returns the error of a job that could only fail, so that it costs no engine and no model call.
 func (j *job) checkHopeless() error {
-	if size := j.History.VendorBytes() + len(j.Session.System); size > history.MaxVendorBytes {
+	if size := j.History.VendorBytes() + len(j.Setup.System); size > history.MaxVendorBytes {
 		return &agentstream.Error{
 			Code:    agentstream.CodeContextOverflow,
 			Message: fmt.Sprintf("the conversation has %d bytes, and the vendor takes %d; shorten it", size, history.MaxVendorBytes),
@@ -107,7 +107,7 @@ func (j *job) checkHopeless() error {
 // chooseTools gives a job the tools that its request asks for and may have, and their folder.
 func (s *server) chooseTools(j *job, req *request) (err error) {
 	j.Tools = &hosttools.Catalog{}
-	j.Session.RefuseTools, j.Kind.SearchOnly = req.ToolUse == agentstream.ToolsRefuse, req.ToolUse == agentstream.ToolsSearch
+	j.refuseTools, j.Kind.SearchOnly = req.ToolUse == agentstream.ToolsRefuse, req.ToolUse == agentstream.ToolsSearch
 	askedForBuiltin := req.BuiltinTools != nil && *req.BuiltinTools
 	switch {
 	case s.config.NoBuiltinTools && (j.Kind.SearchOnly || askedForBuiltin && !req.Guest):
@@ -116,8 +116,8 @@ func (s *server) chooseTools(j *job, req *request) (err error) {
 		return nil
 	case !req.Guest:
 		j.Kind.BuiltinTools = askedForBuiltin || req.BuiltinTools == nil && !s.config.NoBuiltinTools
-		j.Session.Servers, j.Session.ServerSecrets = s.config.MCP, s.mcpSecrets
-		if j.Session.Cwd, err = s.folder(req.Cwd, j.Kind.BuiltinTools); err != nil {
+		j.Setup.Servers, j.Setup.ServerSecrets = s.config.MCP, s.mcpSecrets
+		if j.Setup.Cwd, err = s.folder(req.Cwd, j.Kind.BuiltinTools); err != nil {
 			return err
 		}
 	}
@@ -130,7 +130,7 @@ func (s *server) chooseTools(j *job, req *request) (err error) {
 }
 
 func (s *server) mountBridge(j *job, bridge *agentstream.Bridge) (err error) {
-	j.secrets, j.parallel = redact.Secrets{bridge.Ticket}, bridge.Parallel
+	j.Secrets, j.parallel = redact.Secrets{bridge.Ticket}, bridge.Parallel
 	if j.host, err = hosttools.NewHost(s.hosts, bridge); err != nil {
 		return err
 	}
@@ -138,13 +138,13 @@ func (s *server) mountBridge(j *job, bridge *agentstream.Bridge) (err error) {
 	if err != nil {
 		return err
 	}
-	for name := range j.Session.Servers {
+	for name := range j.Setup.Servers {
 		if catalog.Clashes(name) {
 			j.warnings = append(j.warnings, fmt.Sprintf("the bridge is not mounted: GATEWAY_MCP also has a server named %q", name))
 			return nil
 		}
 	}
-	j.Tools, j.Session.ToolServer = catalog, catalog.Server()
+	j.Tools, j.Setup.ToolServer = catalog, catalog.Server()
 	return nil
 }
 

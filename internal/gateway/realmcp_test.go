@@ -7,6 +7,7 @@ import (
 	"io"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -132,7 +133,9 @@ func TestRealMCPServers(t *testing.T) {
 			answer, results := useTools(t, g, r, blocks...)
 			equal(t, route+": the warnings", warnings(answer), "")
 			for i, c := range calls {
-				contains(t, route+": the result of "+c.tool, spell(results[i]), c.want)
+				// Tools that only read run together, and end in any order.
+				result := results[slices.IndexFunc(results, func(b block) bool { return b.ToolUseID == blocks[i].ID })]
+				contains(t, route+": the result of "+c.tool, spell(result), c.want)
 			}
 			for _, tool := range bridge.Tools {
 				if g.Model.LastCall().Tool("mcp__"+server+"__"+tool.Name) == nil {

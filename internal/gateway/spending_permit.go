@@ -56,7 +56,7 @@ func (s *spending) probe(ctx context.Context, held *job) {
 		_, _, err = s.answer(ctx, job, func(agentstream.Event) {})
 	}
 	if err != nil {
-		s.log.Warn("a probe of the plan failed; the next may come in an hour", "reason", held.secrets.Hide(err.Error()))
+		s.log.Warn("a probe of the plan failed; the next may come in an hour", "reason", held.Secrets.Hide(err.Error()))
 		return
 	}
 	s.log.Info("probed the plan, for a hold with no known end", "model", held.Session.Model)

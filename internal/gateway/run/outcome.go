@@ -13,6 +13,8 @@ type Outcome struct {
 	ToolsRan bool
 	// Idle means that the engine ended its turn. If it didn't, it may still be at work.
 	Idle bool
+	// Kept means that the same messages go on from the last whole model call. It is for the caller of [Follow] to set.
+	Kept bool
 	// Rejection says why the vendor takes no request with the credential, and what to do. It is empty if that wasn't seen.
 	Rejection string
 }
@@ -26,5 +28,6 @@ func (o Outcome) Failure(err error) *agentstream.Error {
 	}
 	failure.Passing = failure.Passing || failure.Code == agentstream.CodeShuttingDown
 	failure.Retryable = failure.Passing && !o.ToolsRan
+	failure.Kept = o.Kept
 	return &failure
 }
