@@ -364,3 +364,29 @@ func TestCutCallsAreMarked(t *testing.T) {
 		t.Errorf("the ledger has %+v, and the model reported %+v", total, want)
 	}
 }
+
+// The engine that goes on with a conversation loads its earlier turns, and must not bill them again.
+func TestTheLedgerIsExactAcrossHoldsAndRestarts(t *testing.T) {
+	t.Parallel()
+	g := testbed.Start(t, trial.Options{Script: scripted.Steps(
+		scripted.Say("ready"),
+		scripted.Answer(scripted.Use("Agent", object{"description": "d", "prompt": "help"})), scripted.Say("helped"),
+		scripted.Answer(scripted.Shell("echo once >> ran")), scripted.Say("finished"),
+	)})
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.76, PerCall: 0.01}})
+	r := unattended("begin")
+	r.BuiltinTools = nil
+	r = followUp(r, ask(t, g, r), "go on")
+	must(t, g.Restart(t.Context()))
+	equal(t, "the held run is kept", wantHeld(t, g, r, agentstream.HoldReserve).Kept, true)
+	must(t, g.Restart(t.Context()))
+	r.Unattended = false
+	equal(t, "the answer", ask(t, g, r).Text(), "finished")
+
+	ran, err := os.ReadFile(g.Path("ran"))
+	must(t, err)
+	equal(t, "the command's output", string(ran), "once\n")
+	total, _ := spent(t, g, "")
+	equal(t, "the tokens", total.Usage, usageOf(g.Model.Calls()))
+	equal(t, "calls, cut and estimated", []int64{total.Calls, total.CutCalls, total.EstimatedCalls}, []int64{5, 0, 0})
+}
