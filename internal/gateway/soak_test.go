@@ -84,7 +84,10 @@ func TestSoak(t *testing.T) {
 	g := testbed.Start(t, trial.Options{Script: soakScript(t), Env: []string{"GATEWAY_MAX_LIVE=16", "GATEWAY_LIVE_IDLE=3s"}})
 	s := &soak{t: t, g: g, host: testbed.Host(t, trial.EchoArgs), outcomes: map[string]int{}}
 	g.Model.Allow(scripted.RuleSignature)
-	must(t, g.AwaitSpares(t.Context(), 2))
+	// An engine is parked only once there is a conversation that could resume.
+	s.send(&request{Messages: []message{user("conv-0-0000 say")}, ConversationID: "conv-0-0000"}, testbed.Patience)
+	idle := agentstream.EngineCounts{Spares: 2, Parked: 1}
+	testbed.Eventually(t, "the gateway is idle", func() bool { return status(t, g).Engines == idle })
 	before := status(t, g).Process
 
 	var workers sync.WaitGroup
@@ -100,7 +103,7 @@ func TestSoak(t *testing.T) {
 	}()
 	testbed.Eventually(t, "processes, descriptors, goroutines and memory are back at their idle level", func() bool {
 		after = status(t, g)
-		return after.Engines == agentstream.EngineCounts{Spares: 2} && after.Runs.Active == 0 && len(processes(t, g, "")) == 2 &&
+		return after.Engines == idle && after.Runs.Active == 0 && len(processes(t, g, "")) == idle.Spares+idle.Parked &&
 			after.Process.OpenFiles <= before.OpenFiles && after.Process.Goroutines <= before.Goroutines && heapBytes(t, g) < 8<<20
 	})
 	// An engine that is killed leaves a snapshot of its shell under a name that only it knew.
