@@ -86,8 +86,10 @@ func TestSoak(t *testing.T) {
 	g.Model.Allow(scripted.RuleSignature)
 	// An engine is parked only once there is a conversation that could resume.
 	s.send(&request{Messages: []message{user("conv-0-0000 say")}, ConversationID: "conv-0-0000"}, testbed.Patience)
-	idle := agentstream.EngineCounts{Spares: 2, Parked: 1}
-	testbed.Eventually(t, "the gateway is idle", func() bool { return status(t, g).Engines == idle })
+	isIdle := func(now agentstream.Status) bool {
+		return now.Engines == agentstream.EngineCounts{Spares: 2, Parked: 1} && now.Runs.Active == 0 && len(processes(t, g, "")) == 3
+	}
+	testbed.Eventually(t, "the gateway is idle", func() bool { return isIdle(status(t, g)) })
 	before := status(t, g).Process
 
 	var workers sync.WaitGroup
@@ -103,7 +105,7 @@ func TestSoak(t *testing.T) {
 	}()
 	testbed.Eventually(t, "processes, descriptors, goroutines and memory are back at their idle level", func() bool {
 		after = status(t, g)
-		return after.Engines == idle && after.Runs.Active == 0 && len(processes(t, g, "")) == idle.Spares+idle.Parked &&
+		return isIdle(after) &&
 			after.Process.OpenFiles <= before.OpenFiles && after.Process.Goroutines <= before.Goroutines && heapBytes(t, g) < 8<<20
 	})
 	// An engine that is killed leaves a snapshot of its shell under a name that only it knew.
