@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/rig/scripted"
@@ -129,6 +131,7 @@ func TestATranscriptThatTheVendorRefusesIsRebuilt(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	next := afterCommand(t, g, "a", "echo POISON")
+	g.Model.Allow(scripted.RuleSignature) // The engine tries again with less and less.
 	g.Model.Play(func(call *scripted.Call) scripted.Reply {
 		if mentions(call.History(), "POISON") {
 			return scripted.Fail(400, "messages.2: not to our taste")
@@ -145,7 +148,7 @@ func TestAnEditOfTheInstructionsReachesTheNextTurn(t *testing.T) {
 	g := start(t)
 	for mode, newRequest := range modes {
 		must(t, g.WriteFile(mode+"/CLAUDE.md", "OLD-NOTES"))
-		r := newRequest(user("hi"))
+		r := newRequest(user(mode))
 		r.Cwd = g.Path(mode)
 		r = followUp(r, ask(t, g, r), "more")
 		must(t, g.WriteFile(mode+"/CLAUDE.md", "NEWER-NOTES"))
@@ -156,15 +159,25 @@ func TestAnEditOfTheInstructionsReachesTheNextTurn(t *testing.T) {
 	}
 }
 
-func TestAConversationInAFolderOfAnyNameIsKept(t *testing.T) {
+// TestAReplacedEngineLetsGoFirst has a server that holds a lock for as long as it lives, as one with a browser's profile does.
+func TestAReplacedEngineLetsGoFirst(t *testing.T) {
 	t.Parallel()
-	g := start(t, "GATEWAY_MAX_LIVE=0")
-	for _, folder := range []string{"a b.c", "проект", strings.Repeat("n", 200)} {
-		must(t, g.Mkdir(folder))
-		r := full(user("go"))
-		r.Cwd, r.ConversationID = g.Path(folder), folder
-		answer, _ := useTools(t, g, r, scripted.Shell("echo MINE; find ~/.claude -type f -name '*.jsonl'"))
-		equal(t, "the engine's own files", scripted.Text(g.Model.LastCall().Results()), "MINE")
-		equal(t, "recalled in "+folder, recalls(t, g, followUp(r, answer, "next"), "MINE"), true)
+	g := testbed.Prepare(t, trial.Options{})
+	var server struct {
+		Command string            `json:"command"`
+		Args    []string          `json:"args"`
+		Env     map[string]string `json:"env"`
+	}
+	must(t, json.Unmarshal([]byte(mcpServer(t)), &server))
+	server.Command, server.Args = "/usr/bin/flock", append([]string{"--nonblock", g.Path("lock"), server.Command}, server.Args...)
+	config, err := json.Marshal(object{"web": server})
+	must(t, err)
+	g.Env = append(g.Env, "GATEWAY_MCP="+string(config))
+	must(t, g.Start(t.Context()))
+	for _, question := range []string{"first", "edited", "edited again"} {
+		r := lean(user(question))
+		r.ConversationID = "a"
+		_, results := useTools(t, g, r, scripted.Use("mcp__web__ping", object{}))
+		contains(t, "the result", scripted.Text(results), "pong")
 	}
 }

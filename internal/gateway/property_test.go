@@ -163,8 +163,8 @@ func (w *world) damage(t *rapid.T, files []string) {
 
 // send posts a question, checks what the model sees, and adds the turn to the chat as its host would.
 func (w *world) send(t *rapid.T, c *chat, question []message) {
-	kind := rapid.SampledFrom([]string{"plain", "tool", "tool", "steer"}).Draw(t, "reply")
-	ending := rapid.SampledFrom([]string{"yes", "no", "yes", "stop", "failure"}).Draw(t, "ending")
+	kind := rapid.SampledFrom([]string{"tool", "plain", "tool", "steer"}).Draw(t, "reply")
+	ending := rapid.SampledFrom([]string{"stop", "yes", "failure", "no", "yes"}).Draw(t, "ending")
 	r := lean(slices.Concat(slices.Concat(c.turns...), question)...)
 	r.ConversationID, r.ForkOf, r.Bridge, r.Stream = c.id, c.forkOf, w.host.Bridge("", echoTool), true
 	made := madeCall{
@@ -201,8 +201,8 @@ func (w *world) send(t *rapid.T, c *chat, question []message) {
 	if !made.cut {
 		w.lastCut[key] = ""
 	}
-	// After a cut run, a host may keep nothing but the question.
-	if keeps := !made.cut || rapid.Bool().Draw(t, "keeps"); kind != "plain" {
+	// After a cut run, a host may keep nothing but the question, and after a failure it does.
+	if keeps := !made.cut || !rapid.Bool().Draw(t, "drops") && ending == "stop"; kind != "plain" {
 		if w.calls = append(w.calls, made); made.cut {
 			w.lastCut[key] = made.use.ID
 		}

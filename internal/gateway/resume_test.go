@@ -21,7 +21,7 @@ func exchanges(n int) (messages []message) {
 	return messages
 }
 
-// long returns r after a history so long that an engine is started on it, in place of a spare.
+// long returns r after a history so long that an engine resumes it, in place of a spare.
 func long(r *request) *request {
 	longer := *r
 	longer.Messages = slices.Concat(exchanges(100), r.Messages)
@@ -102,6 +102,7 @@ func TestALongHistoryKeepsWordsThatTheEngineUsesItself(t *testing.T) {
 		"with an image":      slices.Concat(exchanges(60), []message{from("user", picture(t)), assistant("seen"), user("go")}),
 		"an image in a result": slices.Concat([]message{user("q"), from("assistant", last), from("user", toolResult(last.ID, picture(t))), assistant("seen")},
 			exchanges(60), []message{user("go")}),
+		"an early image":   slices.Concat([]message{from("user", picture(t)), assistant("seen")}, exchanges(1200), []message{user("go")}),
 		"the most allowed": slices.Concat(exchanges(agentstream.MaxMessages/2-1), []message{user("go")}),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,19 +1,19 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 	"unicode"
+	"unicode/utf16"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -47,31 +47,41 @@ func (l *leftovers) isTranscript(path string) bool {
 	return filepath.Base(path) == l.sessionID+".jsonl"
 }
 
-// Claimable reports whether a conversation in the folder cwd can go to [Engine.Claim].
-// One that can't needs [Engine.Resume], even if it is new.
-func Claimable(cwd string) bool { return projectName(cmp.Or(cwd, "/")) != "" }
-
-// projectName returns the engine's name for the folder that holds the transcripts of cwd.
-// It returns "" for a path that the engine would shorten or normalise first.
+// projectName returns the engine's name for the folders in which it keeps what belongs to the work folder cwd.
 func projectName(cwd string) string {
 	const longest = 200
-	path, err := filepath.EvalSymlinks(cwd)
-	if err != nil || len(path) > longest || strings.ContainsFunc(path, func(r rune) bool { return r > unicode.MaxASCII }) {
-		return ""
+	if resolved, err := filepath.EvalSymlinks(cwd); err == nil {
+		cwd = resolved
 	}
-	return notInProjectName.ReplaceAllString(path, "-")
+	var name []byte
+	var hash int32
+	for _, unit := range utf16.Encode([]rune(cwd)) {
+		hash = 31*hash + int32(unit)
+		if unit > unicode.MaxASCII || !unicode.IsLetter(rune(unit)) && !unicode.IsDigit(rune(unit)) {
+			unit = '-'
+		}
+		name = append(name, byte(unit))
+	}
+	if len(name) <= longest {
+		return string(name)
+	}
+	return string(name[:longest]) + "-" + strconv.FormatInt(max(int64(hash), -int64(hash)), 36)
 }
 
-var notInProjectName = regexp.MustCompile(`[^a-zA-Z0-9]`)
-
 // divertTranscript puts a link where an engine that is claimed for cwd would write its transcript.
+// Where we can't make a link, the engine can't make a file.
 func (l *leftovers) divertTranscript(cwd string) {
-	if name := projectName(cwd); name != "" {
-		// Where we can't make a link, the engine can't make a file.
-		dir := filepath.Join(l.configDir, "projects", name)
-		_ = os.MkdirAll(dir, 0o700)
-		_ = os.Symlink(l.transcriptLink(), filepath.Join(dir, l.sessionID+".jsonl"))
-	}
+	dir := filepath.Join(l.configDir, "projects", projectName(cwd))
+	_ = os.MkdirAll(dir, 0o700)
+	_ = os.Symlink(l.transcriptLink(), filepath.Join(dir, l.sessionID+".jsonl"))
+}
+
+// blockImageCopies puts a file in the place of the folder where an engine would save each image of a prompt.
+// It would tell the model of a path that is gone with the engine.
+func (l *leftovers) blockImageCopies(cwd string) {
+	dir := filepath.Join(l.tempDir, fmt.Sprint("claude-", os.Getuid()), projectName(cwd), l.sessionID)
+	_ = os.MkdirAll(dir, 0o700)
+	_ = os.WriteFile(filepath.Join(dir, "images"), nil, 0o600)
 }
 
 // removeAbandonedLinks removes the links, and the folders beside them, that the engines of a killed gateway left.

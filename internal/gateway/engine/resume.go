@@ -44,7 +44,7 @@ func (l *Launcher) Park(kind Kind, place Place) (*Engine, error) {
 // Resume gives an engine from [Launcher.Park] a conversation that has a past, which may end anywhere in a turn.
 // Each tool call in it must have its result. The rest is as for [Engine.Claim].
 func (e *Engine) Resume(ctx context.Context, setup Setup, tools func() []agentstream.Tool, past []Entry) error {
-	if !e.process.isIn(cmp.Or(setup.Cwd, "/")) {
+	if !e.process.isIn(setup.folder()) {
 		return errors.New("the engine's folder has been replaced")
 	}
 	// The engine refuses an empty transcript, and makes up an answer for one that ends in mid-turn.

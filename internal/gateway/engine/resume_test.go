@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -131,13 +132,12 @@ func TestConformanceAStoppedEngineHandsOverItsLastEntries(t *testing.T) {
 	equal(t, "the first entries", kinds(r.transcript())[:3], []EntryKind{EntryBreak, EntryModel, EntryModel})
 }
 
-func TestConformanceARunningEngineHasNoWordInAFile(t *testing.T) {
-	r, setup := worked(t)
-	r.resume(setup, r.transcript())
-	r.greet()
+func (r *rig) wantNoWordInAFile() {
+	t := r.t
+	t.Helper()
 	for _, root := range []string{r.home, r.launcher.scratch.lock.Path(), fmt.Sprintf("/proc/%d/fd/4", r.process.cmd.Process.Pid)} {
 		must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && (path == root || entry.Type().IsRegular()) {
+			if target, _ := os.Readlink(path); err == nil && (entry.Type().IsRegular() || strings.HasPrefix(target, "/memfd:transcript")) {
 				data, _ := os.ReadFile(path)
 				equal(t, path+" has the prompt", strings.Contains(string(data), "SECRET-WORDS"), false)
 			}
@@ -146,11 +146,23 @@ func TestConformanceARunningEngineHasNoWordInAFile(t *testing.T) {
 	}
 }
 
-func TestAFolderThatTheEngineWouldNameOtherwiseIsNotClaimable(t *testing.T) {
-	root := t.TempDir()
-	for name, want := range map[string]bool{"a b.c": true, "проект": false, strings.Repeat("n", 200): false} {
-		must(t, os.Mkdir(filepath.Join(root, name), 0o700))
-		equal(t, name, Claimable(filepath.Join(root, name)), want)
+func TestConformanceTheEngineSavesNothingOfAPromptInAFolderOfAnyName(t *testing.T) {
+	const dot = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+	prompt := user("SECRET-WORDS")
+	prompt.Content = append(prompt.Content, agentstream.Block{Type: agentstream.BlockImage, Source: &agentstream.Source{Type: "base64", MediaType: "image/png", Data: dot}})
+	for _, name := range []string{"a b.c_e\u0301й🙂", strings.Repeat("й", 100) + strings.Repeat("n", 50)} {
+		setup, folder := plainSetup, filepath.Join(t.TempDir(), name)
+		setup.Cwd = filepath.Join(t.TempDir(), "link")
+		must(t, errors.Join(os.Mkdir(folder, 0o700), os.Symlink(folder, setup.Cwd)))
+		r := spare(t, Kind{}, scripted.Echo)
+		r.Claim(setup, func() []agentstream.Tool { return oneTool })
+		for range 2 {
+			r.turn(fine, prompt)
+			history := r.model.LastCall().History()
+			equal(t, "the prompt", history[len(history)-1], prompt)
+			r.wantNoWordInAFile()
+			r.resume(setup, r.transcript())
+		}
 	}
 }
 

@@ -28,22 +28,18 @@ type Setup struct {
 	Servers map[string]jsontext.Value
 	// ToolServer names the MCP server that we serve ourselves; empty for none.
 	ToolServer string
-	// RefuseTools is going away.
-	RefuseTools bool
 	// ServerSecrets, like the credential, are hidden if the engine quotes them in an error.
 	ServerSecrets redact.Secrets
 }
 
-// Session is the old name of Setup.
-type Session = Setup
+func (s Setup) folder() string { return cmp.Or(s.Cwd, "/") }
 
-// Claim gives an engine from [Launcher.Start] a new conversation, whose folder must be [Claimable].
+// Claim gives an engine from [Launcher.Start] a new conversation.
 // The engine asks for tools only when it needs them, so the work of listing them overlaps its own.
 // Prompt reports any refusal.
 func (e *Engine) Claim(setup Setup, tools func() []agentstream.Tool) {
-	cwd := cmp.Or(setup.Cwd, "/")
-	e.process.leftovers.divertTranscript(cwd)
-	claim := object{"cwd": cwd}
+	e.process.leftovers.divertTranscript(setup.folder())
+	claim := object{"cwd": setup.folder()}
 	if setup.Cwd != "" {
 		claim["additional_directories"] = []string{setup.Cwd}
 	}
@@ -70,6 +66,7 @@ func (e *Engine) Claim(setup Setup, tools func() []agentstream.Tool) {
 // equip gives an engine the parts of its setup that it takes at any time.
 func (e *Engine) equip(setup Setup, tools func() []agentstream.Tool) {
 	e.secrets = append(append(e.secrets, setup.Token), setup.ServerSecrets...)
+	e.process.leftovers.blockImageCopies(setup.folder())
 	e.instructions.watchFolder(setup.Cwd)
 	if e.kind.BuiltinTools {
 		e.instructions.watchFolder(e.process.leftovers.configDir)

@@ -32,7 +32,7 @@ const (
 type Request struct {
 	Kind  engine.Kind
 	Setup engine.Setup
-	// Session is the old name of Setup.
+	// Session is going away.
 	Session engine.Setup
 	Tools   *hosttools.Catalog
 	History *history.History
@@ -61,9 +61,6 @@ func (r *Request) binding() (string, error) {
 // Begin starts a turn on the warmest engine that fits. An idle engine that turns out
 // to be broken has called no model yet, so the next best takes its place.
 func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
-	if request.Setup.Model == "" {
-		request.Setup = request.Session
-	}
 	binding, err := request.binding()
 	if err != nil {
 		return nil, err
@@ -72,7 +69,7 @@ func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
 		Owner: request.Owner, ConversationID: request.ConversationID, ForkOf: request.ForkOf, History: request.History,
 		Binding: binding, Secrets: request.Secrets, Engine: shape{request.Kind, request.Setup.Place()}.use(),
 	}}
-	l.Engine, l.home = l, home{l.kept.Folder(), request.Guest}
+	l.home = home{l.kept.Folder(), request.Guest}
 
 	if !p.followUp(ctx, l) {
 		l.allowRefill = p.holdRefill()
@@ -134,7 +131,7 @@ func (p *Pool) beginFrom(ctx context.Context, l *Lease, past *transcripts.Past) 
 	}
 	wanted, begin := shape{l.request.Kind, l.request.Setup.Place()}, l.resume
 	short := len(rest) < resumeParkedFrom || len(rest) < resumeColdFrom && !p.hasSpare(wanted)
-	if past.From.File == "" && short && engine.Claimable(l.request.Setup.Cwd) {
+	if past.From.File == "" && short {
 		wanted, begin = shape{Kind: l.request.Kind}, l.claim
 	}
 

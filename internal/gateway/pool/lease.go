@@ -15,10 +15,6 @@ import (
 // Lease is the use of an engine whose turn has begun. It stands in for that engine, and so learns
 // what the run's host is told. It must end with End.
 type Lease struct {
-	// Engine is going away: use the lease.
-	Engine *Lease
-	// Memory is going away.
-	Memory *history.Memory
 	Warmth agentstream.Warmth
 	Turn   engine.TurnStarted
 	// Warnings names the tools and images that the engine was not given.
@@ -132,12 +128,6 @@ func (l *Lease) note(part history.Part) {
 	l.answer.Parts = append(l.answer.Parts, part)
 	l.file.Note(part)
 }
-
-// Keep is going away.
-func (l *Lease) Keep() { l.End(nil) }
-
-// Discard is going away.
-func (l *Lease) Discard() { l.End(context.Canceled) }
 
 // End takes the run's error, once every tool call has been answered or given up. Without one, the engine
 // is held for a follow-up. With one it is stopped, with its model call and its tools, and End reports
