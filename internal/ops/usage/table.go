@@ -83,13 +83,13 @@ func cells(spent agentstream.Spent) string {
 // runs counts the runs, and those among them that didn't finish.
 func runs(spent agentstream.Spent) string {
 	var text strings.Builder
-	text.WriteString(fmt.Sprintf("runs: %d", spent.Runs))
+	fmt.Fprintf(&text, "runs: %d", spent.Runs)
 	for _, part := range []struct {
 		count int64
 		word  string
 	}{{spent.HeldRuns, "held"}, {spent.CancelledRuns, "stopped"}, {spent.FailedRuns, "failed"}} {
 		if part.count > 0 {
-			text.WriteString(fmt.Sprintf(", %d %s", part.count, part.word))
+			fmt.Fprintf(&text, ", %d %s", part.count, part.word)
 		}
 	}
 	return text.String()
