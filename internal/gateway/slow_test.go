@@ -76,7 +76,8 @@ func TestSlowSilenceEndsInAnError(t *testing.T) {
 			g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{text("par")}, Fault: c.fault}))
 			ctx, cancel := context.WithTimeout(t.Context(), c.bound+testbed.Patience)
 			defer cancel()
-			_, err := g.Client.Ask(ctx, lean(user("hi")))
+			answer, err := g.Client.Ask(ctx, lean(user("hi")))
+			t.Logf("%d model calls, and the warnings: %s", len(g.Model.Calls()), warnings(answer))
 			contains(t, "the error", fmt.Sprint(err), "upstream: the vendor ", fmt.Sprintf("for %.0f minutes", c.bound.Minutes()))
 		})
 	}

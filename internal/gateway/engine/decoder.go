@@ -74,9 +74,7 @@ func (d *decoder) decode(line []byte, emit func(Output)) error {
 	case "rate_limit_event":
 		return with(line, func(f limitsFrame) { emit(f.Limits.withNearest()) })
 	case "result":
-		if d.log != nil {
-			d.log.tell(emit)
-		}
+		d.log.tell(emit)
 		return with(line, func(result Result) {
 			result.Problem, d.problem, d.stream = d.problem, Problem{}, stream{}
 			emit(result)

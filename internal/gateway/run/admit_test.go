@@ -53,8 +53,8 @@ func TestAHoldLetsTheCommandsFinish(t *testing.T) {
 		r.want("deny late: Stopped by the gateway", "stop")
 		r.say(stopped)
 		r.want("error held:  passing=true")
-		if !r.outcome.Idle || !r.outcome.ToolsRan {
-			t.Errorf("got %+v, want an idle engine that ran tools", r.outcome)
+		if r.outcome.Failure(held).Retryable {
+			t.Error("a run that ran tools is retryable")
 		}
 	})
 }
@@ -65,9 +65,6 @@ func TestAHoldEndsAContinuationAtOnce(t *testing.T) {
 		r.hold()
 		r.say(engine.Requesting{})
 		r.want("permit main", "error held")
-		if r.outcome.Idle {
-			t.Error("the engine is calling the model, and was taken for idle")
-		}
 	})
 }
 

@@ -11,8 +11,6 @@ type Outcome struct {
 	Usage agentstream.Usage
 	// ToolsRan means that running the request again could repeat their effects.
 	ToolsRan bool
-	// Idle means that the engine ended its turn. If it didn't, it may still be at work.
-	Idle bool
 	// Kept means that the same messages go on from the last whole model call. It is for the caller of [Follow] to set.
 	Kept bool
 	// Rejection says why the vendor takes no request with the credential, and what to do. It is empty if that wasn't seen.

@@ -17,7 +17,6 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/engine/enginetest"
-	"github.com/subgate/subgate/internal/gateway/history"
 	"github.com/subgate/subgate/internal/gateway/hosttools"
 	"github.com/subgate/subgate/internal/gateway/run"
 )
@@ -80,10 +79,8 @@ func (r *rig) job() run.Job {
 	r.must(err)
 	host, err := hosttools.NewHost(&http.Client{Transport: r}, bridge)
 	r.must(err)
-	conversation, err := history.New([]agentstream.Message{agentstream.UserText("go")})
-	r.must(err)
 	return run.Job{
-		Engine: r.engine, Turn: engine.TurnStarted{Model: "main", Tools: []string{echo}}, Memory: conversation.Remember(),
+		Engine: r.engine, Turn: engine.TurnStarted{Model: "main", Tools: []string{echo}},
 		Tools: tools, Host: host, MaxTurns: 10, SubagentTurns: 10,
 		Emit: r.emit, Observe: func(engine.Output) {}, Waiting: func(bool) {},
 		Permit: func(_ context.Context, model string) error {

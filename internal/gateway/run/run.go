@@ -10,7 +10,6 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/engine"
-	"github.com/subgate/subgate/internal/gateway/history"
 	"github.com/subgate/subgate/internal/gateway/hosttools"
 	"github.com/subgate/subgate/internal/gateway/redact"
 )
@@ -26,7 +25,6 @@ type Engine interface {
 type Job struct {
 	Engine Engine
 	Turn   engine.TurnStarted
-	Memory *history.Memory
 	Tools  *hosttools.Catalog
 	Host   *hosttools.Host
 	// Auth decides what advice a refused credential gets.
@@ -68,7 +66,7 @@ type run struct {
 	phase               phase
 	unreported          agentstream.Usage // since the last result
 	failingSince        time.Time
-	silence             time.Duration
+	silence             silence
 
 	// permitted means that the main agent's next model call has been admitted.
 	permitted     bool
@@ -169,10 +167,7 @@ func (r *run) block(block engine.Block) {
 	case block.Type == agentstream.BlockToolUse:
 		r.toolUse(block)
 	case block.Subagent:
-	case block.Type == agentstream.BlockText:
-		r.Memory.Said(block.Text)
-		r.answer.whole(block.Type, block.Text)
-	case block.Type == agentstream.BlockThinking:
+	case block.Type == agentstream.BlockText, block.Type == agentstream.BlockThinking:
 		r.answer.whole(block.Type, block.Text)
 	}
 }
@@ -208,7 +203,7 @@ func (r *run) usage(usage agentstream.Usage) {
 // result reports whether the run is over. It isn't if the user has cut in.
 func (r *run) result(ctx context.Context, result engine.Result) (over bool, err error) {
 	r.outcome.Usage.Add(result.Usage())
-	r.unreported, r.outcome.Idle = agentstream.Usage{}, true
+	r.unreported = agentstream.Usage{}
 	if ending, failed := result.Ending(); failed {
 		return true, r.fail(ending)
 	}
@@ -225,8 +220,6 @@ func (r *run) result(ctx context.Context, result engine.Result) (over bool, err 
 		}
 		return true, nil
 	}
-	r.Memory.Interjected(words)
-	r.outcome.Idle = false
 	_, err = r.Engine.Prompt(ctx, []agentstream.Message{{Role: agentstream.RoleUser, Content: words}})
 	return err != nil, err
 }

@@ -25,6 +25,30 @@ const (
 	subagentPatience = 30 * time.Minute
 )
 
+// silence is how long the vendor has sent nothing.
+type silence struct {
+	current time.Duration
+	// earlier is what the failed tries of this model call ended in. The engine gives up a
+	// stream that stalls and asks again, and each try may begin well and then stall.
+	earlier time.Duration
+}
+
+// endWith ends the silence if output shows that the vendor is at work.
+func (s *silence) endWith(output engine.Output) {
+	switch output := output.(type) {
+	case engine.Requesting, engine.StreamStarted, engine.Delta, engine.Progress, engine.Block:
+		s.current = 0
+	case engine.StreamEnded:
+		if output.Cut {
+			*s = silence{earlier: s.earlier + s.current}
+		} else {
+			*s = silence{}
+		}
+	case engine.BatchEnded:
+		*s = silence{}
+	}
+}
+
 var errQuiet = errors.New("the engine said nothing")
 
 // next returns the engine's next output, or the error for a silence that has lasted too long.
@@ -41,10 +65,7 @@ func (r *run) next(ctx context.Context) (engine.Output, error) {
 	if errors.Is(err, errQuiet) {
 		return nil, fmt.Errorf("the engine gave no sign of life for %s, and was stopped", probeAfter+probePatience)
 	}
-	switch output.(type) {
-	case engine.Requesting, engine.StreamStarted, engine.Delta, engine.Progress, engine.Block, engine.BatchEnded:
-		r.silence = 0
-	}
+	r.silence.endWith(output)
 	return output, err
 }
 
@@ -56,17 +77,23 @@ func (r *run) nextWithin(ctx context.Context, wait time.Duration) (engine.Output
 
 // noteSilence adds to the vendor's silence, unless the run is waiting for a tool, which may take any time.
 func (r *run) noteSilence(more time.Duration) error {
-	patience, what := streamPatience, "sent nothing more of its answer"
-	switch agents, commands := r.running(); {
-	case r.phase == requesting:
-		patience, what = startPatience, "did not begin its answer"
-	case r.phase == streaming:
-	case commands > 0:
+	agents, commands := r.running()
+	if r.phase == betweenCalls && commands > 0 {
 		return nil
-	case agents > 0:
-		patience, what = subagentPatience, "sent nothing to a sub-agent or a search"
 	}
-	if r.silence += more; r.silence < patience {
+	r.silence.current += more
+	switch {
+	case r.phase == betweenCalls && agents > 0:
+		return checkSilence(r.silence.current, subagentPatience, "sent nothing to a sub-agent or a search")
+	case r.phase == requesting && r.silence.current >= startPatience:
+		return checkSilence(r.silence.current, startPatience, "did not begin its answer")
+	default:
+		return checkSilence(r.silence.earlier+r.silence.current, streamPatience, "sent nothing more of its answer")
+	}
+}
+
+func checkSilence(lasted, patience time.Duration, what string) error {
+	if lasted < patience {
 		return nil
 	}
 	return &agentstream.Error{

@@ -15,6 +15,14 @@ func TestSilenceIsBounded(t *testing.T) {
 	}{
 		"upstream: the vendor did not begin its answer for 5 minutes passing=true": {func(*rig) {}, 5 * time.Minute},
 		"upstream: the vendor sent nothing more of its answer for 10 minutes":      {func(r *rig) { r.begin("1", a) }, 10 * time.Minute},
+		"upstream: the vendor sent nothing more of its answer for 10 minutes passing=true": {func(r *rig) {
+			// Each try begins well, and stalls until the engine gives it up.
+			r.begin("1")
+			time.Sleep(6*time.Minute + time.Second)
+			r.say(engine.StreamEnded{Cut: true}, engine.Requesting{})
+			r.begin("2")
+			r.want("permit")
+		}, 4 * time.Minute},
 		"upstream: the vendor sent nothing to a sub-agent or a search for 30 minutes": {func(r *rig) {
 			r.message("1", delegate)
 			r.say(bySubagent(shell))

@@ -75,7 +75,6 @@ func (r *run) announce(c *call, more bool) {
 		return
 	}
 	c.announced, r.outcome.ToolsRan = true, !r.RefuseTools
-	r.Memory.Called(c.ID)
 	r.Emit(agentstream.ToolCall{
 		CallID: c.ID, Name: c.Name, Brief: fmt.Sprintf("%.*s", briefChars, r.Secrets.Hide(textField(c.Input, briefFields...))),
 		Subagent: c.Subagent, Bridged: c.posted != nil, More: more,
