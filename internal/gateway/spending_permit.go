@@ -20,7 +20,7 @@ const (
 func (s *spending) begin(ctx context.Context, job *job, emit func(agentstream.Event)) (*meter, error) {
 	m := &meter{
 		spending: s, job: job, emit: emit, account: s.gate.Account(job.credential.ID()),
-		model: s.fullName(job.Session.Model), counted: map[string]bool{}, leavePlace: func() {},
+		model: s.fullName(job.Setup.Model), counted: map[string]bool{}, leavePlace: func() {},
 		isProbe: ctx.Value(probeKey{}) != nil,
 	}
 	if !m.isProbe && m.account.ClaimProbe(m.call(m.model)) {
@@ -49,7 +49,7 @@ func (s *spending) probe(ctx context.Context, held *job) {
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, probeKey{}, true), probeTimeout)
 	defer cancel()
 	job, err := s.newJob(&request{MaxTurns: new(1), Request: agentstream.Request{
-		Messages: []agentstream.Message{agentstream.UserText("Say OK.")}, Model: held.Session.Model,
+		Messages: []agentstream.Message{agentstream.UserText("Say OK.")}, Model: held.Setup.Model,
 		ToolUse: agentstream.ToolsNone, OneShot: true, Unattended: true, Cause: probeCause,
 	}}, held.caller)
 	if err == nil {
@@ -59,7 +59,7 @@ func (s *spending) probe(ctx context.Context, held *job) {
 		s.log.Warn("a probe of the plan failed; the next may come in an hour", "reason", held.Secrets.Hide(err.Error()))
 		return
 	}
-	s.log.Info("probed the plan, for a hold with no known end", "model", held.Session.Model)
+	s.log.Info("probed the plan, for a hold with no known end", "model", held.Setup.Model)
 }
 
 // permit admits the run to one more call of a model, or of its own for "".
