@@ -49,21 +49,6 @@ func (h *History) With(m Mark, messages []agentstream.Message) *History {
 	return other
 }
 
-// Memory is going away.
-type Memory struct{}
-
-// Said does nothing.
-func (*Memory) Said(string) {}
-
-// Called does nothing.
-func (*Memory) Called(string) {}
-
-// Interjected does nothing.
-func (*Memory) Interjected(agentstream.Content) {}
-
-// Remember is going away.
-func (*History) Remember() *Memory { return nil }
-
 func (h *History) fingerprint() {
 	hash := sha256.New()
 	w := bufio.NewWriter(hash)

@@ -149,7 +149,10 @@ func (l *Lease) End(err error) (kept bool) {
 	l.answer.Finished = true
 	end := l.closeFile(transcripts.Finished)
 	if !l.request.OneShot {
-		p.hold(l.process, &conversation{home: l.home, binding: l.kept.Binding, answer: l.answer, end: end, usedServer: l.usedServer, warnings: l.toolWarnings})
+		p.hold(l.process, &conversation{
+			home: l.home, binding: l.kept.Binding, credential: l.request.credential(),
+			answer: l.answer, end: end, usedServer: l.usedServer, warnings: l.toolWarnings,
+		})
 		p.dismiss(l.tenant)
 		return false
 	}

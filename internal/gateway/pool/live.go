@@ -13,11 +13,17 @@ import (
 // briefIdle is how long an engine waits for a follow-up if another could resume its conversation and lose nothing.
 const briefIdle = 3 * time.Minute
 
+// credential is what an engine pays with. It has one for life.
+type credential struct{ apiKey, token string }
+
+func (r *Request) credential() credential { return credential{r.Kind.APIKey, r.Setup.Token} }
+
 // conversation is what a live engine has been given.
 type conversation struct {
-	home    home
-	binding string
-	answer  *history.Answer
+	home       home
+	binding    string
+	credential credential
+	answer     *history.Answer
 	// end is the end of its transcript in the store. It is zero if that isn't kept.
 	end transcripts.Point
 	// usedServer means that the model has called an external MCP server, which may have something open.
@@ -34,7 +40,7 @@ func (c *conversation) replaceable() bool { return c.end.File != "" && !c.usedSe
 func (p *Pool) claimLive(l *Lease) (found *slot, words agentstream.Content) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.useCredentialLocked(l.request)
+	p.useCredentialLocked(l.request.credential())
 	own := slices.DeleteFunc(slices.Clone(p.live), func(s *slot) bool { return s.conversation.home != l.home })
 	fits := 0
 	for _, s := range own {
@@ -62,15 +68,18 @@ func (p *Pool) retire(s *slot) {
 	p.evictLocked(&p.live, s)
 }
 
-// useCredentialLocked retires the engines that hold a credential other than the request's.
-func (p *Pool) useCredentialLocked(request Request) {
-	if request.Kind.APIKey != p.apiKey {
+// useCredentialLocked retires the idle engines that hold any other. A run that
+// outlasted a rotation may have left one since the last request.
+func (p *Pool) useCredentialLocked(c credential) {
+	if c.apiKey != p.apiKey {
+		p.apiKey = c.apiKey
 		p.evictAllLocked(&p.spares)
 	}
-	if request.Kind.APIKey != p.apiKey || request.Setup.Token != p.token {
-		p.evictAllLocked(&p.live)
+	for _, s := range slices.Clone(p.live) {
+		if s.conversation.credential != c {
+			p.evictLocked(&p.live, s)
+		}
 	}
-	p.apiKey, p.token = request.Kind.APIKey, request.Setup.Token
 }
 
 // hold keeps an engine for a follow-up. If there is no room, the oldest goes of those that another can replace.

@@ -76,12 +76,12 @@ type Pool struct {
 	probed   chan struct{}
 	endProbe func()
 
-	mu            sync.Mutex // guards the rest
-	spares, live  []*slot    // oldest first; spares holds the parked engines too
-	tenants       []*tenant
-	demand        demand
-	apiKey, token string
-	settingUp     int // the requests with which a starting spare would compete
+	mu           sync.Mutex // guards the rest
+	spares, live []*slot    // oldest first; spares holds the parked engines too
+	tenants      []*tenant
+	demand       demand
+	apiKey       string // the one that spares are started with
+	settingUp    int    // the requests with which a starting spare would compete
 	// withTools and withoutTools are how the starts have gone of spares with and without built-in tools.
 	withTools, withoutTools record
 	backoff                 time.Duration
