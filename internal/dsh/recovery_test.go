@@ -3,8 +3,10 @@ package dsh_test
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,28 +25,54 @@ func TestRecovery(t *testing.T) {
 		expectInOrder(t, transcript(r.lastCall()), "Hold on.", "tool_use: mcp__bridge__hold", "tool_result", "Go on.")
 	}
 
-	r.run("the gateway is killed during a call", func(t *testing.T, session *dshtest.Session) {
-		r.startHolding(session)
-		r.gateway.Kill()
+	// wentOn checks that a turn whose call was cut went on by itself, and that the model was told.
+	wentOn := func(t *testing.T, session *dshtest.Session) {
+		t.Helper()
 		turn := session.Wait("turn/end")
-		expectFailure(t, turn, "TRANSPORT_FINAL", "ended before its last event")
-		if !turn.Calls()[0].IsError {
-			t.Errorf("the call ended as %+v, want it cancelled", turn.Calls())
+		expectAnswer(t, turn, "Back.")
+		if calls, told := turn.Calls(), r.lastCall().Results(); len(calls) != 1 || !calls[0].IsError || len(told) != 1 || !told[0].IsError {
+			t.Errorf("DSH logged %+v and the model was told %+v, want one call that was cancelled", calls, told)
 		}
-		testbed.Must(t, r.gateway.Start(r.t.Context()))
-		goesOn(t, session)
+	}
+
+	r.run("the gateway is killed during a call", func(t *testing.T, session *dshtest.Session) {
+		r.startHolding(session, scripted.Say("Back."))
+		testbed.Must(t, r.gateway.Crash(r.t.Context()))
+		wentOn(t, session)
+	})
+
+	r.run("a passing failure after a tool", func(t *testing.T, session *dshtest.Session) {
+		overloaded := scripted.Fail(529, "Overloaded")
+		overloaded.Header = http.Header{"X-Should-Retry": {"false"}}
+		var mended atomic.Bool
+		r.gateway.Model.Play(func(call *scripted.Call) scripted.Reply {
+			switch {
+			case len(call.Results()) == 0:
+				return use("echo", nil)
+			case mended.Load():
+				return scripted.Say("Back.")
+			default:
+				return overloaded
+			}
+		})
+		session.Send("Echo.")
+		turn := session.Wait("llm/retry")
+		mended.Store(true)
+		turn = append(turn, session.Wait("turn/end")...)
+		expectAnswer(t, turn, "Back.")
+		expectCalls(t, turn, "echo")
 	})
 
 	r.run("an approval that comes after the gateway is killed runs nothing", func(t *testing.T, session *dshtest.Session) {
 		r.Eval(`globalThis.approval = new Promise((resolve) => { globalThis.approve = resolve })`, nil, nil)
-		r.play(use("ask_first", object{"text": "it"}))
+		r.play(use("ask_first", object{"text": "it"}), scripted.Say("Back."))
 		session.Send("Ask me.")
 		session.Wait("approval/asked")
 		r.gateway.Kill()
 		testbed.Must(t, r.gateway.Start(r.t.Context()))
 		r.WaitOutput(`tool=ask_first outcome=cancelled`)
 		r.Eval(`globalThis.approve('allowed-once')`, nil, nil)
-		expectFailure(t, session.Wait("turn/end"), "TRANSPORT_FINAL", "")
+		expectAnswer(t, session.Wait("turn/end"), "Back.")
 		if strings.Contains(r.Output(), "ask_first: ran") {
 			t.Error("the tool ran")
 		}
@@ -60,14 +88,13 @@ func TestRecovery(t *testing.T) {
 	})
 
 	r.run("the bridge process is killed during a call", func(t *testing.T, session *dshtest.Session) {
-		r.startHolding(session)
+		r.startHolding(session, scripted.Say("Back."))
 		r.KillBridge()
-		expectFailure(t, session.Wait("turn/end"), "BRIDGE_DOWN", "the bridge process ended with SIGKILL")
-		r.awaitNoRuns()
-		goesOn(t, session)
+		wentOn(t, session)
 	})
 
 	r.run("the model refuses", func(t *testing.T, session *dshtest.Session) {
+		r.gateway.Model.Allow(scripted.RuleSignature) // After a 400 the engine tries again with a changed prompt.
 		r.play(use("echo", nil), scripted.Fail(400, "no such thing"))
 		expectFailure(t, session.Prompt("Try."), "INVALID_REQUEST", "no such thing")
 	})

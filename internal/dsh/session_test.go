@@ -44,7 +44,9 @@ func images(content agentstream.Content) (all []string) {
 	return all
 }
 
-func TestSession(t *testing.T) {
+func TestSession(t *testing.T) { dshtest.EachVersion(t, testSession) }
+
+func testSession(t *testing.T) {
 	r := startRig(t, nil)
 	model := r.gateway.Model
 
@@ -59,8 +61,7 @@ func TestSession(t *testing.T) {
 		for turn := range 10 {
 			expectAnswer(t, session.Prompt(fmt.Sprint("Turn ", turn)), "Looking. Done.")
 		}
-		uncached, err := scripted.UncachedBytes(model.Calls())
-		testbed.Must(t, err)
+		uncached := scripted.MissedBytes(model.Calls())
 		if len(uncached) != 20 || engines(model.Calls()) != 1 || slices.Max(uncached[1:]) > 3*len(padding) {
 			t.Errorf("%d engines sent %v bytes past the cached prefix", engines(model.Calls()), uncached)
 		}
@@ -140,17 +141,12 @@ func TestSession(t *testing.T) {
 		}
 	})
 
-	r.run("the engine knows each listed model", func(t *testing.T, session *dshtest.Session) {
-		var listed []string
-		r.Eval(`return (await ctx.llm.listModels('subgate')).map((model) => model.id)`, nil, &listed)
-		expectInOrder(t, strings.Join(listed, " "), "claude-opus-5 opus")
-		model.Play(scripted.Echo)
-		for _, name := range listed {
-			session.Eval(`selection.current = { provider: 'subgate', model: arg }`, name, nil)
-			session.Prompt("Who are you?")
-			if got := r.lastCall().Model; !strings.HasPrefix(got, "claude-") || !strings.Contains(got, name) {
-				t.Errorf("%s reached the vendor as %s", name, got)
-			}
+	r.run("an empty answer is tried once more", func(t *testing.T, session *dshtest.Session) {
+		model.Play(func(*scripted.Call) scripted.Reply { return scripted.Answer() })
+		turn := session.Prompt("Well?")
+		expectFailure(t, turn, "EMPTY_RESPONSE_FINAL", "empty")
+		if retries := turn.OfType("llm/retry"); len(retries) != 1 || len(turn.OfType("assistant/message")) > 0 {
+			t.Errorf("DSH made %d retries, want one, or it logged an empty message", len(retries))
 		}
 	})
 
@@ -176,11 +172,7 @@ func TestSession(t *testing.T) {
 	r.run("a fork", func(t *testing.T, session *dshtest.Session) {
 		model.Play(scripted.Echo)
 		session.Prompt("Shared past.")
-		session.Eval(`
-			const seed = agent.session.events
-			const meta = { cwd: process.cwd(), parentSession: agent.id, seedLength: seed.length }
-			await ctx.agents.create({ sessionId: 'fork', seed, meta, agentOptions: agent.options })`, nil, nil)
-		r.Session("fork").Prompt("Only the fork.")
+		session.Fork("fork").Prompt("Only the fork.")
 		expectInOrder(t, transcript(r.lastCall()), "Shared past.", "Only the fork.")
 		session.Prompt("Only the trunk.")
 		if seen := transcript(r.lastCall()); strings.Contains(seen, "the fork") || r.lastCall().SessionID() != model.Calls()[0].SessionID() {
@@ -193,9 +185,10 @@ func TestSession(t *testing.T) {
 		testbed.Must(t, os.WriteFile(filepath.Join(r.Work, "file.png"), file, 0o600))
 		r.play(use("read_image", object{"file_path": "file.png"}), scripted.Say("Two squares."))
 		session.Eval(`
-			const attachment = await ctx.get('attachments').saveImage({ data: Buffer.from(arg, 'base64'), mediaType: 'image/png' })
+			const attachment = await ctx.get('attachments').saveImage({ data: Buffer.from(arg.pasted, 'base64'), mediaType: 'image/png' })
 			const forged = { ...attachment, attachmentId: 'sha256:' + '0'.repeat(64) }
-			agent.followup(message([attachment, forged].map((attachment) => ({ type: 'image', attachment }))))`, pasted, nil)
+			const old = arg.offloads ? [{ ...attachment, name: 'offloaded.png' }] : []
+			agent.followup(message([...old, attachment, forged].map((attachment) => ({ type: 'image', attachment }))))`, object{"pasted": pasted, "offloads": r.HasShape("message-roles")}, nil)
 		expectAnswer(t, session.Wait("turn/end"), "Two squares.")
 		var got []string
 		for _, message := range r.lastCall().History() {
@@ -211,7 +204,7 @@ func TestSession(t *testing.T) {
 func TestATitleLeavesTheSessionsEngineAlone(t *testing.T) {
 	r := newRig(t, testbed.Start(t, trial.Options{Script: func(call *scripted.Call) scripted.Reply {
 		if len(call.Tools) == 0 {
-			return scripted.Say("A fine title")
+			return scripted.Say("A fine title, at " + call.OutputConfig.Effort)
 		}
 		return scripted.Say("An answer.")
 	}}), object{"hands": "platform"})
@@ -221,13 +214,14 @@ func TestATitleLeavesTheSessionsEngineAlone(t *testing.T) {
 	expectAnswer(t, session.Prompt("Hello."), "An answer.")
 	testbed.Eventually(t, "the session has the model's title", func() bool {
 		return slices.ContainsFunc(session.Events().OfType("session/title"), func(e dshtest.Event) bool {
-			return strings.Contains(string(e.Data), "A fine title")
+			return strings.Contains(string(e.Data), "A fine title, at low")
 		})
 	})
 	expectAnswer(t, session.Prompt("Again."), "An answer.")
 	if calls := r.gateway.Model.Calls(); len(calls) != 3 || engines(calls) != 2 || strings.Count(r.Output(), "ticket issued") != 2 {
 		t.Errorf("%d calls used %d engines; want one engine and a ticket each for two turns, and neither for the title", len(calls), engines(calls))
 	}
+	testbed.Eventually(t, "only the session has an engine", func() bool { return r.liveEngines() == 1 })
 }
 
 func TestEngineHands(t *testing.T) {

@@ -44,6 +44,10 @@ func always(reply scripted.Reply) func(string) scripted.Reply {
 func find(pattern, text string) string { return regexp.MustCompile(pattern).FindString(text) }
 
 func TestDSHRunsItsOwnTools(t *testing.T) {
+	dshtest.EachVersion(t, testDSHRunsItsOwnTools, "message-roles")
+}
+
+func testDSHRunsItsOwnTools(t *testing.T) {
 	r := newRig(t, testbed.Start(t, trial.Options{}), nil)
 	r.WriteFile("limits/agent.yml", "limits:\n  minIntervalSeconds: 2\n")
 	r.Boot()
@@ -131,6 +135,12 @@ func TestDSHRunsItsOwnTools(t *testing.T) {
 		expectCalls(t, turn, "echo", "echo")
 		expectInOrder(t, transcript(r.lastCall()), "one", "REFUSED", "three")
 		expectInOrder(t, turn.Reasoning(), "mcp__bridge__echo")
+	})
+
+	r.run("a number that JavaScript would change", func(t *testing.T, session *dshtest.Session) {
+		r.play(use("echo", object{"extra": object{"n": 1152921504606846977}}), use("echo", object{"extra": object{"n": 1<<53 - 1}}), scripted.Say("done"))
+		expectInOrder(t, expectCalls(t, session.Prompt("Count."), "echo")[0].Result, "9007199254740991")
+		expectInOrder(t, transcript(r.lastCall()), "REFUSED", "9007199254740991")
 	})
 
 	r.run("approvals", func(t *testing.T, session *dshtest.Session) {

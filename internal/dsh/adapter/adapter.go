@@ -50,11 +50,7 @@ type Adapter struct {
 }
 
 // Start listens for the gateway's calls, and registers the provider's methods.
-func Start(h *host.Host, either any) (*Adapter, error) {
-	limits, isLimits := either.(Limits)
-	if !isLimits {
-		limits = rewriteOnly(either.(host.Rewriter))
-	}
+func Start(h *host.Host, limits Limits) (*Adapter, error) {
 	listener, err := loopback.Listen(h.Config.Port)
 	if err != nil {
 		return nil, fmt.Errorf("profile key port: %w", err)

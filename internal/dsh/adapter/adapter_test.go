@@ -1,6 +1,7 @@
 package adapter_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -36,6 +38,20 @@ type plugin struct {
 	conn     *rpc.Conn
 	revision int
 	chunks   []jsontext.Value
+	// unattended is what the limits say of every session.
+	unattended atomic.Bool
+}
+
+// Rewrite gives the call with the id "noted" a note.
+func (p *plugin) Rewrite(_ context.Context, _ host.Session, _ string, args jsontext.Value) host.Rewrite {
+	if string(args) == `{"id":"noted"}` {
+		return host.Rewrite{Note: "A note."}
+	}
+	return host.Rewrite{}
+}
+
+func (p *plugin) Cause(_ context.Context, _ host.Session, purpose string) (string, bool) {
+	return cmp.Or(purpose, "goal"), p.unattended.Load()
 }
 
 type progress struct {
@@ -63,7 +79,7 @@ func start(t testing.TB, keys object, gateway func(exchange)) *plugin {
 	p := &plugin{t: t, conn: rpc.New(near, near)}
 	rpc.Listen(p.conn, "$/progress", func(next progress) { p.chunks = append(p.chunks, next.Chunks...) })
 	h := &host.Host{Conn: rpc.New(far, far), Config: settings, Log: slog.New(slog.DiscardHandler)}
-	a, err := adapter.Start(h, host.Rewriter(func(context.Context, host.Session, string, jsontext.Value) host.Rewrite { return host.Rewrite{} }))
+	a, err := adapter.Start(h, p)
 	testbed.Must(t, err)
 	var serving sync.WaitGroup
 	for _, conn := range []*rpc.Conn{p.conn, h.Conn} {
@@ -148,7 +164,7 @@ func (e exchange) send(events ...agentstream.Event) {
 }
 
 func (e exchange) invoke(bridge *agentstream.Bridge, id string) string {
-	request, _ := http.NewRequestWithContext(e.Context(), http.MethodPost, bridge.URL, strings.NewReader(`{"tool":"echo","callId":"`+id+`"}`))
+	request, _ := http.NewRequestWithContext(e.Context(), http.MethodPost, bridge.URL, strings.NewReader(`{"tool":"echo","callId":"`+id+`","args":{"id":"`+id+`"}}`))
 	request.Header.Set(agentstream.TicketHeader, bridge.Ticket)
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
@@ -177,7 +193,7 @@ func TestACallMayArriveAheadOfItsText(t *testing.T) {
 		e.send(agentstream.Done{})
 	})
 	p.first(echoTool, message("user", text("Go.")))
-	p.expect(`{"type":"tool-call","id":"c1","name":"echo","arguments":"{}"}`, `"text":"`+strings.Repeat(".", 200)+`"}}`, `"inputTokens":5`, `"tool-calls"`)
+	p.expect(`{"type":"tool-call","id":"c1","name":"echo","arguments":"{\"id\":\"c1\"}"}`, `"text":"`+strings.Repeat(".", 200)+`"}}`, `"inputTokens":5`, `"tool-calls"`)
 	p.next(1, append(called("c1", text("a"), text("b")), message("user", text("Also this.")))...)
 	p.expect(`{"kind":"stop"}`)
 
@@ -228,7 +244,7 @@ func TestAnotherProvidersHistory(t *testing.T) {
 	posted := make(chan agentstream.Request, 1)
 	p := start(t, nil, func(e exchange) {
 		posted <- e.request()
-		e.send(agentstream.Done{})
+		instant(e)
 	})
 	p.first(echoTool,
 		message("user", text("Go."), object{"type": "video", "url": "file:///film"}),
@@ -244,9 +260,9 @@ func TestAnotherProvidersHistory(t *testing.T) {
 }
 
 func TestFailuresInDSHsTerms(t *testing.T) {
-	failing := func(code agentstream.Code, retryable bool, before ...agentstream.Event) func(exchange) {
+	failing := func(code agentstream.Code, passing bool, before ...agentstream.Event) func(exchange) {
 		return func(e exchange) {
-			e.send(append(before, &agentstream.Error{Code: code, Message: "why", Retryable: retryable})...)
+			e.send(append(before, &agentstream.Error{Code: code, Message: "why", Passing: passing})...)
 		}
 	}
 	refusing := func(status int, kind agentstream.RefusalType) func(exchange) {
@@ -262,17 +278,26 @@ func TestFailuresInDSHsTerms(t *testing.T) {
 	}{
 		{failing(agentstream.CodeAuth, false), `"AUTH","message":"auth: why"`},
 		{failing(agentstream.CodeOverloaded, true), `"SERVER"`},
-		{failing(agentstream.CodeEngineFailed, false), `"SERVER_FINAL"`},
-		{failing(agentstream.CodeUpstream, true, shell), `"SERVER_FINAL"`},
+		{failing(agentstream.CodeEngineFailed, true), `"ENGINE_DOWN"`},
+		{failing(agentstream.CodeEngineFailed, false), `"ENGINE_DOWN_FINAL"`},
+		{failing("from_a_later_gateway", false), `"SERVER_FINAL"`},
+		{failing(agentstream.CodeUpstream, true, shell), `"SERVER_CUT"`},
+		{failing(agentstream.CodeUpstream, true, agentstream.ToolCall{CallID: "c", Name: "mcp__bridge__echo"}), `"SERVER"`},
+		{func(e exchange) {
+			e.send(shell, &agentstream.Error{Code: agentstream.CodeUpstream, Passing: true, Kept: true})
+		}, `"SERVER"`},
+		{func(e exchange) {
+			e.send(&agentstream.Error{Code: agentstream.CodeHeld, Message: "why", Reason: agentstream.HoldExtraUsage, Passing: true, RetryAfterSeconds: 9})
+		}, `"HELD_EXTRA_USAGE","message":"held: why","providerRetryAfterMs":9000`},
 		{failing(agentstream.CodeContextOverflow, false), `"CONTEXT_WINDOW_EXCEEDED"`},
 		{failing(agentstream.CodeContextOverflow, false, shell), `"CONTEXT_WINDOW_EXCEEDED_FINAL"`},
 		{failing(agentstream.CodeInvalidRequest, false), `"INVALID_REQUEST"`},
 		{failing(agentstream.CodeMaxTurns, false), `"MAX_TURNS"`},
 		{func(e exchange) {
-			e.send(&agentstream.Error{Code: agentstream.CodeRateLimit, Message: "why", Retryable: true, RetryAfterSeconds: 3})
+			e.send(&agentstream.Error{Code: agentstream.CodeRateLimit, Message: "why", Passing: true, RetryAfterSeconds: 3})
 		}, `"RATE_LIMIT","message":"rate_limit: why","providerRetryAfterMs":3000`},
 		{func(e exchange) { e.send(agentstream.Text{Text: "Half"}) }, `"TRANSPORT"`},
-		{func(e exchange) { e.send(shell) }, `"TRANSPORT_FINAL"`},
+		{func(e exchange) { e.send(shell) }, `"TRANSPORT_CUT"`},
 		{refusing(403, agentstream.RefusedForbidden), `"AUTH","message":"forbidden: why"`},
 		{refusing(429, agentstream.RefusedBusy), `"RATE_LIMIT"`},
 		{refusing(400, agentstream.RefusedBadRequest), `"INVALID_REQUEST"`},

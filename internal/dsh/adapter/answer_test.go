@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
 // assemble does what DSH does with chunks: a block is its first block-end, or else its deltas.
@@ -94,5 +96,25 @@ func TestTrimKeepsTheNewestThatFitAndAllInUse(t *testing.T) {
 	table.trim()
 	if len(table.byID) != 3 || table.byID["too large"] != nil || table.byID["no room"] != nil {
 		t.Errorf("kept %v", table.byID)
+	}
+}
+
+func TestPicturesGiveWayInLargeSteps(t *testing.T) {
+	for _, size := range []int{1000, 400_000, 3_000_000, 7_500_000} {
+		var images []*block
+		var oldest, moves int
+		for range 400 {
+			images = append(images, &block{Attachment: tickets.ImageRef{Bytes: size}})
+			next := firstWithinBudget(images)
+			if kept := len(images) - next; next < oldest || kept < 1 || kept > maxPictures || kept*size > maxPictureBytes {
+				t.Fatalf("of %d images of %d bytes, %d are kept", len(images), size, kept)
+			}
+			if next > oldest {
+				oldest, moves = next, moves+1
+			}
+		}
+		if room := min(maxPictures, maxPictureBytes/size); moves > 2*len(images)/room {
+			t.Errorf("with images of %d bytes the start of the history changed %d times", size, moves)
+		}
 	}
 }

@@ -39,7 +39,7 @@ func failureOf(err error, engineToolRan bool) *failure {
 	passing, repeatable := true, !engineToolRan
 	if ended, isEvent := errors.AsType[*agentstream.Error](err); isEvent {
 		f.Code, f.RetryAfterMs = codeOfError(ended), (time.Duration(ended.RetryAfterSeconds) * time.Second).Milliseconds()
-		passing, repeatable = ended.Passing || ended.Retryable, repeatable || ended.Kept
+		passing, repeatable = ended.Passing, repeatable || ended.Kept
 	} else if refusal, isRefusal := errors.AsType[*agentstream.Refusal](err); isRefusal {
 		f.Code = codeOfRefusal(refusal.Type)
 	} else if errors.Is(err, agentstream.ErrWrongOwner) || errors.Is(err, errNoKey) {

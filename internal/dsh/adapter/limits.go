@@ -24,12 +24,3 @@ type Limits interface {
 	// It is asked at every step. purpose is empty for a step of a turn.
 	Cause(ctx context.Context, session host.Session, purpose string) (cause string, unattended bool)
 }
-
-type rewriteOnly host.Rewriter
-
-func (r rewriteOnly) Rewrite(ctx context.Context, session host.Session, tool string, args jsontext.Value) host.Rewrite {
-	return r(ctx, session, tool, args)
-}
-func (rewriteOnly) Cause(_ context.Context, _ host.Session, purpose string) (string, bool) {
-	return purpose, false
-}

@@ -108,7 +108,7 @@ func TestAnUnsoundStoreStopsWritesAlone(t *testing.T) {
 		"copy is empty": {func(f *fixture) error { return os.Truncate(f.workspaceMarker(), 0) }, "is damaged", "is damaged"},
 		"copy is a pipe": {func(f *fixture) error {
 			return errors.Join(os.Remove(f.workspaceMarker()), syscall.Mkfifo(f.workspaceMarker(), 0o600))
-		}, "regular file", "plain file"},
+		}, "regular file", "regular file"},
 		"copied to another agent": {func(f *fixture) error {
 			copied := readFile(t, f.workspaceMarker())
 			f.workspace = t.TempDir()
@@ -158,7 +158,7 @@ func TestMarkersAsAnEditorSavesThemGiveTheSameKey(t *testing.T) {
 	}
 }
 
-// files returns the content of the plain files in both folders.
+// files returns the content of the regular files in both folders.
 func (s *site) files(t *testing.T) map[string]string {
 	files := map[string]string{}
 	for _, dir := range []string{s.keyDir, s.workspace} {
