@@ -3,6 +3,7 @@
 import { Readable } from 'node:stream'
 import { isDeepStrictEqual } from 'node:util'
 import { plainMessage, splitPrompt } from './compat/llm.js'
+import { senderName } from './compat/work.js'
 import { messageOf } from './rpc.js'
 import { describeSession } from './session.js'
 
@@ -122,8 +123,10 @@ export class Steps {
    */
   async *#step(session, head, prompt, signal) {
     const base = this.#latest.get(session)
-    const engineToolRan = base?.engineToolRan ?? false
-    // The turn's run died with its process, and a new run could repeat that tool.
+    const last = prompt.messages.at(-1)
+    // If the turn's run has died with its process, a new run could repeat the engine's tools,
+    // unless a note from the limits has told the model that its last commands may have run.
+    const engineToolRan = Boolean(base?.engineToolRan) && !(last && senderName(last) === 'subgate')
     if (engineToolRan) base?.connection.closed.throwIfAborted()
     const connection = await this.#bridge.connect()
     /** @type {Step} */
