@@ -52,7 +52,7 @@ func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.L
 	first, _ := s.credentials.Current() // Spares can start without one.
 	s.pool = pool.New(pool.Config{
 		Spares: config.Spares, MaxLive: config.MaxLive, LiveIdle: config.LiveIdle,
-		LeanOnly: os.Geteuid() == 0 || config.NoBuiltinTools, APIKey: first.APIKey(),
+		NoBuiltinTools: os.Geteuid() == 0 || config.NoBuiltinTools, APIKey: first.APIKey(),
 		StateDir: config.StateDir, Keep: config.Keep, KeepBytes: config.KeepBytes,
 	}, launcher, log)
 	s.spending = newSpending(s)

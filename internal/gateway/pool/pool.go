@@ -25,8 +25,8 @@ type Config struct {
 	MaxLive int
 	// LiveIdle is the longest that an engine waits for a follow-up.
 	LiveIdle time.Duration
-	// LeanOnly keeps no spares with built-in tools.
-	LeanOnly bool
+	// NoBuiltinTools keeps no spares with built-in tools.
+	NoBuiltinTools bool
 	// APIKey is the key for the first spares, if the credential is one.
 	APIKey string
 	// StateDir holds the kept transcripts, each for Keep, and KeepBytes in all.

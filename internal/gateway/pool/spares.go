@@ -19,7 +19,7 @@ const (
 
 // kinds lists the kinds of spare, by whether they have built-in tools.
 func (c Config) kinds() []bool {
-	if c.LeanOnly {
+	if c.NoBuiltinTools {
 		return []bool{false}
 	}
 	return []bool{true, false}
