@@ -191,6 +191,25 @@ func TestLimitsAreRefusedUnread(t *testing.T) {
 	equal(t, "the next answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
 }
 
+func TestACallerThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	for want, body := range map[int]string{
+		http.StatusBadRequest:            "not JSON" + strings.Repeat(" ", 20<<20),
+		http.StatusRequestEntityTooLarge: strings.Repeat(" ", agentstream.MaxBodyBytes+1),
+	} {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(g.URL, "http://"))
+		must(t, err)
+		defer conn.Close()
+		_, err = fmt.Fprintf(conn, "POST /v1/agent-stream HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+		must(t, err)
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		must(t, err)
+		defer response.Body.Close()
+		equal(t, "the status", response.StatusCode, want)
+	}
+}
+
 func TestAFolderThatOnlyThePlatformCanOpen(t *testing.T) {
 	t.Parallel()
 	g := start(t)

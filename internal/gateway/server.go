@@ -3,9 +3,11 @@ package gateway
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"os"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 
@@ -93,10 +95,21 @@ func (s *server) handle(steps ...step) http.Handler {
 				refusal = refuse(http.StatusInternalServerError, "internal", "%v", err)
 			}
 			s.log.Warn("refused", "caller", callerOf(r), "status", refusal.Status, "type", refusal.Type, "reason", refusal.Message)
-			writeJSON(w, refusal.Status, map[string]any{"error": refusal})
+			writeRefusal(w, r, refusal)
 			return
 		}
 	})
+}
+
+// writeRefusal answers at once, and then reads the rest of the body. To close a connection with bytes
+// unread would reset it, and a caller that is still sending would get that in place of the reason.
+func writeRefusal(w http.ResponseWriter, r *http.Request, refusal *agentstream.Refusal) {
+	control := http.NewResponseController(w)
+	_ = control.EnableFullDuplex() // Our server always can.
+	writeJSON(w, refusal.Status, map[string]any{"error": refusal})
+	if control.Flush() == nil {
+		_, _ = io.CopyN(io.Discard, r.Body, 2*agentstream.MaxBodyBytes) // The caller may well leave first.
+	}
 }
 
 func refuse(status int, kind agentstream.RefusalType, format string, args ...any) *agentstream.Refusal {
@@ -109,7 +122,9 @@ func notFound(_ http.ResponseWriter, r *http.Request) error {
 }
 
 func writeJSON(w http.ResponseWriter, status int, body any) {
+	data, _ := json.Marshal(body, jsonx.Options) // Our own types always encode.
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(data)))
 	w.WriteHeader(status)
-	_ = json.MarshalWrite(w, body, jsonx.Options) // A caller that left is no fault of ours.
+	_, _ = w.Write(data) // A caller that left is no fault of ours.
 }
