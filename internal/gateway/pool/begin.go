@@ -30,10 +30,8 @@ const (
 
 // Request is what an engine is needed for.
 type Request struct {
-	Kind  engine.Kind
-	Setup engine.Setup
-	// Session is going away.
-	Session engine.Setup
+	Kind    engine.Kind
+	Setup   engine.Setup
 	Tools   *hosttools.Catalog
 	History *history.History
 	// Owner, Guest and ConversationID keep conversations apart: an engine never serves two values of any.

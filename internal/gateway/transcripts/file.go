@@ -3,24 +3,16 @@ package transcripts
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"errors"
 	"fmt"
-	"hash/crc32"
 	"os"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sys/unix"
 
 	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/history"
-	"github.com/subgate/subgate/internal/gateway/redact"
-	"github.com/subgate/subgate/internal/jsonx"
 )
 
 const (
@@ -43,9 +35,10 @@ func nameFor(request history.Mark, id, parentID string) name {
 }
 
 func parseName(text string) (name, bool) {
+	const hexDigits = 32
 	fields := strings.Split(text, ".")
 	blocks, err := strconv.Atoi(fields[0])
-	if err != nil || len(fields) != 4 {
+	if err != nil || len(fields) != 4 || len(fields[1]) != hexDigits || len(fields[2]) != hexDigits {
 		return name{}, false
 	}
 	return name{blocks, fields[1], fields[2], fields[3]}, true
@@ -69,7 +62,7 @@ func (p Point) fileID() string {
 	return n.id
 }
 
-// record is a line of a file, after its checksum and a space. It has one field.
+// record is a line of a file. It has one field.
 type record struct {
 	Head  *head         `json:"head,omitzero"`
 	Entry *engine.Entry `json:"entry,omitzero"`
@@ -126,13 +119,14 @@ func (s *Store) read(relative string, mask mask) (*file, error) {
 	if _, err := data.ReadFrom(source); err != nil {
 		return nil, err
 	}
+	lines := codec{mask: mask}
 	for line := range bytes.Lines(data.Bytes()) {
 		line, whole := bytes.CutSuffix(line, []byte("\n"))
 		if !whole {
 			break // It is being written, or its writer was killed.
 		}
-		var r record
-		if err := r.decode(line, mask); err != nil {
+		r, err := lines.decode(line)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", relative, err)
 		}
 		switch {
@@ -154,61 +148,4 @@ func (s *Store) read(relative string, mask mask) (*file, error) {
 	}
 	f.answer.Request, f.answer.Earlier, f.answer.Finished = f.Request, f.Earlier, f.ending == Finished
 	return f, nil
-}
-
-func checksum(data []byte) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE(data)) }
-
-func (r *record) encode(mask mask) ([]byte, error) {
-	data, err := json.Marshal(r, jsonx.Options)
-	data = mask.hide(data)
-	return slices.Concat([]byte(checksum(data)+" "), data, []byte("\n")), err
-}
-
-func (r *record) decode(line []byte, mask mask) error {
-	sum, data, _ := bytes.Cut(line, []byte(" "))
-	if string(sum) != checksum(data) {
-		return errors.New("a line is damaged")
-	}
-	if data = mask.restore(data); bytes.IndexByte(data, maskByte) >= 0 {
-		return errors.New("it quotes a secret that has since been replaced")
-	}
-	return json.Unmarshal(data, r, jsonx.Options)
-}
-
-// maskByte opens the stand-in for a secret. JSON never holds it.
-const maskByte = 1
-
-// mask keeps secrets that a tool or the user has quoted out of a file. They are put back as it is read,
-// so that the model sees the same bytes again. A stand-in is too short to tell anything of use about its secret.
-type mask []struct{ secret, standIn []byte }
-
-func newMask(secrets redact.Secrets) (m mask) {
-	// A secret may hold another.
-	for _, secret := range slices.SortedFunc(slices.Values(secrets), func(a, b string) int { return len(b) - len(a) }) {
-		if secrets.Hide(secret) == secret {
-			continue // It is too short to be one.
-		}
-		quoted, _ := jsontext.AppendQuote(nil, secret) // It mends bytes that aren't UTF-8, as the engine would.
-		sum := sha256.Sum256(quoted)
-		m = append(m, struct{ secret, standIn []byte }{quoted[1 : len(quoted)-1], fmt.Appendf([]byte{maskByte}, "%x", sum[:3])})
-	}
-	return m
-}
-
-func (m mask) hide(data []byte) []byte {
-	for _, pair := range m {
-		if bytes.Contains(data, pair.secret) {
-			data = bytes.ReplaceAll(data, pair.secret, pair.standIn)
-		}
-	}
-	return data
-}
-
-func (m mask) restore(data []byte) []byte {
-	for _, pair := range m {
-		if bytes.Contains(data, pair.standIn) {
-			data = bytes.ReplaceAll(data, pair.standIn, pair.secret)
-		}
-	}
-	return data
 }

@@ -109,7 +109,7 @@ func (s *Store) list() (files []*listed) {
 	paths, _ := fs.Glob(root, "*/*") // It fails only for a bad pattern.
 	for _, relative := range paths {
 		n, ours := parseName(path.Base(relative))
-		if info, err := fs.Lstat(root, relative); ours && err == nil {
+		if info, err := fs.Lstat(root, relative); ours && err == nil && info.Mode().IsRegular() {
 			files = append(files, &listed{n, relative, info.Size(), info.ModTime()})
 		}
 	}

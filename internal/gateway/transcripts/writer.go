@@ -3,7 +3,6 @@ package transcripts
 import (
 	"bufio"
 	"errors"
-	"fmt"
 	"os"
 	"path"
 	"path/filepath"
@@ -22,11 +21,11 @@ import (
 type Writer struct {
 	store *Store
 	head  head
-	mask  mask
 	jobs  chan func()
 	done  sync.WaitGroup
 
 	// The rest belongs to the writer's goroutine.
+	codec   codec
 	file    *os.File
 	lines   *bufio.Writer
 	bytes   int64
@@ -41,7 +40,7 @@ func (s *Store) Create(request *Request, past *Past, engineVersion string) *Writ
 	}
 	const backlog = 256
 	id := strings.ReplaceAll(uuid.Must(uuid.NewV7()).String(), "-", "")
-	w := &Writer{store: s, mask: newMask(request.Secrets), jobs: make(chan func(), backlog), head: head{
+	w := &Writer{store: s, codec: codec{mask: newMask(request.Secrets)}, jobs: make(chan func(), backlog), head: head{
 		Version: formatVersion, File: path.Join(request.Folder(), nameFor(request.History.End(), id, past.From.fileID()).String()),
 		EngineVersion: engineVersion, Engine: request.Engine, Binding: request.Binding,
 		From: past.From, Request: request.History.End(), Earlier: past.Earlier,
@@ -79,9 +78,9 @@ func (w *Writer) write(r record) {
 	if w.err != nil {
 		return
 	}
-	line, err := r.encode(w.mask)
+	line, err := w.codec.encode(r)
 	if w.bytes += int64(len(line)); w.bytes > w.store.config.MaxBytes {
-		err = fmt.Errorf("one run's transcript is over the %d bytes allowed for all", w.store.config.MaxBytes)
+		err = errors.New("one run's transcript is larger than GATEWAY_KEEP_MIB")
 	}
 	if w.err = err; err == nil {
 		_, w.err = w.lines.Write(line)
