@@ -3,33 +3,14 @@ package engine
 import (
 	"cmp"
 	"maps"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/subgate/subgate/internal/gateway/credential"
-	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/gateway/engine/withheld"
 	"github.com/subgate/subgate/internal/version"
 )
-
-// identityVariables would change who pays, or how the client names itself.
-// Neither the service's environment nor the user's settings may set them.
-var identityVariables = []string{
-	"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_PROFILE",
-	"ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_IDENTITY_TOKEN_FILE", "ANTHROPIC_FEDERATION_RULE_ID",
-	"CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_REFRESH_TOKEN", "CLAUDE_CODE_CUSTOM_OAUTH_URL",
-	"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE",
-	"CLAUDE_CODE_USE_ANTHROPIC_AWS", "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", "CLAUDE_CODE_USE_GATEWAY",
-	"CLAUDE_AGENT_SDK_VERSION",
-}
-
-// withheldPatterns match the rest of that family, and what is meant for the gateway alone.
-var withheldPatterns = []string{
-	"ANTHROPIC_*_KEY", "ANTHROPIC_*_TOKEN", "CLAUDE_*_TOKEN", "CLAUDE_*_FILE_DESCRIPTOR", "CLAUDE_CODE_OAUTH_*",
-	"CLAUDE_CODE_ENTRYPOINT*", "CLAUDE_CODE_ATTRIBUTION_HEADER", "CLAUDE_AGENT_SDK_*", "CLAUDE_CODE_HOST_*",
-	"CLAUDE_CODE_REMOTE*", "CLAUDE_CODE_SESSION_*", "CLAUDECODE", "NOTIFY_SOCKET",
-}
 
 // routeVariables decide where the credential goes. Only the service's environment may set them.
 var routeVariables = []string{
@@ -58,7 +39,7 @@ func newEnvironment(environ []string, auth credential.Kind) environment {
 	env := environment{inherited: map[string]string{"CLAUDE_CODE_MAX_RETRIES": "4"}, auth: auth}
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
-		if isWithheld(name) {
+		if withheld.Has(name) {
 			env.withheld = append(env.withheld, name)
 		} else {
 			env.inherited[name] = value
@@ -68,21 +49,8 @@ func newEnvironment(environ []string, auth credential.Kind) environment {
 	return env
 }
 
-// Environ returns environ without the variables that an engine must not inherit.
-func Environ(environ []string) []string {
-	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return isWithheld(name)
-	})
-}
-
-func isWithheld(name string) bool {
-	_, isSetting := settings.Name(name)
-	return isSetting || slices.Contains(identityVariables, name) || slices.ContainsFunc(withheldPatterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name)
-		return matched
-	})
-}
+// Environ is [withheld.Remove].
+func Environ(environ []string) []string { return withheld.Remove(environ) }
 
 func (env environment) configDir() string {
 	return cmp.Or(env.inherited["CLAUDE_CONFIG_DIR"], filepath.Join(env.inherited["HOME"], credential.EngineDir))
@@ -101,7 +69,7 @@ func (env environment) forEngine(kind Kind, tempDir string) (environ []string, p
 		environ = append(environ, name+"="+value)
 	}
 
-	for _, name := range slices.Concat(identityVariables, routeVariables) {
+	for _, name := range slices.Concat(withheld.Identity, routeVariables) {
 		pinned[name] = env.inherited[name]
 	}
 	for _, upper := range proxyVariables {

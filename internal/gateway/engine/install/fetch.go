@@ -13,7 +13,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -21,7 +20,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/subgate/subgate/internal/folder"
-	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/gateway/engine/withheld"
 )
 
 const (
@@ -73,11 +72,7 @@ func (p pin) download(ctx context.Context, work string, progress io.Writer) (*os
 	var stdout, stderr bytes.Buffer
 	npm := exec.CommandContext(ctx, "npm", "pack", "--ignore-scripts", "--loglevel=error", "--json=false", spec)
 	npm.Dir, npm.Stdout, npm.Stderr = work, &stdout, &stderr
-	npm.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		variable, _, _ := strings.Cut(entry, "=")
-		_, isSetting := settings.Name(variable)
-		return isSetting
-	})
+	npm.Env = withheld.Remove(os.Environ())
 	if err := npm.Start(); err != nil {
 		return nil, fmt.Errorf("it comes through the npm client, so install npm (Debian: apt install npm): %w", err)
 	}

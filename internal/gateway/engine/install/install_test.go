@@ -77,6 +77,17 @@ func TestAFailedInstallLeavesNothing(t *testing.T) {
 	}
 }
 
+func TestNpmInheritsNoSecretOfOurs(t *testing.T) {
+	for _, name := range []string{"gateway_mcp", "GATEWAY_MCP", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"} {
+		t.Setenv(name, "made-up "+name)
+	}
+	t.Setenv("npm_config_loglevel", "made-up level")
+	err := standIn(t, `env | grep made-up >&2; exit 1`).install(t.Context(), enginePath(t.TempDir()), &bytes.Buffer{})
+	if err == nil || strings.Count(err.Error(), "=made-up") != 1 || !strings.Contains(err.Error(), "made-up level") {
+		t.Errorf("got %v, want only npm's own variable", err)
+	}
+}
+
 func TestWithoutNpmTheErrorSaysWhatToInstall(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	if err := (pin{}).install(t.Context(), enginePath(t.TempDir()), &bytes.Buffer{}); err == nil || !strings.Contains(err.Error(), "install npm") {
