@@ -1,7 +1,7 @@
 // The official SDK behind a small HTTP server, which speaks enough of subgate's wire for the benchmark.
 //
 // With spares, it is the SDK at its best: prewarm() for a new conversation, a live engine for a
-// follow-up, and resume after a restart. With none, it is a cold query() for each request.
+// follow-up, and resume after a restart, an edit or a fork. With none, it is a cold query() for each request.
 
 import { existsSync, readFileSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
@@ -11,6 +11,7 @@ import { prewarm, query } from '@anthropic-ai/claude-agent-sdk'
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js'
 import { CallToolRequestSchema, ListToolsRequestSchema } from '@modelcontextprotocol/sdk/types.js'
 
+/** @import { ServerResponse } from 'node:http' */
 /** @import { AddressInfo } from 'node:net' */
 /** @import { Options, Query, SDKUserMessage, SpareProcess } from '@anthropic-ai/claude-agent-sdk' */
 /** @import { Tool } from '@modelcontextprotocol/sdk/types.js' */
@@ -18,15 +19,14 @@ import { CallToolRequestSchema, ListToolsRequestSchema } from '@modelcontextprot
 /**
  * @typedef {{ url: string, ticket: string, tools: Tool[] }} Bridge
  * @typedef {{ type: 'text', text: string }} Text
- * @typedef {{ role: string, content: Text[] }} Message
- * @typedef {{ conversationId: string, messages: Message[], system?: string, builtinTools?: boolean, bridge?: Bridge }} Request
+ * @typedef {{ role: string, content: (Text & { name?: string, content?: Text[] })[] }} Message
+ * @typedef {{ system?: string, builtinTools?: boolean, bridge?: Bridge, model?: string }} Setup
+ * @typedef {Setup & { conversationId: string, forkOf?: string, messages: Message[] }} Request
  * @typedef {{ input: PassThrough, output: Query }} Engine
+ * @typedef {{ session: string, ends: string[] }} Saved the SDK's session, and the id of each turn's last message
  */
 
-/** As many as subgate keeps by default. */
-const MAX_LIVE = 8
-
-const [engine, user, spareCount] = process.argv.slice(2)
+const [engine, user, spareCount, maxLive, defaultModel] = process.argv.slice(2)
 const isWarm = Number(spareCount) > 0
 const home = process.cwd()
 if (process.getuid?.() === 0) {
@@ -40,7 +40,7 @@ if (process.getuid?.() === 0) {
  * @returns {SDKUserMessage}
  */
 function prompt(messages) {
-  const past = messages.slice(0, -1).map(({ role, content }) => `${role}: ${content[0].text}`)
+  const past = messages.slice(0, -1).map(({ role, content: [block] }) => `${role}: ${block.text ?? block.name ?? block.content?.[0].text}`)
   /** @type {Text[]} */
   const history = past.length > 0 ? [{ type: 'text', text: past.join('\n\n') }] : []
   const content = [...history, ...messages[messages.length - 1].content]
@@ -64,13 +64,13 @@ function toolServers({ url, ticket, tools }) {
 }
 
 /**
- * @param {Partial<Request>} request
+ * @param {Setup} request
  * @returns {Options}
  */
-function options({ system, builtinTools = true, bridge }) {
+function options({ system, builtinTools = true, bridge, model = defaultModel }) {
   return {
     pathToClaudeCodeExecutable: engine,
-    model: 'claude-opus-5',
+    model,
     cwd: home,
     includePartialMessages: true,
     persistSession: isWarm,
@@ -93,10 +93,10 @@ function options({ system, builtinTools = true, bridge }) {
  */
 let spares = []
 
-/** @param {Partial<Request>} request */
-const kindOf = ({ builtinTools = true, system, bridge }) => JSON.stringify([builtinTools, builtinTools || system, bridge?.tools])
+/** @param {Setup} request */
+const kindOf = ({ builtinTools = true, system, bridge, model = defaultModel }) => JSON.stringify([model, builtinTools, builtinTools || system, bridge?.tools])
 
-/** @param {Partial<Request>} request */
+/** @param {Setup} request */
 function refill(request) {
   const kind = kindOf(request)
   for (const { spare } of spares.filter((spare) => spare.kind !== kind)) spare.then((spare) => spare.close())
@@ -112,61 +112,99 @@ function refill(request) {
  */
 const live = new Map()
 
+/** @param {string} id a conversation's */
+const savedFile = (id) => `${process.env.TMPDIR}/${id}.json`
+
+/**
+ * @param {string | undefined} id
+ * @returns {Saved | undefined}
+ */
+const load = (id) => (isWarm && id && existsSync(savedFile(id)) ? JSON.parse(readFileSync(savedFile(id), 'utf8')) : undefined)
+
 /** @param {Request} request */
-const sessionFile = ({ conversationId }) => `${process.env.TMPDIR}/${conversationId}.session`
+const turnsBefore = ({ messages }) => messages.filter(({ role, content }) => role === 'user' && content.at(-1)?.type === 'text').length - 1
 
 /**
  * Puts the request to the warmest engine that can take it.
  * @param {Request} request
+ * @param {Saved | undefined} saved
  * @returns {Promise<Engine>}
  */
-async function begin(request) {
+async function begin(request, saved) {
+  const turns = turnsBefore(request)
+  const goesBack = saved !== undefined && turns < saved.ends.length
   const kept = live.get(request.conversationId)
-  const resume = !kept && isWarm && existsSync(sessionFile(request)) ? readFileSync(sessionFile(request), 'utf8') : undefined
-  const input = kept?.input ?? new PassThrough({ objectMode: true })
-  input.write(prompt(kept || resume ? request.messages.slice(-1) : request.messages))
-  if (kept) return kept
-  const spare = !resume && spares[0]?.kind === kindOf(request) && (await spares.shift()?.spare)
-  const appendSystemPrompt = request.builtinTools === false ? undefined : request.system
-  const output = spare
-    ? spare.claim({ prompt: input, options: { cwd: home, appendSystemPrompt, title: 'Benchmark' } })
-    : query({ prompt: input, options: { ...options(request), resume } })
-  return { input, output }
+  if (goesBack) kept?.output.close()
+  const input = (!goesBack && kept?.input) || new PassThrough({ objectMode: true })
+  input.write(prompt(saved ? request.messages.slice(-1) : request.messages))
+  if (input === kept?.input) return kept
+  const spare = !saved && spares[0]?.kind === kindOf(request) && (await spares.shift()?.spare)
+  if (spare) {
+    const appendSystemPrompt = request.builtinTools === false ? undefined : request.system
+    return { input, output: spare.claim({ prompt: input, options: { cwd: home, appendSystemPrompt, title: 'Benchmark' } }) }
+  }
+  const resumeSessionAt = goesBack ? saved.ends[turns - 1] : undefined
+  const forkSession = goesBack || (saved && !existsSync(savedFile(request.conversationId)))
+  return { input, output: query({ prompt: input, options: { ...options(request), resume: saved?.session, resumeSessionAt, forkSession } }) }
 }
 
 /**
  * @param {Request} request
  * @param {Engine} used
- * @param {string} session
+ * @param {Saved} saved
  */
-function end(request, used, session) {
+function end(request, used, saved) {
   if (!isWarm) return void used.input.end()
-  if (!live.delete(request.conversationId)) writeFileSync(sessionFile(request), session)
+  writeFileSync(savedFile(request.conversationId), JSON.stringify(saved))
+  live.delete(request.conversationId)
   live.set(request.conversationId, used)
-  for (const [id, { output }] of [...live].slice(0, -MAX_LIVE)) {
+  for (const [id, { output }] of [...live].slice(0, -Number(maxLive))) {
     live.delete(id)
     output.close()
   }
-  // Only now, so that the new spare's start doesn't slow the answer.
-  refill(request)
+  // Only after the answer, which a new spare's start would slow.
+  setImmediate(refill, request)
 }
 
-const server = createServer(async (incoming, response) => {
-  const request = /** @type {Request} */ (await json(incoming))
+/**
+ * @param {Request} request
+ * @param {ServerResponse} response
+ */
+async function answer(request, response) {
   const send = (/** @type {object} */ event) => response.write(JSON.stringify(event) + '\n')
-  const used = await begin(request)
+  const saved = load(request.conversationId) ?? load(request.forkOf)
+  const used = await begin(request, saved)
+  response.once('close', () => response.writableEnded || used.output.interrupt())
+  const ends = saved?.ends.slice(0, turnsBefore(request)) ?? []
+  let last = ''
   // Leaving a for-await loop would end the engine.
   for (let next = await used.output.next(); !next.done; next = await used.output.next()) {
     const message = next.value
     if (message.type === 'stream_event' && message.event.type === 'content_block_delta' && message.event.delta.type === 'text_delta') {
       send({ type: 'text', text: message.event.delta.text })
+    } else if (message.type === 'assistant') {
+      last = message.uuid
     } else if (message.type === 'result') {
-      send(message.is_error ? { type: 'error', code: 'upstream', message: JSON.stringify(message) } : { type: 'done' })
-      end(request, used, message.session_id)
+      // A turn that failed has no end, so the same messages go on from where it was.
+      if (!message.is_error) ends[turnsBefore(request)] = last
+      end(request, used, { session: message.session_id, ends })
+      send(message.is_error ? { type: 'error', code: 'upstream', passing: true, message: JSON.stringify(message) } : { type: 'done' })
       break
     }
   }
   response.end()
+}
+
+/**
+ * The newest answer of each conversation. One that was stopped may still be ending when the next request comes.
+ * @type {Map<string, Promise<void>>}
+ */
+const answers = new Map()
+
+const server = createServer(async (incoming, response) => {
+  const request = /** @type {Request} */ (await json(incoming))
+  await answers.get(request.conversationId)
+  answers.set(request.conversationId, answer(request, response))
 })
 
 refill({})

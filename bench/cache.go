@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
@@ -23,44 +24,86 @@ const (
 	dayBreak       = 2 * time.Hour
 )
 
-// A way is one column: how the conversation reaches the gateway, and who runs its tools.
+// A way is one column: what serves the conversation, and who runs its tools.
 type way struct {
 	name           string
 	inDSH, builtin bool
+	// startSDK is set if an SDK takes the place of subgate.
+	startSDK func(*stage) *sdk
 }
 
 var ways = []way{
-	{"Wire, bridged tools", false, false},
-	{"Wire, built-in tools", false, true},
-	{"DSH, `hands: platform`", true, false},
-	{"DSH, `hands: engine`", true, true},
+	{name: "Wire, bridged tools"},
+	{name: "Wire, built-in tools", builtin: true},
+	{name: "DSH, `hands: platform`", inDSH: true},
+	{name: "DSH, `hands: engine`", inDSH: true, builtin: true},
+	{name: "SDK", startSDK: (*stage).startWarmSDK},
+	{name: "Cold SDK", startSDK: (*stage).startColdSDK},
 }
 
 func (b *bench) cacheTable() table {
 	t := table{name: "cache", columns: []string{"Missed by the cache, kB, after"}}
-	for _, w := range ways {
-		t.columns = append(t.columns, w.name)
+	columns := make([]*column, len(ways))
+	for i, w := range ways {
+		t.columns, columns[i] = append(t.columns, w.name), &column{way: w}
 	}
+	t.end = func(h *harness) { h.each(len(columns), func(h *harness, i int) { columns[i].close(h) }) }
 	// These rows count bytes, so their columns can run together.
-	add := func(name string, measure func(*harness, way) string) {
-		t.rows = append(t.rows, row{name, func(h *harness) []string {
-			cells := make([]string, len(ways))
-			h.each(len(ways), func(h *harness, i int) { cells[i] = measure(h, ways[i]) })
+	add := func(name string, fits func(way) bool, measure func(*scene) string) {
+		t.rows = append(t.rows, row{name: name, measure: func(h *harness) []string {
+			cells := make([]string, len(columns))
+			h.each(len(columns), func(h *harness, i int) {
+				if c := columns[i]; fits(c.way) {
+					h.Cleanup(func() {
+						if h.Failed() { // The next row must not inherit what this one left half done.
+							c.close(h)
+						}
+					})
+					cells[i] = measure(b.newScene(c))
+				}
+			})
 			return cells
 		}})
 	}
 	for _, e := range events {
-		add(e.name, func(h *harness, w way) string { return b.measureEvent(h, w, e) })
+		add(e.name, e.fits, e.measure)
 	}
-	add("A working day: input cost over the least possible", b.measureDay)
+	add("A working day: input cost over the least possible", func(way) bool { return true }, measureDay)
 	return t
 }
 
-func (b *bench) measureEvent(h *harness, w way, e event) string {
-	if !e.fits(w) {
-		return ""
+// column is the programs of one way. Its scenes share them, since their start takes longer than a scene.
+type column struct {
+	way
+	// stage is nil until the first scene, and dsh unless the way is in DSH.
+	*stage
+	server server
+	dsh    *dshtest.DSH
+}
+
+func (c *column) open(b *bench) {
+	c.stage = b.prepareStage(&harness{})
+	c.Model.Allow(scripted.RuleSignature) // The table counts these.
+	if c.way.startSDK != nil {
+		c.server = c.way.startSDK(c.stage)
+		return
 	}
-	s := b.newScene(h, w)
+	c.h.check(c.Start(b.ctx))
+	if c.server = (overHTTP{c.stage}); c.inDSH {
+		c.dsh = c.startDSH(c.builtin)
+		addDSHTool(c.dsh, sceneTool)
+	}
+}
+
+func (c *column) close(h *harness) {
+	if open := c.stage; open != nil {
+		c.stage = nil
+		h.check(open.h.close())
+	}
+}
+
+func (e event) measure(s *scene) string {
+	refused := len(s.Model.Breaches())
 	for range openingTurns {
 		s.turn(2, openingResultBytes)
 	}
@@ -86,14 +129,13 @@ func (b *bench) measureEvent(h *harness, w way, e event) string {
 		note(len(last.Thoughts()), "stale thoughts sent")
 	case summarizes:
 	}
-	note(len(s.Model.Breaches()), "calls refused for stale thinking")
+	note(len(s.Model.Breaches())-refused, "calls refused for stale thinking")
 	return strings.Join(cell, "; ")
 }
 
 // measureDay plays, in one conversation, every event that leaves the prompt as it is, and a summary at the end.
-func (b *bench) measureDay(h *harness, w way) string {
-	s := b.newScene(h, w)
-	day := slices.DeleteFunc(slices.Clone(events), func(e event) bool { return e.kind != keepsAll && e.kind != summarizes || !e.fits(w) })
+func measureDay(s *scene) string {
+	day := slices.DeleteFunc(slices.Clone(events), func(e event) bool { return e.kind != keepsAll && e.kind != summarizes || !e.fits(s.way) })
 	for i, e := range day {
 		if i == len(day)/2 {
 			s.Model.Advance(dayBreak)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -51,15 +49,16 @@ func resultOf(call agentstream.Invocation) string {
 // wireChat is a host on the wire. It keeps the text of each run, and its own tools' calls and results.
 type wireChat struct {
 	*stage
+	server  server
 	host    *trial.Host
 	tools   []agentstream.Tool
 	request *agentstream.Request
 }
 
-func (s *stage) newWireChat(builtin bool) *wireChat {
+func (s *stage) newWireChat(server server, builtin bool) *wireChat {
 	request := scenario{noBuiltinTools: !builtin}.opening()
 	request.Model = sceneModel
-	return &wireChat{stage: s, host: s.startHost(resultOf), request: request}
+	return &wireChat{stage: s, server: server, host: s.startHost(resultOf), request: request}
 }
 
 func (c *wireChat) say(text string)        { c.turn(text, false) }
@@ -88,7 +87,7 @@ func (c *wireChat) run(stop bool) (string, error) {
 	defer hangUp()
 	c.request.Bridge = c.host.Bridge("dsh", c.tools...)
 	var answer agentstream.Answer
-	for event, err := range c.Client.Stream(ctx, c.request) {
+	for event, err := range c.server.client().Stream(ctx, c.request) {
 		if err != nil {
 			return "", err
 		}
@@ -119,17 +118,6 @@ type dshChat struct {
 	h       *harness
 	dsh     *dshtest.DSH
 	session *dshtest.Session
-}
-
-func (s *stage) newDSHChat(builtin bool) *dshChat {
-	hands := "platform"
-	if builtin {
-		hands = "engine"
-	}
-	dsh := s.startDSH(object{"hands": hands})
-	// The gateway's user must be able to enter the session's folder.
-	s.h.check(os.Chmod(filepath.Dir(dsh.Work), 0o755))
-	return &dshChat{s.h, dsh, dsh.NewSessionOn(rand.Text(), "subgate", sceneModel)}
 }
 
 func (c *dshChat) say(text string) {
@@ -163,8 +151,10 @@ func (c *dshChat) choose(model, effort string) {
 	c.session.Eval(`selection.current = { provider: 'subgate', model: arg[0], reasoningEffort: arg[1] || undefined }`, []string{model, effort}, nil)
 }
 
-func (c *dshChat) addTool(name string) {
-	c.dsh.Eval(`ctx.get('bench').addTool(arg.name, arg.filler)`, object{"name": name, "filler": filler + "\n"}, nil)
+func (c *dshChat) addTool(name string) { addDSHTool(c.dsh, name) }
+
+func addDSHTool(dsh *dshtest.DSH, name string) {
+	dsh.Eval(`ctx.get('bench').addTool(arg.name, arg.filler)`, object{"name": name, "filler": filler + "\n"}, nil)
 }
 
 func (c *dshChat) summarize() {

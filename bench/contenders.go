@@ -29,13 +29,18 @@ type contender interface {
 type server interface {
 	contender
 	restart()
+	// crash is restart with a kill.
+	crash()
+	client() *agentstream.Client
 	PID() int
 }
 
 // overHTTP is subgate through its Go client.
 type overHTTP struct{ *stage }
 
-func (c overHTTP) restart() { c.h.check(c.Restart(c.ctx)) }
+func (c overHTTP) restart()                    { c.h.check(c.Restart(c.ctx)) }
+func (c overHTTP) crash()                      { c.h.check(c.Crash(c.ctx)) }
+func (c overHTTP) client() *agentstream.Client { return c.Client }
 
 func (c overHTTP) send(ctx context.Context, request *agentstream.Request, onText func()) (string, error) {
 	return stream(ctx, c.Client, request, onText)
@@ -79,12 +84,15 @@ func (c overAsk) send(_ context.Context, request *agentstream.Request, onText fu
 	return string(answer), errors.Join(err, cmd.Wait())
 }
 
+// maxLive is how many conversations keep an engine, in the gateway by default and in the SDK's server.
+const maxLive = 8
+
 // sdk is the process of baseline.mjs, which shares subgate's wire.
 type sdk struct {
 	stage *stage
 	// spares is 0 for the cold baseline, which keeps no engine of any kind.
 	spares int
-	client *agentstream.Client
+	wire   *agentstream.Client
 	cmd    *exec.Cmd
 }
 
@@ -100,20 +108,20 @@ func (s *stage) startSDK(spares int) *sdk {
 
 func (s *sdk) start() {
 	node, h := filepath.Join(dshtest.Dir(), "bin", "node"), s.stage.h
-	cmd := exec.CommandContext(s.stage.ctx, node, s.stage.baseline, s.stage.engine, s.stage.Owner(), strconv.Itoa(s.spares))
+	cmd := exec.Command(node, s.stage.baseline, s.stage.engine, s.stage.Owner(), strconv.Itoa(s.spares), strconv.Itoa(maxLive), agentstream.DefaultModel)
 	cmd.Dir, cmd.Env, cmd.Stderr = s.stage.Home, append(s.stage.engineEnv(), "CLAUDE_CODE_OAUTH_TOKEN="+trial.Token), os.Stderr
 	stdout, err := cmd.StdoutPipe()
 	h.check(err)
 	h.check(cmd.Start())
-	s.cmd, s.client = cmd, &agentstream.Client{}
-	if _, err := fmt.Fscanln(stdout, &s.client.URL); err != nil {
+	s.cmd, s.wire = cmd, &agentstream.Client{}
+	if _, err := fmt.Fscanln(stdout, &s.wire.URL); err != nil {
 		h.Fatalf("start the baseline: %v", err)
 	}
 }
 
 func (s *sdk) stop() {
 	if s.cmd != nil {
-		s.client.Close()
+		s.wire.Close()
 		s.stage.h.check(errors.Join(s.cmd.Process.Signal(syscall.SIGTERM), s.cmd.Wait()))
 		s.cmd = nil
 	}
@@ -124,8 +132,16 @@ func (s *sdk) restart() {
 	s.start()
 }
 
-func (s *sdk) PID() int { return s.cmd.Process.Pid }
+func (s *sdk) crash() {
+	s.wire.Close()
+	s.stage.h.check(s.cmd.Process.Kill())
+	_ = s.cmd.Wait() // It reports the kill.
+	s.start()
+}
+
+func (s *sdk) client() *agentstream.Client { return s.wire }
+func (s *sdk) PID() int                    { return s.cmd.Process.Pid }
 
 func (s *sdk) send(ctx context.Context, request *agentstream.Request, onText func()) (string, error) {
-	return stream(ctx, s.client, request, onText)
+	return stream(ctx, s.wire, request, onText)
 }

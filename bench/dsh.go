@@ -16,17 +16,18 @@ var dshPlugin string
 
 // dshScenarios are all follow-ups. Their tools come on top of DSH's own.
 var dshScenarios = []scenario{
-	{name: "2nd turn"},
-	{name: "400th turn", exchanges: 398, oneConversation: true},
-	{name: "200 tools", tools: 172, oneConversation: true},
-	{name: "3 MB image", imageSide: 1000},
-	{name: "A bridged call", tools: 1, resultBytes: 100, oneConversation: true},
+	{name: "2nd turn", noBuiltinTools: true},
+	{name: "2nd turn, `hands: engine`"},
+	{name: "400th turn", noBuiltinTools: true, exchanges: 398, oneConversation: true},
+	{name: "200 tools", noBuiltinTools: true, tools: 172, oneConversation: true},
+	{name: "3 MB image", noBuiltinTools: true, imageSide: 1000},
+	{name: "A bridged call", noBuiltinTools: true, tools: 1, resultBytes: 100, oneConversation: true},
 }
 
 func (b *bench) dshTable() table {
 	t := table{name: "dsh", columns: []string{"In DSH, from a prompt to first text, ms", "On subgate", "DSH's own", "The engine's own", "Added", "Bridge's peak, MiB"}}
 	for _, s := range dshScenarios {
-		t.rows = append(t.rows, row{s.name, func(h *harness) []string { return b.compareInDSH(h, s) }})
+		t.rows = append(t.rows, row{name: s.name, measure: func(h *harness) []string { return b.compareInDSH(h, s) }})
 	}
 	return t
 }
@@ -34,7 +35,7 @@ func (b *bench) dshTable() table {
 func (b *bench) compareInDSH(h *harness, s scenario) []string {
 	stage := b.newStage(h)
 	stage.Model.Play(s.script())
-	dsh := stage.startDSH(nil)
+	dsh := stage.startDSH(!s.noBuiltinTools)
 	dsh.Eval(`ctx.get('bench').setUp(arg)`, object{
 		"tools": s.catalog(), "result": prose(s.resultBytes), "timed": timed, "deltaBytes": deltaBytes,
 		"answer": prose(answerBytes),
@@ -75,12 +76,16 @@ func prompt(session *dshtest.Session, question agentstream.Message) (took float6
 // timeEngineAlone plays the scenario on the floor, with the prompt, tools and result that DSH last sent.
 func (s *stage) timeEngineAlone(scenario scenario) float64 {
 	sent := s.Model.LastCall()
-	scenario.noBuiltinTools, scenario.warmUp, scenario.systemBytes = true, 1, len(scripted.Text(sent.System))
+	if scenario.warmUp = 1; scenario.noBuiltinTools {
+		scenario.systemBytes = len(scripted.Text(sent.System))
+	}
 	attempt := s.newAttempt(scenario)
 	attempt.result, attempt.tools = scripted.Text(sent.Results()), nil
 	for _, tool := range sent.Tools {
-		tool.Name = strings.TrimPrefix(tool.Name, "mcp__dsh__")
-		attempt.tools = append(attempt.tools, agentstream.Tool(tool))
+		var bridged bool
+		if tool.Name, bridged = strings.CutPrefix(tool.Name, "mcp__dsh__"); bridged {
+			attempt.tools = append(attempt.tools, agentstream.Tool(tool))
+		}
 	}
 	bare := &series{}
 	for range s.samples {

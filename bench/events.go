@@ -17,11 +17,13 @@ type event struct {
 	name string
 	kind eventKind
 	play func(*scene)
-	// onlyDSH and onlyWire leave out the columns in which a person can't do this.
-	onlyDSH, onlyWire bool
+	// onlyDSH and onlyWire leave out the columns in which a person can't do this, and notSDK those whose server can't.
+	onlyDSH, onlyWire, notSDK bool
 }
 
-func (e event) fits(w way) bool { return (!e.onlyDSH || w.inDSH) && (!e.onlyWire || !w.inDSH) }
+func (e event) fits(w way) bool {
+	return (!e.onlyDSH || w.inDSH) && (!e.onlyWire || !w.inDSH) && (w.startSDK == nil || !e.notSDK && e.kind == keepsAll)
+}
 
 // eventKind says what the model should still have after an event.
 type eventKind int
@@ -48,9 +50,9 @@ var events = []event{
 	{name: "A failure", play: func(s *scene) { s.failAt(1) }},
 	{name: "A stop at a turn's 30th call", play: func(s *scene) { s.stopAt(longTurnCalls) }},
 	{name: "A failure at a turn's 30th call", play: func(s *scene) { s.failAt(longTurnCalls) }},
-	{name: "A restart", play: then(func(s *scene) { s.h.check(s.Restart(s.ctx)) })},
-	{name: "A kill", play: then(func(s *scene) { s.h.check(s.Crash(s.ctx)) })},
-	{name: "A rotation of the token", play: (*scene).rotate},
+	{name: "A restart", play: then(func(s *scene) { s.server.restart() })},
+	{name: "A kill", play: then(func(s *scene) { s.server.crash() })},
+	{name: "A rotation of the token", notSDK: true, play: (*scene).rotate},
 	{name: "An eviction", play: then((*scene).evict)},
 	{name: "An edit", play: func(s *scene) { s.redo(prose(questionBytes), prose(questionBytes)) }},
 	{name: "A retry", play: func(s *scene) { s.redo("Once more.", "Once more.") }},
@@ -75,10 +77,9 @@ func then(happen func(*scene)) func(*scene) {
 	}
 }
 
-// scene is one conversation on a stage of its own.
+// scene is one conversation.
 type scene struct {
-	*stage
-	way
+	*column
 	chat chat
 	// steps counts the model's tool calls. Each comes with a thought, and both carry its number.
 	steps int
@@ -88,16 +89,17 @@ type scene struct {
 
 const sceneModel = "opus"
 
-func (b *bench) newScene(h *harness, w way) *scene {
-	s := &scene{stage: b.newStage(h), way: w}
-	s.Model.Allow(scripted.RuleSignature) // The table counts these.
-	if w.inDSH {
-		s.chat = s.newDSHChat(w.builtin)
-	} else {
-		s.chat = s.newWireChat(w.builtin)
+func (b *bench) newScene(c *column) *scene {
+	if c.stage == nil {
+		c.open(b)
 	}
-	s.chat.addTool(sceneTool)
-	return s
+	c.Model.Play(scripted.Echo) // The calls of the last scene are no part of this one's cost.
+	if c.inDSH {
+		return &scene{column: c, chat: &dshChat{c.h, c.dsh, c.dsh.NewSessionOn(rand.Text(), "subgate", sceneModel)}}
+	}
+	wire := c.newWireChat(c.server, c.builtin)
+	wire.addTool(sceneTool)
+	return &scene{column: c, chat: wire}
 }
 
 // play gives the model its next replies, and starts a new count of its calls.
@@ -113,7 +115,7 @@ func (s *scene) playScript(script scripted.Script) {
 func (s *scene) toolCalls(count, resultBytes int) (replies []scripted.Reply) {
 	for range count {
 		s.steps++
-		call := scripted.Use("mcp__dsh__"+sceneTool, toolArgs{resultMark(s.steps), resultBytes})
+		call := scripted.Use("mcp__dsh__"+sceneTool, toolArgs{resultMark(s.steps) + "\n", resultBytes})
 		if s.builtin {
 			call = scripted.Shell(fmt.Sprintf("echo '%s'; yes '%s' | head -c %d", resultMark(s.steps), filler, resultBytes))
 		}
@@ -129,11 +131,12 @@ func thought(step int) string    { return fmt.Sprintf("This is thought %d.", ste
 func (s *scene) forgotten(call *scripted.Call) (results, thoughts int) {
 	var seen strings.Builder
 	for _, message := range call.History() {
-		seen.WriteString(scripted.Text(slices.DeleteFunc(message.Content, func(b agentstream.Block) bool { return b.Type != agentstream.BlockToolResult })))
+		seen.WriteString(scripted.Text(message.Content))
 	}
 	kept := call.Thoughts()
 	for step := 1; step <= s.steps; step++ {
-		if !strings.Contains(seen.String(), resultMark(step)) {
+		// The call has the mark too, but not with the filler on the next line.
+		if !strings.Contains(seen.String(), resultMark(step)+"\n"+filler) {
 			results++
 		}
 		if !slices.Contains(kept, thought(step)) {
@@ -179,18 +182,19 @@ func (s *scene) rotate() {
 	}
 }
 
-// evict opens as many other conversations as the gateway keeps engines for.
+// evict opens as many other conversations as a server keeps engines for.
 func (s *scene) evict() {
-	status, err := s.Client.Status(s.ctx)
-	s.h.check(err)
-	var limit int
-	_, err = fmt.Sscan(agentstream.FindSetting(status.Settings, "GATEWAY_MAX_LIVE").Value, &limit)
-	s.h.check(err)
+	if s.way.startSDK == nil {
+		status, err := s.Client.Status(s.ctx)
+		if s.h.check(err); agentstream.FindSetting(status.Settings, "GATEWAY_MAX_LIVE").Value != fmt.Sprint(maxLive) {
+			s.h.Fatalf("the gateway no longer keeps %d engines by default", maxLive)
+		}
+	}
 	s.play(scripted.Say("Yes."))
-	for range limit {
+	for range maxLive {
 		other := scenario{noBuiltinTools: true}.opening()
 		other.Messages = append(other.Messages, agentstream.UserText(prose(questionBytes)))
-		_, err := s.Client.Ask(s.ctx, other)
+		_, err := s.server.send(s.ctx, other, func() {})
 		s.h.check(err)
 	}
 }

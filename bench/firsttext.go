@@ -15,7 +15,7 @@ func (b *bench) firstTextTable() table {
 		"Time to first text, ms", "subgate", "SDK", "Cold SDK", "Floor", "Sooner than the SDK", "Than the cold SDK", "Gateway's peak, MiB",
 	}}
 	for _, s := range scenarios {
-		t.rows = append(t.rows, row{s.name, func(h *harness) []string { return b.compare(h, s) }})
+		t.rows = append(t.rows, row{name: s.name, measure: func(h *harness) []string { return b.compare(h, s) }})
 	}
 	return t
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // harness is to a measurement what [testing.T] is to a test, which is also what package dshtest needs.
-// A failure ends the measurement with a panic, which [withHarness] turns into an error.
+// A failure ends the measurement with a panic, which [harness.guard] turns into a fault.
 type harness struct {
 	cleanups []func()
 	faults   []error
@@ -17,10 +17,8 @@ type harness struct {
 
 type harnessFailure struct{ error }
 
-// withHarness runs measure, and then its cleanups.
-func withHarness(measure func(*harness)) error {
-	h := &harness{}
-	h.guard(func() { measure(h) })
+// close runs the cleanups, and returns the faults.
+func (h *harness) close() error {
 	for _, cleanup := range slices.Backward(h.cleanups) {
 		h.guard(cleanup)
 	}
@@ -45,7 +43,11 @@ func (h *harness) each(n int, measure func(h *harness, i int)) {
 	faults := make([]error, n)
 	var running sync.WaitGroup
 	for i := range n {
-		running.Go(func() { faults[i] = withHarness(func(h *harness) { measure(h, i) }) })
+		running.Go(func() {
+			own := &harness{}
+			own.guard(func() { measure(own, i) })
+			faults[i] = own.close()
+		})
 	}
 	running.Wait()
 	h.check(errors.Join(faults...))
@@ -58,7 +60,7 @@ func (h *harness) check(err error) {
 }
 
 func (h *harness) Helper()                        {}
-func (h *harness) Failed() bool                   { return false }
+func (h *harness) Failed() bool                   { return len(h.faults) > 0 }
 func (h *harness) Logf(string, ...any)            {}
 func (h *harness) Cleanup(cleanup func())         { h.cleanups = append(h.cleanups, cleanup) }
 func (h *harness) Fatalf(format string, a ...any) { h.check(fmt.Errorf(format, a...)) }

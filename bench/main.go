@@ -11,7 +11,9 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/subgate/subgate/internal/gateway/engine/install"
@@ -23,7 +25,6 @@ type bench struct {
 	binary, engine string
 	baseline       string
 	samples        int
-	realIdle       bool
 }
 
 // A table is measured a row at a time, so that any row can be had alone.
@@ -31,10 +32,14 @@ type table struct {
 	name    string
 	columns []string
 	rows    []row
+	// end, if set, frees what the rows share.
+	end func(*harness)
 }
 
 type row struct {
 	name string
+	// begin, if set, runs before any row is measured, so that the row's wait passes while others are.
+	begin func(*harness)
 	// measure returns the cells after the name.
 	measure func(*harness) []string
 }
@@ -44,12 +49,11 @@ func main() {
 	flag.StringVar(&b.binary, "subgate", "bin/subgate", "the binary to measure")
 	flag.StringVar(&b.baseline, "baseline", "", "baseline.mjs, in a folder from which the SDK resolves")
 	flag.IntVar(&b.samples, "samples", 5, "samples for each median; the main rows take twice as many, and one more")
-	flag.BoolVar(&b.realIdle, "real-idle", false, "leave conversations idle for ten real minutes, under the default settings")
 	flag.TextVar(only, "run", only, "measure only the rows whose name, as -list gives it, matches")
 	list := flag.Bool("list", false, "list the rows")
 	flag.Parse()
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	b.ctx = ctx
 	err := b.run(only, *list)
 	if stop(); err != nil {
@@ -58,40 +62,72 @@ func main() {
 	}
 }
 
-// run goes on after a row that fails, so that one fault doesn't cost the rest of a long run.
+// job is a row that was chosen.
+type job struct {
+	table
+	row
+	h *harness
+}
+
+func (j job) String() string { return j.table.name + "/" + j.row.name }
+
 func (b *bench) run(only *regexp.Regexp, list bool) (err error) {
+	var jobs []job
+	for _, t := range []table{b.cacheTable(), b.firstTextTable(), b.dshTable(), b.memoryTable()} {
+		for _, r := range t.rows {
+			if j := (job{t, r, &harness{}}); only.MatchString(j.String()) {
+				jobs = append(jobs, j)
+			}
+		}
+	}
+	if len(jobs) == 0 {
+		return fmt.Errorf("no row matches %q; -list gives their names", only)
+	}
+	if list {
+		for _, j := range jobs {
+			fmt.Println(j)
+		}
+		return nil
+	}
 	if b.engine, err = install.Ensure(b.ctx, os.Stderr); err != nil {
 		return err
 	}
-	started, matched, failed := time.Now(), 0, 0
-	for _, t := range []table{b.cacheTable(), b.firstTextTable(), b.dshTable(), b.memoryTable()} {
-		heading := fmt.Sprintf("\n| %s |\n|---%s|\n", strings.Join(t.columns, " | "), strings.Repeat("|--:", len(t.columns)-1))
-		for _, r := range t.rows {
-			name := t.name + "/" + r.name
-			if !only.MatchString(name) || b.ctx.Err() != nil {
-				continue
-			}
-			if matched++; list {
-				fmt.Println(name)
-				continue
-			}
-			var cells []string
-			if err := withHarness(func(h *harness) { cells = r.measure(h) }); err != nil {
-				failed++
-				fmt.Fprintf(os.Stderr, "bench: %s: %v\n", name, err)
-				continue
-			}
-			fmt.Printf("%s| %s | %s |\n", heading, r.name, strings.Join(cells, " | "))
-			heading = ""
+	return b.measure(jobs)
+}
+
+// measure goes on after a row that fails, so that one fault doesn't cost the rest of a long run.
+func (b *bench) measure(jobs []job) error {
+	started, failed, headed := time.Now(), 0, ""
+	// The last rows take the longest to begin.
+	for _, j := range slices.Backward(jobs) {
+		if j.begin != nil && b.ctx.Err() == nil {
+			j.h.guard(func() { j.begin(j.h) })
 		}
 	}
-	switch {
-	case matched == 0:
-		return fmt.Errorf("no row matches %q; -list gives their names", only)
-	case failed > 0:
-		return fmt.Errorf("%d of %d rows failed", failed, matched)
-	case !list:
-		fmt.Fprintf(os.Stderr, "\nbench: took %s\n", time.Since(started).Round(time.Second))
+	for i, j := range jobs {
+		if j.end != nil && (i+1 == len(jobs) || jobs[i+1].table.name != j.table.name) {
+			j.h.Cleanup(func() { j.end(j.h) })
+		}
+		var cells []string
+		if !j.h.Failed() && b.ctx.Err() == nil {
+			j.h.guard(func() { cells = j.measure(j.h) })
+		}
+		switch err := j.h.close(); {
+		case b.ctx.Err() != nil:
+		case err != nil:
+			failed++
+			fmt.Fprintf(os.Stderr, "bench: %s: %v\n", j, err)
+		case headed != j.table.name:
+			headed = j.table.name
+			fmt.Printf("\n| %s |\n|---%s|\n", strings.Join(j.columns, " | "), strings.Repeat("|--:", len(j.columns)-1))
+			fallthrough
+		default:
+			fmt.Printf("| %s | %s |\n", j.row.name, strings.Join(cells, " | "))
+		}
+	}
+	fmt.Fprintf(os.Stderr, "\nbench: took %s\n", time.Since(started).Round(time.Second))
+	if failed > 0 {
+		return fmt.Errorf("%d of %d rows failed", failed, len(jobs))
 	}
 	return b.ctx.Err()
 }

@@ -2,76 +2,102 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
 )
 
-// Unless -real-idle is given, the gateway's idle time is cut to shortIdle, and shortWait stands for realWait.
 const (
-	realWait  = 10 * time.Minute
-	shortIdle = 2 * time.Second
-	shortWait = 2 * shortIdle
+	idleTime = 10 * time.Minute
 	// trimTime is ample for an idle gateway to give its memory back.
 	trimTime = 1500 * time.Millisecond
 )
 
 func (b *bench) memoryTable() table {
-	t := table{name: "memory", columns: []string{"Memory (PSS), MiB", "subgate and its engines", "The gateway alone", "The SDK and its engines"}}
-	for _, c := range []struct {
-		name          string
-		conversations int
-		idle          bool
-	}{
-		{"No conversation", 0, false},
-		{"8 conversations, just answered", 8, false},
-		{"8 conversations, idle for ten minutes", 8, true},
-		{"100 conversations, idle for ten minutes", 100, true},
+	t := table{name: "memory", columns: []string{"Memory (PSS), MiB", "subgate and its engines", "The gateway alone", "The SDK and its engines", "Cold SDK"}}
+	for _, w := range []*weighing{
+		{name: "No conversation", wait: trimTime},
+		{name: "8 conversations, just answered", conversations: 8, wait: trimTime},
+		{name: "8 conversations, idle for ten minutes", conversations: 8, wait: idleTime},
+		{name: "100 conversations, idle for ten minutes", conversations: 100, wait: idleTime},
 	} {
-		t.rows = append(t.rows, row{c.name, func(h *harness) []string { return b.weigh(h, c.conversations, c.idle) }})
+		w.bench = b
+		if w.wait == idleTime {
+			t.rows = append(t.rows, row{w.name, w.begin, w.measure})
+			continue
+		}
+		t.rows = append(t.rows, row{name: w.name, measure: func(h *harness) []string {
+			w.begin(h)
+			return w.measure(h)
+		}})
 	}
 	return t
 }
 
-// weigh runs the two servers one after the other, since engines that run together share pages.
-func (b *bench) weigh(h *harness, conversations int, idle bool) []string {
-	var env []string
-	wait := trimTime
-	switch {
-	case idle && b.realIdle:
-		wait = realWait
-	case idle:
-		env, wait = []string{"GATEWAY_LIVE_IDLE=" + shortIdle.String()}, shortWait
-	}
-	stage := b.newStage(h, env...)
-	all, own := stage.weighOne(overHTTP{stage}, conversations, wait)
-	h.check(stage.Stop())
-	cells := []string{fmt.Sprintf("%.0f", all), fmt.Sprintf("%.0f", own), ""}
-	// The SDK has no limit on live engines but the one that its caller writes.
-	if conversations <= 8 {
-		theirs, _ := stage.weighOne(stage.startWarmSDK(), conversations, trimTime)
-		cells[2] = fmt.Sprintf("%.0f", theirs)
-	}
-	return cells
+// weighing is one row of the table.
+type weighing struct {
+	*bench
+	name          string
+	conversations int
+	wait          time.Duration
+
+	// servers are subgate and then the SDKs, and due is when each has been idle for long enough.
+	servers []server
+	due     []time.Time
 }
 
-func (s *stage) weighOne(server server, conversations int, wait time.Duration) (all, own float64) {
-	for range conversations {
-		s.Model.Play(scenario{}.script())
+func (w *weighing) begin(h *harness) {
+	w.converse(h, overHTTP{w.apart(h).newStage(h)})
+	// The SDK has no limit on live engines but the one that its caller writes.
+	if w.conversations > maxLive {
+		return
+	}
+	for _, start := range []func(*stage) *sdk{(*stage).startWarmSDK, (*stage).startColdSDK} {
+		w.converse(h, start(w.apart(h).prepareStage(h)))
+	}
+}
+
+// apart returns a bench with its own copy of the engine. Its engines would otherwise share
+// the program's pages with those of other rows, and weigh less for it.
+func (b *bench) apart(h *harness) *bench {
+	own, folder := *b, h.TempDir()
+	own.engine = filepath.Join(folder, filepath.Base(b.engine))
+	h.check(os.Chmod(folder, 0o755))
+	h.check(exec.CommandContext(b.ctx, "cp", b.engine, own.engine).Run())
+	return &own
+}
+
+func (w *weighing) converse(h *harness, s server) {
+	for range w.conversations {
 		request := scenario{}.opening()
 		request.Messages = append(request.Messages, agentstream.UserText(prose(questionBytes)))
-		_, err := server.send(s.ctx, request, func() {})
-		s.h.check(err)
+		_, err := s.send(w.ctx, request, func() {})
+		h.check(err)
 	}
-	select {
-	case <-time.After(wait):
-	case <-s.ctx.Done():
+	w.servers, w.due = append(w.servers, s), append(w.due, time.Now().Add(w.wait))
+}
+
+func (w *weighing) measure(h *harness) []string {
+	cells := make([]string, 0, 4)
+	for i, s := range w.servers {
+		select {
+		case <-time.After(time.Until(w.due[i])):
+		case <-w.ctx.Done():
+		}
+		awaitQuiet(h)
+		// A server shares pages only with other rows' servers, so all of them count.
+		own, _ := footprint(s.PID())
+		all := own
+		for _, engine := range descendants(h, s.PID()) {
+			_, share := footprint(engine.PID)
+			all += share
+		}
+		if cells = append(cells, fmt.Sprintf("%.0f", all)); i == 0 {
+			cells = append(cells, fmt.Sprintf("%.0f", own))
+		}
 	}
-	awaitQuiet(s.h)
-	own = proportional(server.PID())
-	all = own
-	for _, engine := range descendants(s.h, server.PID()) {
-		all += proportional(engine.PID)
-	}
-	return all, own
+	return cells[:cap(cells)]
 }

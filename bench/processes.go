@@ -58,12 +58,13 @@ func peakMemory(h *harness, pid int) float64 {
 	return float64(status.VmHWM) / mebibyte
 }
 
-// proportional returns the PSS of a process in MiB, in which a page that several share is split among them.
-func proportional(pid int) float64 {
+// footprint returns the memory of a process in MiB: all of it (RSS), and its share (PSS), in which
+// a page that several processes have is split among them. Both count what has been swapped out.
+func footprint(pid int) (whole, share float64) {
 	process, err := procfs.NewProc(pid)
 	if err != nil {
-		return 0 // It has ended, and holds nothing.
+		return 0, 0 // It has ended, and holds nothing.
 	}
 	rollup, _ := process.ProcSMapsRollup()
-	return float64(rollup.Pss) / mebibyte
+	return float64(rollup.Rss+rollup.Swap) / mebibyte, float64(rollup.Pss+rollup.SwapPss) / mebibyte
 }

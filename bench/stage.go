@@ -1,7 +1,8 @@
 package main
 
 import (
-	"maps"
+	"os"
+	"path/filepath"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/gateway/engine"
@@ -17,12 +18,18 @@ type stage struct {
 	h *harness
 }
 
-// newStage starts a gateway with its default settings, but for env.
-func (b *bench) newStage(h *harness, env ...string) *stage {
-	gateway, err := trial.New(trial.Options{Binary: b.binary, Engine: b.engine, Env: env})
+// newStage starts a gateway with its default settings.
+func (b *bench) newStage(h *harness) *stage {
+	s := b.prepareStage(h)
+	h.check(s.Start(b.ctx))
+	return s
+}
+
+// prepareStage is for a contender that needs only the model and the gateway's folders.
+func (b *bench) prepareStage(h *harness) *stage {
+	gateway, err := trial.New(trial.Options{Binary: b.binary, Engine: b.engine})
 	h.check(err)
 	h.Cleanup(func() { h.check(gateway.Close()) })
-	h.check(gateway.Start(b.ctx))
 	return &stage{b, gateway, h}
 }
 
@@ -39,13 +46,18 @@ func (s *stage) engineEnv() []string {
 }
 
 // startDSH starts a DSH on the gateway, with the benchmark's plugin. It makes no titles, and never compacts by itself.
-func (s *stage) startDSH(config object) *dshtest.DSH {
-	all := object{"gateway": s.URL, "gatewayUser": s.Owner(), "serverName": "dsh", "contextWindow": 100_000_000}
-	maps.Copy(all, config)
-	return dshtest.Start(s.h, dshtest.Options{
+func (s *stage) startDSH(builtinTools bool) *dshtest.DSH {
+	hands := "platform"
+	if builtinTools {
+		hands = "engine"
+	}
+	dsh := dshtest.Start(s.h, dshtest.Options{
 		Binary:  s.binary,
-		Config:  all,
+		Config:  object{"gateway": s.URL, "gatewayUser": s.Owner(), "serverName": "dsh", "contextWindow": 100_000_000, "hands": hands},
 		Plugins: map[string]string{"bench": dshPlugin},
 		Patch:   []object{{"id": "session-title-llm", "disabled": true}},
 	})
+	// The gateway's user must be able to enter the session's folder.
+	s.h.check(os.Chmod(filepath.Dir(dsh.Work), 0o755))
+	return dsh
 }

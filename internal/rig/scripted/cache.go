@@ -63,9 +63,6 @@ func MissedBytes(calls []*Call) []int {
 	return sizes
 }
 
-// UncachedBytes is [MissedBytes] with an error that is always nil.
-func UncachedBytes(calls []*Call) ([]int, error) { return MissedBytes(calls), nil }
-
 // cache is the vendor's prompt cache. The model's lock guards it.
 type cache struct {
 	// prefixes holds what a read can find. blocks holds what a perfect client would have there.

@@ -1,4 +1,4 @@
-// Package testbed gives tests the real subgate binary and the real engine, in a sandbox.
+// Package testbed gives tests the real subgate binary and the real engine, in scratch folders.
 package testbed
 
 import (

@@ -34,15 +34,6 @@ type HostCall struct {
 	Ticket string
 }
 
-// NewHost is [StartHost], but panics if it fails.
-func NewHost(answer HostFunc) *Host {
-	h, err := StartHost(answer)
-	if err != nil {
-		panic(err)
-	}
-	return h
-}
-
 // StartHost starts a host on loopback.
 func StartHost(answer HostFunc) (*Host, error) {
 	listener, err := loopback.Listen(0)

@@ -27,10 +27,10 @@ const (
 	LoginToken = "sk-ant-oat01-made-up-sign-in"
 )
 
-// Nobody is the user that a sandbox runs as when root starts it, since the engine won't run tools as root.
+// Nobody is the user that a trial gateway runs as when root starts it, since the engine won't run tools as root.
 const Nobody = 65534
 
-// Options describes a sandbox.
+// Options describes a trial gateway.
 type Options struct {
 	// Binary is the subgate executable, and Engine the engine's.
 	Binary, Engine string
@@ -42,11 +42,11 @@ type Options struct {
 	Auth credential.Kind
 	// Env adds to the gateway's environment, as NAME=value.
 	Env []string
-	// KeepRoot leaves a sandbox that root starts running as root.
+	// KeepRoot leaves a gateway that root starts running as root.
 	KeepRoot bool
 }
 
-// Gateway is a sandbox.
+// Gateway is a real gateway, with its scratch folders and its scripted model.
 type Gateway struct {
 	// URL and Client are set by Start.
 	URL    string
@@ -67,7 +67,7 @@ type Gateway struct {
 	log         logbuffer.Buffer
 }
 
-// New prepares a sandbox and starts its model. It must be closed, even if it is never started.
+// New prepares a gateway's folders and starts its model. It must be closed, even if it is never started.
 func New(options Options) (*Gateway, error) {
 	g := &Gateway{UID: os.Geteuid(), binary: options.Binary, port: "0"}
 	parent := ""
@@ -75,11 +75,11 @@ func New(options Options) (*Gateway, error) {
 		g.UID, parent = Nobody, "/tmp" // Root's own TMPDIR may be closed to others.
 	}
 	var err error
-	if g.dir, err = os.MkdirTemp(parent, "subgate-sandbox-"); err != nil {
+	if g.dir, err = os.MkdirTemp(parent, "subgate-trial-"); err != nil {
 		return nil, err
 	}
 	if err := g.prepare(options); err != nil {
-		return nil, errors.Join(fmt.Errorf("prepare a sandbox: %w", err), g.Close())
+		return nil, errors.Join(fmt.Errorf("prepare a trial gateway: %w", err), g.Close())
 	}
 	return g, nil
 }
@@ -128,7 +128,7 @@ func (g *Gateway) prepare(options Options) (err error) {
 	return nil
 }
 
-// Close stops the gateway and the model, and removes the sandbox's files.
+// Close stops the gateway and the model, and removes the scratch folders.
 // A request that broke one of the model's rules makes it return an error; see [scripted.Model.Close].
 func (g *Gateway) Close() error {
 	err := g.Stop()
