@@ -2,25 +2,21 @@ package notify
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/subgate/subgate/internal/printable"
 )
 
 const (
-	// gatherTime is how long an alert waits for other sessions with its cause.
+	// gatherTime is how long an alert waits for others with its cause or its words.
 	gatherTime = 2 * time.Second
+	// echoTime is how long after an alert the next one with the same words waits, so that a run of them comes as one.
+	echoTime = time.Minute
 	// repeatAfter is when a cause that has not ended gets another alert, and when an alert that keeps failing is given up.
 	repeatAfter = 24 * time.Hour
 	// An alert that failed is tried again, since what stops the work, such as a dead network, often stops the alert too.
 	firstRetry, lastRetry = time.Minute, time.Hour
 
-	maxQueued        = 100
-	maxNamedSessions = 5
-	maxDetailRunes   = 300
+	maxQueued = 100
 )
 
 // Alert is something that the owner should know now.
@@ -34,45 +30,6 @@ type Alert struct {
 	Detail  string
 }
 
-// message is an alert in the queue.
-type message struct {
-	Alert
-	// sessions holds a line for each session, and ids their ids.
-	sessions []string
-	ids      map[string]bool
-
-	raised, due time.Time
-	// pause is the time before the last try, and zero until one has failed.
-	pause time.Duration
-	// ending is set if the cause ended while the command ran, to the text given to Resolve.
-	ending *string
-}
-
-func (m *message) add(a Alert) {
-	if m.ids[a.Session.ID] {
-		return
-	}
-	m.ids[a.Session.ID] = true
-	var line []string
-	if a.Session != (Session{}) {
-		line = append(line, a.Session.String())
-	}
-	if a.Detail != "" {
-		line = append(line, printable.Line(printable.Cut(a.Detail, maxDetailRunes)))
-	}
-	if line != nil {
-		m.sessions = append(m.sessions, strings.Join(line, ": "))
-	}
-}
-
-func (m *message) text() string {
-	lines := append([]string{m.Text}, m.sessions[:min(len(m.sessions), maxNamedSessions)]...)
-	if more := len(m.sessions) - maxNamedSessions; more > 0 {
-		lines = append(lines, fmt.Sprintf("And %d more; `subgate agenda` lists them.", more))
-	}
-	return strings.TrimSpace(strings.Join(append(lines, m.Advice), "\n"))
-}
-
 // Alert raises an alert in the background, unless one for its cause went out within a day and the cause
 // has not been resolved since. It is cheap, so it may be called for as long as the cause lasts.
 func (n *Notifier) Alert(a Alert) {
@@ -82,21 +39,30 @@ func (n *Notifier) Alert(a Alert) {
 }
 
 func (n *Notifier) raiseLocked(a Alert) {
-	if n.options.Command == "" {
-		return
-	}
-	m := &message{Alert: a, ids: map[string]bool{}, raised: time.Now(), due: time.Now()}
-	if a.Cause != "" {
-		if at := slices.IndexFunc(n.queue, hasCause(a.Cause)); at >= 0 {
+	now := time.Now()
+	switch {
+	case n.options.Command == "":
+	case a.Cause == "":
+		n.enqueueLocked(&message{alerts: []Alert{a}, raised: now, due: now})
+	case n.sent.isRecent(a.Cause), n.inFlight.has(a.Cause) && !n.inFlight.hasEnded(a.Cause):
+	default:
+		at := slices.IndexFunc(n.queue, func(m *message) bool { return m.has(a.Cause) })
+		if at < 0 {
+			at = slices.IndexFunc(n.queue, func(m *message) bool { return m.echoes(a) })
+		}
+		if at >= 0 {
 			n.queue[at].add(a)
 			return
 		}
-		if n.sent.isRecent(a.Cause) || n.inFlight != nil && n.inFlight.Cause == a.Cause && n.inFlight.ending == nil {
-			return
+		due := now.Add(gatherTime)
+		if n.last.echoes(a) && !n.last.has(a.Cause) && n.lastAt.Add(echoTime).After(due) {
+			due = n.lastAt.Add(echoTime)
 		}
-		m.due = m.due.Add(gatherTime)
+		n.enqueueLocked(&message{alerts: []Alert{a}, raised: now, due: due})
 	}
-	m.add(a)
+}
+
+func (n *Notifier) enqueueLocked(m *message) {
 	if len(n.queue) == maxQueued {
 		n.log.Error("alert dropped, as too many wait", "text", n.queue[0].text())
 		n.queue = n.queue[1:]
@@ -108,18 +74,14 @@ func (n *Notifier) raiseLocked(a Alert) {
 	}
 }
 
-func hasCause(cause string) func(*message) bool {
-	return func(m *message) bool { return m.Cause == cause }
-}
-
 // Resolve ends a cause, so that its next alert goes out at once. If the owner
 // was told of the cause, and text is not empty, they are now told text.
 func (n *Notifier) Resolve(cause, text string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.queue = slices.DeleteFunc(n.queue, hasCause(cause))
-	if n.inFlight != nil && n.inFlight.Cause == cause {
-		n.inFlight.ending = &text
+	n.queue = slices.DeleteFunc(n.queue, func(m *message) bool { return !m.drop(cause) })
+	if n.inFlight.has(cause) {
+		n.inFlight.endings = append(n.inFlight.endings, Alert{Cause: cause, Text: text})
 		return
 	}
 	n.resolveLocked(cause, text)
@@ -129,7 +91,8 @@ func (n *Notifier) resolveLocked(cause, text string) {
 	if _, told := n.sent[cause]; !told {
 		return
 	}
-	n.rememberLocked(cause, time.Time{})
+	delete(n.sent, cause)
+	n.changeRecordLocked(func(r *record) { delete(r.Sent, cause) })
 	if text != "" {
 		n.raiseLocked(Alert{Text: text})
 	}
@@ -139,8 +102,8 @@ func (n *Notifier) resolveLocked(cause, text string) {
 // it sends those that were never tried, until one fails.
 func (n *Notifier) sendUntil(ctx context.Context) {
 	for ctx.Err() == nil {
-		if m := n.take(func(m *message) bool { return !m.due.After(time.Now()) }); m != nil {
-			n.send(m)
+		if text, found := n.take(func(m *message) bool { return !m.due.After(time.Now()) }); found {
+			n.send(text)
 			continue
 		}
 		select {
@@ -150,7 +113,7 @@ func (n *Notifier) sendUntil(ctx context.Context) {
 		}
 	}
 	for {
-		if m := n.take(func(m *message) bool { return m.pause == 0 }); m == nil || !n.send(m) {
+		if text, found := n.take(func(m *message) bool { return m.pause == 0 }); !found || !n.send(text) {
 			return
 		}
 	}
@@ -166,43 +129,71 @@ func (n *Notifier) nextDue() <-chan time.Time {
 	return time.After(time.Until(slices.MinFunc(n.queue, func(a, b *message) int { return a.due.Compare(b.due) }).due))
 }
 
-// take moves the first message that is ready from the queue into flight.
-func (n *Notifier) take(ready func(*message) bool) *message {
+// take moves the first message that is ready from the queue into flight, and returns its text.
+// It passes over what another DSH on this home has told the owner.
+func (n *Notifier) take(ready func(*message) bool) (text string, found bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	at := slices.IndexFunc(n.queue, ready)
-	if at < 0 {
-		return nil
+	for {
+		at := slices.IndexFunc(n.queue, ready)
+		if at < 0 {
+			return "", false
+		}
+		m := n.queue[at]
+		n.queue = slices.Delete(n.queue, at, at+1)
+		if !n.unsaved {
+			told := n.recall().Sent
+			for _, cause := range m.causes() {
+				if told.isRecent(cause) {
+					n.sent[cause] = told[cause]
+					m.drop(cause)
+				}
+			}
+		}
+		if len(m.alerts) > 0 {
+			n.inFlight = m
+			return m.text(), true
+		}
 	}
-	n.inFlight = n.queue[at]
-	n.queue = slices.Delete(n.queue, at, at+1)
-	return n.inFlight
 }
 
 // send tries the message in flight, and reports whether the owner has it.
-func (n *Notifier) send(m *message) bool {
-	var err error
-	if !n.toldByAnother(m.Cause) {
-		if err = Send(n.options.Command, m.text()); err != nil {
-			n.log.Error("alert failed", "command", n.options.Command, "error", err, "text", m.text())
-		} else {
-			n.log.Info("alert sent", "text", m.text())
-		}
-	}
-
+func (n *Notifier) send(text string) bool {
+	err := Send(n.options.Command, text)
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	m, now := n.inFlight, time.Now()
 	n.inFlight = nil
-	if err == nil && m.Cause != "" {
-		n.rememberLocked(m.Cause, time.Now())
+	isOver := err == nil || now.Sub(m.raised) >= repeatAfter
+	if err == nil {
+		n.log.Info("alert sent", "text", text)
+		n.last, n.lastAt = m, now
+		for _, cause := range m.causes() {
+			n.sent[cause] = now
+		}
+	} else {
+		n.log.Error("alert failed", "command", n.options.Command, "error", err, "text", text)
 	}
-	switch {
-	case m.ending != nil:
-		n.resolveLocked(m.Cause, *m.ending)
-	case err != nil && time.Since(m.raised) < repeatAfter && len(n.queue) < maxQueued:
-		m.pause = min(max(2*m.pause, firstRetry), lastRetry)
-		m.due = time.Now().Add(m.pause)
-		n.queue = append(n.queue, m)
+	n.changeRecordLocked(func(r *record) {
+		for _, cause := range m.causes() {
+			if err == nil {
+				r.Sent[cause] = now
+			}
+		}
+		// An alert with a cause is raised again after a restart, for as long as that lasts. Any other must be stored.
+		if delete(r.Unsent, text); !isOver && len(m.causes()) == 0 {
+			r.Unsent[text] = m.raised
+		}
+	})
+
+	retry := &message{alerts: slices.Clone(m.alerts), raised: m.raised, pause: min(max(2*m.pause, firstRetry), lastRetry)}
+	retry.due = now.Add(retry.pause)
+	for _, ending := range m.endings {
+		retry.drop(ending.Cause)
+		n.resolveLocked(ending.Cause, ending.Text)
+	}
+	if !isOver && len(retry.alerts) > 0 {
+		n.enqueueLocked(retry)
 	}
 	return err == nil
 }

@@ -60,7 +60,10 @@ type Notifier struct {
 	mu       sync.Mutex // guards the fields below
 	queue    []*message
 	inFlight *message
-	sent     record
+	// last is the newest message that went out, at lastAt.
+	last   *message
+	lastAt time.Time
+	sent   times // by cause
 	// unsaved means that the stored record is behind sent, and may name a cause that has ended.
 	unsaved bool
 	pruned  time.Time
@@ -70,7 +73,7 @@ type Notifier struct {
 func New(options Options) *Notifier {
 	ctx, stop := context.WithCancel(context.Background())
 	n := &Notifier{options: options, log: options.Log, wake: make(chan struct{}, 1), stop: stop}
-	n.sent = n.recall()
+	n.restoreLocked() // Nothing else has n yet.
 	n.sending.Go(func() { n.sendUntil(ctx) })
 	return n
 }

@@ -128,16 +128,74 @@ func TestAFailedAlertIsTriedAgain(t *testing.T) {
 	})
 }
 
-func TestTheRecordOfTheFirstReleaseStillOpens(t *testing.T) {
+func TestAFailedAlertOutlivesARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newOwner(t)
-		// The fake clock starts at midnight UTC on 2000-01-01.
-		o.write("subgate-alerts.json", `{"streak s1":"2000-01-01T01:30:00.123456789+03:00","day s2":"1999-12-30T00:00:00Z"}`)
+		o.write("offline", "")
 		n := o.start()
-		n.Alert(Alert{Cause: "streak s1", Text: "Recent."})
-		n.Alert(Alert{Cause: "day s2", Text: "Long ago."})
-		o.expect(gatherTime, "Long ago.")
+		n.Alert(Alert{Text: "Loosened.", Advice: "Look."})
+		o.expect(time.Second)
+		n.Close()
+		testbed.Must(t, os.Remove(filepath.Join(o.Home, "offline")))
+		n = o.start()
+		o.expect(0, "Loosened.\nLook.")
+		n.Close()
+		o.start()
+		o.expect(lastRetry)
 	})
+}
+
+func TestSessionsThatFailAlikeShareAlerts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := newOwner(t)
+		n := o.start()
+		fail := func(id int) {
+			n.Alert(Alert{Cause: fmt.Sprint("failed ", id), Text: "Failed.", Session: Session{ID: fmt.Sprint(id)}})
+		}
+		fail(0)
+		fail(1)
+		fail(2)
+		n.Resolve("failed 1", "")
+		o.expect(gatherTime, "Failed.\nSession 0\nSession 2")
+		for id := range 2 * maxQueued {
+			fail(id)
+			o.expect(echoTime / (4 * maxQueued))
+		}
+		o.expect(echoTime, "Failed.\nSession 1\nSession 3\nSession 4\nSession 5\nSession 6\nAnd 193 more; `subgate agenda` lists them.")
+		fail(150)
+		o.expect(time.Hour)
+	})
+}
+
+func TestEachVersionOfTheRecordOpens(t *testing.T) {
+	// The fake clock starts at midnight UTC on 2000-01-01.
+	for version, want := range map[int][]string{1: {"Long ago."}, 2: {"The policy was loosened.", "Long ago."}} {
+		synctest.Test(t, func(t *testing.T) {
+			o := newOwner(t)
+			fixture, err := os.ReadFile(fmt.Sprintf("testdata/version%d.json", version))
+			testbed.Must(t, err)
+			o.write(recordName, string(fixture))
+			// The second start reads what the first one wrote.
+			for _, want := range [][]string{want, nil} {
+				n := o.start()
+				n.Alert(Alert{Cause: "streak s1", Text: "Recent."})
+				n.Alert(Alert{Cause: "day s2", Text: "Long ago."})
+				o.expect(gatherTime, want...)
+				n.Close()
+			}
+		})
+	}
+}
+
+func TestADamagedRecordSilencesNothing(t *testing.T) {
+	for _, content := range []string{"", "{", "[]", "null", `{"version":3,"sent":{"held":"2000-01-01T00:00:00Z"}}`, `{"held":"2100-01-01T00:00:00Z"}`} {
+		synctest.Test(t, func(t *testing.T) {
+			o := newOwner(t)
+			o.write(recordName, content)
+			o.start().Alert(held)
+			o.expect(gatherTime, "Held.")
+		})
+	}
 }
 
 func TestTheGatewaysStatesAreToldOnceEach(t *testing.T) {

@@ -2,61 +2,101 @@ package notify
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/textfile"
 )
 
-// recordLife is how long a cause is remembered if it is never resolved. It outlasts the plan's longest window.
-const recordLife = 14 * 24 * time.Hour
+const (
+	recordName     = "subgate-alerts.json"
+	recordVersion  = 2
+	maxRecordBytes = 16 << 20
+	// recordLife is how long a cause is remembered if it is never resolved. It outlasts the plan's longest window.
+	recordLife = 14 * 24 * time.Hour
+)
 
-// record holds when the alert for each cause went out. It is stored as it is, so that a restart
-// repeats no alert. If that fails, an alert is at worst sent twice.
-type record map[string]time.Time
+// record is stored, so that a restart neither repeats an alert nor loses one that has failed so far.
+// Version 1 was the object that is now Sent, with nothing around it.
+type record struct {
+	Version int `json:"version"`
+	// Sent holds when the alert for each cause went out.
+	Sent times `json:"sent"`
+	// Unsent holds when each alert that is still being tried was raised, by its text.
+	Unsent times `json:"unsent"`
+}
 
-func (r record) isRecent(cause string) bool {
+type times map[string]time.Time
+
+func (t times) isRecent(key string) bool {
 	// A time in the future, from a clock that has been set back since, must not silence a cause for long.
-	at, found := r[cause]
+	at, found := t[key]
 	return found && time.Since(at).Abs() < repeatAfter
 }
 
-func (n *Notifier) recordPath() string { return filepath.Join(n.options.Home, "subgate-alerts.json") }
+func (t times) forgetOlderThan(age time.Duration) {
+	maps.DeleteFunc(t, func(_ string, at time.Time) bool { return time.Since(at).Abs() > age })
+}
 
+func (n *Notifier) recordPath() string { return filepath.Join(n.options.Home, recordName) }
+
+// recall returns the stored record. If that can't be read it is empty, and an alert is at worst sent twice.
 func (n *Notifier) recall() record {
-	var sent record
-	data, err := os.ReadFile(n.recordPath())
+	text, err := textfile.ReadAtMost(n.recordPath(), maxRecordBytes)
+	var stored record
 	if err == nil {
-		err = json.Unmarshal(data, &sent, jsonx.Options)
+		stored, err = decodeRecord([]byte(text))
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		n.log.Warn("the record of alerts can't be read", "file", n.recordPath(), "error", err)
 	}
-	if sent == nil {
-		return record{}
-	}
-	return sent
+	r := record{recordVersion, times{}, times{}}
+	maps.Copy(r.Sent, stored.Sent)
+	maps.Copy(r.Unsent, stored.Unsent)
+	r.Sent.forgetOlderThan(recordLife)
+	r.Unsent.forgetOlderThan(repeatAfter)
+	return r
 }
 
-// toldByAnother reports whether another DSH on this home has sent the alert for a cause.
-func (n *Notifier) toldByAnother(cause string) bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return !n.unsaved && n.recall().isRecent(cause)
+func decodeRecord(data []byte) (r record, err error) {
+	switch err := json.Unmarshal(data, &r, jsonx.Options); {
+	case r.Version > recordVersion:
+		return record{}, fmt.Errorf("it has version %d, which needs a newer subgate", r.Version)
+	case err != nil || r.Version != 0:
+		return r, err
+	}
+	err = json.Unmarshal(data, &r.Sent, jsonx.Options)
+	return r, err
 }
 
-// rememberLocked notes when a cause's alert went out or, for the zero time, forgets it.
-func (n *Notifier) rememberLocked(cause string, at time.Time) {
-	stored := n.recall() // Other processes' causes stay in the file.
-	for _, r := range []record{n.sent, stored} {
-		r[cause] = at
-		maps.DeleteFunc(r, func(_ string, at time.Time) bool { return time.Since(at) > recordLife })
+// restoreLocked takes up where the last process on this home left off.
+func (n *Notifier) restoreLocked() {
+	stored := n.recall()
+	n.sent = stored.Sent
+	if n.options.Command == "" {
+		return
 	}
+	oldestFirst := func(a, b string) int { return stored.Unsent[a].Compare(stored.Unsent[b]) }
+	for _, text := range slices.SortedFunc(maps.Keys(stored.Unsent), oldestFirst) {
+		n.enqueueLocked(&message{alerts: []Alert{{Text: text}}, raised: stored.Unsent[text], due: time.Now()})
+	}
+}
+
+// changeRecordLocked reads the record anew before it changes it, so that what other processes have noted stays.
+func (n *Notifier) changeRecordLocked(change func(*record)) {
+	n.sent.forgetOlderThan(recordLife)
+	stored := n.recall()
+	if n.unsaved {
+		stored.Sent = maps.Clone(n.sent)
+	}
+	change(&stored)
 	data, err := json.Marshal(stored, jsonx.Options, json.Deterministic(true))
 	if err == nil {
 		err = save(n.recordPath(), data)
