@@ -73,7 +73,7 @@ func agendaCommand() *cobra.Command {
 }
 
 // selectDSHHomes is [selectAgents] for the commands that look at DSH and need no gateway.
-// With no names, a DSH_HOME that is set counts too, as the caller's own.
+// With no names, a DSH_HOME that is set counts too, as the caller's own, and agents with no DSH give way to those with one.
 func selectDSHHomes(cmd *cobra.Command, names []string) ([]*instance.Agent, error) {
 	agents, err := selectAgents(cmd, names)
 	if err != nil {
@@ -89,8 +89,17 @@ func selectDSHHomes(cmd *cobra.Command, names []string) ([]*instance.Agent, erro
 			agents = append(agents, &instance.Agent{DSHHome: home})
 		}
 	}
+	if len(names) == 0 && slices.ContainsFunc(agents, hasDSH) {
+		agents = slices.DeleteFunc(agents, func(a *instance.Agent) bool { return !hasDSH(a) })
+	}
 	if len(agents) == 0 {
 		return nil, errors.New("there is no home folder to look for DSH in; set DSH_HOME")
 	}
 	return agents, nil
+}
+
+// hasDSH is false for a gateway that is only that, such as the guests'.
+func hasDSH(agent *instance.Agent) bool {
+	_, err := os.Lstat(agent.DSHHome)
+	return err == nil || agent.Instance != nil && agent.Instance.DSH != nil
 }

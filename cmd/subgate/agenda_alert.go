@@ -38,19 +38,13 @@ func alertTestCommand() *cobra.Command {
 					faults = append(faults, dsh.TryAlerts(agent.DSHHome, cmd.OutOrStdout()))
 				case os.Geteuid() != 0:
 					faults = append(faults, fmt.Errorf("only root can try %s's alerts; use sudo", agent.User))
-				case len(names) > 0 || len(agents) == 1 || hasDSH(agent):
+				default:
 					faults = append(faults, tryAlertsAs(cmd.Context(), agent, cmd.OutOrStdout()))
 				}
 			}
 			return errors.Join(faults...)
 		},
 	}
-}
-
-// hasDSH is false for a gateway that is only that, such as the guests'.
-func hasDSH(agent *instance.Agent) bool {
-	_, err := os.Lstat(agent.DSHHome)
-	return agent.Instance.DSH != nil || err == nil
 }
 
 // tryAlertsAs has the agent's user do the test, since the agent may have chosen the command.
