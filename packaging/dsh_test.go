@@ -80,6 +80,7 @@ func TestAgentsInDSH(t *testing.T) {
 		{"upgrade", s.upgrade},
 		{"usage, agenda and pause", s.oversee},
 		{"removal", s.removal},
+		{"without the package", s.withoutPackage},
 	} {
 		if !t.Run(step.name, step.run) {
 			log, _ := s.try(`subgate status; subgate agenda; journalctl --unit='gateway@*' --unit='subgate-*' | grep -v -e origin= -e '"GATEWAY_' | tail -n 60 | cut -c -400`)
@@ -300,7 +301,8 @@ func (s *server) pages(t *testing.T) {
 	if !s.reaches(t, "eve", "127.0.0.1", bobPage) {
 		t.Error("an open page is closed")
 	}
-	s.must(t, `mv /root/nft /usr/sbin && subgate agent add bob --open-page=false`)
+	s.fails(t, `sed -i s/OPEN=true/OPEN=false/ /etc/subscription-gateway/dsh-bob.env && subgate doctor bob`, "FAIL  DSH's page")
+	s.must(t, `mv /root/nft /usr/sbin && subgate agent add bob`)
 	s.checkPages(t)
 }
 
@@ -505,5 +507,15 @@ func (s *server) removal(t *testing.T) {
 	s.must(t, `dpkg --purge subgate && ! ls /etc/systemd/system/*.wants | grep -e gateway -e subgate`)
 	if _, err := os.Stat(s.path("/home/ada/.dsh/sessions")); err != nil {
 		t.Error(err)
+	}
+}
+
+// withoutPackage runs subgate from where `go install` leaves it, which the agent can't reach.
+func (s *server) withoutPackage(t *testing.T) {
+	s.must(t, `mkdir -p "$1" && ln "$2/claude" "$1" && mkdir -m 700 /root/go && cp "$2/$3"/subgate-linux-* /root/go/subgate`, filepath.Dir(testbed.Engine(t)), kit, firstVersion)
+	contains(t, s.must(t, `/root/go/subgate agent add ada && /root/go/subgate policy explain ada`), "limits/ada.yml:1")
+	s.awaitRounds(t)
+	if s.reaches(t, "eve", "127.0.0.1", adaPage) {
+		t.Error("eve reaches the page")
 	}
 }

@@ -165,6 +165,7 @@ func (m machine) isolation(t *testing.T) {
 	contains(t, sh(t, `runuser -l dsh -c 'GATEWAY_PORT=8788 subgate ask hello'`), "re: hello")
 	shFails(t, `runuser -l dsh -c 'GATEWAY_PORT=8789 subgate ask hello'`, "user dsh may not call")
 	contains(t, sh(t, `runuser -l bob -c 'subgate ask hello'`), "re: hello")
+	contains(t, sh(t, `runuser -l bob -c 'DSH_HOME=~/trial subgate dsh install --profile web && cat trial/profiles/web/cordis.patch.yml'`), loopback.URL(bobPort))
 	shFails(t, `runuser -l dsh -c 'subgate ask hello'`, "dsh has no gateway", "agent add dsh")
 	shFails(t, `subgate ask hello`, "name an agent: ada, bob")
 	equal(t, "the state folder", sh(t, `stat -c '%U %a' /var/lib/subgate/ada`), "ada 700")
