@@ -114,7 +114,7 @@ func tryCompaction(ctx context.Context, d *scratchDSH) (string, error) {
 		return "", err
 	}
 	for n, opening := 1, firstWords; n <= stories; n, opening = n+1, "" {
-		asked, err := d.complete(ctx, id, fmt.Sprintf("Tell story %d.", n), scripted.Say(opening+strings.Repeat("And on. ", scratchWindow/8)))
+		asked, err := d.complete(ctx, id, fmt.Sprintf("Tell story %d.", n), scripted.Say(opening+strings.Repeat("And on. ", d.window/8)))
 		if err != nil {
 			return "", err
 		}
@@ -125,7 +125,7 @@ func tryCompaction(ctx context.Context, d *scratchDSH) (string, error) {
 			return "a session that fills its window is summed up, and goes on", nil
 		}
 	}
-	return "", errors.New("a session outgrew its context window, and was never compacted")
+	return "", fmt.Errorf("a session outgrew its window of %d tokens, and was never compacted; later versions need a contextWindow of 100000 or so", d.window)
 }
 
 func tryGuestsFork(ctx context.Context, d *scratchDSH) (string, error) {

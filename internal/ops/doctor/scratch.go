@@ -27,10 +27,10 @@ import (
 
 const (
 	scratchProfile = "doctor"
-	// scratchWindow is a context window, in tokens, that a few long answers fill.
-	scratchWindow = 50_000
-	stopTimeout   = 10 * time.Second
-	outputBytes   = 400
+	// maxWindow keeps the context window, in tokens, to one that is quickly filled.
+	maxWindow   = 200_000
+	stopTimeout = 10 * time.Second
+	outputBytes = 400
 )
 
 //go:embed probe.js
@@ -45,6 +45,7 @@ type scratchDSH struct {
 	box  *trial.Gateway
 	// minRepeat is the policy's least time between two wake-ups, in seconds.
 	minRepeat int
+	window    int
 	// hasStandIn means that the reminders are the probe's, since this DSH has none outside its web app.
 	hasStandIn bool
 
@@ -58,6 +59,7 @@ type scratchDSH struct {
 func (d *scratchDSH) start(ctx context.Context, p dshProfile, dsh []string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
+	d.window = min(p.Config.ContextWindow, maxWindow)
 	if d.box, _, err = startSandbox(ctx, p.Binary, p.engine); err != nil {
 		return fmt.Errorf("its gateway: %w", err)
 	}
@@ -89,7 +91,7 @@ func (d *scratchDSH) writeHome(p dshProfile) (patchFile string, err error) {
 	patch, err := json.Marshal([]object{
 		{"id": "hmr", "disabled": true},
 		{"id": "subgate", "config": object{
-			"gateway": d.box.URL, "gatewayUser": d.box.Owner(), "hands": p.Config.Hands, "serverName": probeServer, "contextWindow": scratchWindow,
+			"gateway": d.box.URL, "gatewayUser": d.box.Owner(), "hands": p.Config.Hands, "serverName": probeServer, "contextWindow": d.window,
 		}},
 		{"insert": []object{{"id": "probe", "name": probeFile, "config": object{
 			"plugin": filepath.Join(dir, "subgate"), "provider": config.Provider, "model": config.DefaultModel,
