@@ -5,6 +5,9 @@ NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 # The number changes with the packages in it.
 DEBIAN_ROOT := $(CACHE)/debian-bookworm-2.tar
 
+# The systemd test upgrades a machine from this commit.
+LAST_RELEASE ?= $(shell git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null || echo 5cdb37e)
+
 DIST ?= dist
 ARCHES ?= amd64 arm64
 # A tag gives the version. Between tags, the number of commits keeps builds in order.
@@ -29,7 +32,8 @@ dist: $(NFPM) ## Build static binaries and Debian packages in dist/
 	cd $(DIST) && sha256sum subgate-linux-* subgate_*.deb >SHA256SUMS
 
 test-systemd: setup-systemd setup-engine setup-dsh-packages $(NFPM) ## As root, test the package in a scratch Debian with its own systemd
-	SUBGATE_TEST_DEBIAN=$(DEBIAN_ROOT) CGO_ENABLED=0 go test -tags systemd -count=1 -timeout 30m -v ./packaging
+	SUBGATE_TEST_DEBIAN=$(DEBIAN_ROOT) SUBGATE_TEST_RELEASE=$(LAST_RELEASE) CGO_ENABLED=0 \
+		go test -tags systemd -count=1 -timeout 45m -v -run '$(RUN)' ./packaging
 
 setup-systemd:
 	@command -v mmdebstrap >/dev/null && command -v systemd-nspawn >/dev/null || { \

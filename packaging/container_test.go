@@ -5,6 +5,7 @@ package packaging_test
 import (
 	"bytes"
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,8 +23,35 @@ const (
 	// kit is the folder there with the packages, the engine and this program.
 	kit = "/opt/kit"
 
-	firstVersion, nextVersion = "1.0.0", "1.0.1"
+	// The package of releasedVersion is built from the last release, and the others from this tree.
+	releasedVersion, firstVersion, nextVersion = "0.9.0", "1.0.0", "1.0.1"
 )
+
+// packages has a folder for each version that a test has needed.
+var packages string
+
+func TestMain(m *testing.M) {
+	var err error
+	if packages, err = os.MkdirTemp("", "subgate-packages-"); err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(packages)
+	m.Run()
+}
+
+// build returns the folder with the binary and the package of a version.
+func build(t *testing.T, version string) string {
+	dist, source := filepath.Join(packages, version), ".."
+	if _, err := os.Stat(dist); err == nil {
+		return dist
+	}
+	if version == releasedVersion {
+		source = t.TempDir()
+		sh(t, `git -C .. archive "$SUBGATE_TEST_RELEASE" | tar -x -C "$1"`, source)
+	}
+	sh(t, `make -C "$1" dist ARCHES="$2" VERSION="$3" DIST="$4"`, source, runtime.GOARCH, version, dist)
+	return dist
+}
 
 // TestPackage boots a scratch Debian, and runs itself again in there to put the package through its life.
 func TestPackage(t *testing.T) {
@@ -31,7 +59,7 @@ func TestPackage(t *testing.T) {
 		testInside(t, engine)
 		return
 	}
-	c := newContainer(t)
+	c := newContainer(t, firstVersion, nextVersion)
 	self, err := os.Executable()
 	testbed.Must(t, err)
 	sh(t, `cp "$1" "$2/test"`, self, c.path(kit))
@@ -54,8 +82,8 @@ type container struct {
 	pid     string // of its systemd
 }
 
-// newContainer returns a bare system, with the engine and two versions of the package in its [kit].
-func newContainer(t *testing.T) *container {
+// newContainer returns a bare system, with the engine and some versions of the package in its [kit].
+func newContainer(t *testing.T, versions ...string) *container {
 	testbed.NeedRoot(t)
 	archive := os.Getenv("SUBGATE_TEST_DEBIAN")
 	if archive == "" {
@@ -63,8 +91,8 @@ func newContainer(t *testing.T) *container {
 	}
 	c := &container{root: t.TempDir()}
 	sh(t, `tar -xf "$1" -C "$2" --exclude='./dev/*' && mkdir -m 755 "$2$3" && cp "$4" "$2$3/claude"`, archive, c.root, kit, testbed.Engine(t))
-	for _, version := range []string{firstVersion, nextVersion} {
-		sh(t, `make -C .. dist ARCHES="$1" VERSION="$2" DIST="$3/$2"`, runtime.GOARCH, version, c.path(kit))
+	for _, version := range versions {
+		sh(t, `cp -r "$1" "$2"`, build(t, version), c.path(kit))
 	}
 	t.Cleanup(func() { c.shutDown(t) })
 	return c
@@ -120,6 +148,23 @@ var (
 	here             shell = func(args ...string) *exec.Cmd { return exec.Command(args[0], args[1:]...) }
 	sh, shFails, try       = here.must, here.fails, here.try
 )
+
+// step is a part of a story, and starts from what the last one left.
+type step struct {
+	name string
+	run  func(*testing.T)
+}
+
+// tell runs the steps of a story until one fails, and then shows the machine's state.
+func (s shell) tell(t *testing.T, story []step) {
+	for _, step := range story {
+		if !t.Run(step.name, step.run) {
+			state, _ := s.try(`set +e; subgate status; subgate agenda
+				journalctl --unit='gateway@*' --unit='subgate-*' | grep -v GATEWAY_ | tail -n 60 | cut -c -400`)
+			t.Fatal(state)
+		}
+	}
+}
 
 // must runs a script, which must succeed, and returns what it printed.
 func (s shell) must(t *testing.T, script string, args ...string) string {

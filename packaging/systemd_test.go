@@ -31,17 +31,14 @@ type machine struct {
 	engine string
 }
 
-// testInside is one story: each step starts from what the last one left.
+// testInside puts agents that have a gateway alone through their life.
 func testInside(t *testing.T, engine string) {
 	model := testbed.Model(t, scripted.Echo)
 	m := machine{model, engine}
 	sh(t, `mkdir /etc/systemd/system/gateway@.service.d
 		printf '[Service]\nEnvironment=ANTHROPIC_BASE_URL=%s\n' "$1" >/etc/systemd/system/gateway@.service.d/model.conf`, model.URL)
 
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
+	here.tell(t, []step{
 		{"install", m.install},
 		{"demo", m.demo},
 		{"move from the old unit", m.moveFromOldUnit},
@@ -58,11 +55,7 @@ func testInside(t *testing.T, engine string) {
 		{"upgrade", m.upgrade},
 		{"removal", m.removal},
 		{"without the package", m.withoutPackage},
-	} {
-		if !t.Run(step.name, step.run) {
-			t.Fatal(sh(t, `journalctl --unit='gateway@*' | grep -v '"GATEWAY_' | tail -n 40`))
-		}
-	}
+	})
 }
 
 // putEngine stands in for the download, since the machine has no network.
