@@ -104,8 +104,14 @@ func (c *Command) isOwnGateway(ctx context.Context) bool {
 	if c.Agent.User != "" {
 		return c.Agent.IsCaller()
 	}
-	status, err := c.Client.Status(ctx) // If this fails, so will the question, with the reason.
+	status, err := c.status(ctx) // If this fails, so will the question, with the reason.
 	return err == nil && status.Process.UID == os.Geteuid()
+}
+
+func (c *Command) status(ctx context.Context) (agentstream.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, instance.CallTimeout)
+	defer cancel()
+	return c.Client.Status(ctx)
 }
 
 // hasTerminal reports whether a person may be waiting. In the middle of a pipeline, only the controlling terminal shows that.
@@ -121,6 +127,10 @@ func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // converse answers what is typed, until Ctrl-D.
 func (c *Command) converse(ctx context.Context, attached agentstream.Content) error {
+	// Nobody should type a question only to learn that there is no one to ask.
+	if _, err := c.status(ctx); err != nil {
+		return c.Agent.Explain(err)
+	}
 	screen := c.Err
 	if !isTerminal(screen) {
 		screen = c.In

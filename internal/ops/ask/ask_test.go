@@ -75,6 +75,7 @@ func TestAskThroughPipes(t *testing.T) {
 		"other bytes":     {args: []string{"hi"}, stdin: "\x7fELF\x00\x01", stderr: "standard input: it is not UTF-8 text", fails: true},
 		"Latin-1":         {stdin: "caf\xe9", stderr: "iconv", fails: true},
 		"no file":         {args: []string{"-f", "nowhere", "hi"}, stderr: "--file nowhere: no such file", fails: true},
+		"a folder":        {args: []string{"-f", ".", "hi"}, stderr: "--file .: is a directory", fails: true},
 		"an empty file":   {args: []string{"-f", "/dev/null", "hi"}, stderr: "it is empty", fails: true},
 		"an endless file": {args: []string{"-f", "/dev/zero", "hi"}, stderr: "64 MiB", fails: true},
 		"-n":              {args: []string{"-n", "hi"}, stdin: "for the next command", stdout: "re: hi\n"},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -35,7 +36,7 @@ func readFiles(ctx context.Context, paths []string) (blocks agentstream.Content,
 		block, err := blocking.Read(ctx, func() (agentstream.Block, error) {
 			file, err := os.Open(path)
 			if err != nil {
-				return agentstream.Block{}, errors.Unwrap(err)
+				return agentstream.Block{}, err
 			}
 			defer file.Close()
 			return readBlock(file, room)
@@ -45,6 +46,9 @@ func readFiles(ctx context.Context, paths []string) (blocks agentstream.Content,
 				err = errors.New("it is empty")
 			}
 			block = agentstream.Block{Type: agentstream.BlockDocument, Source: &agentstream.Source{Type: "text", MediaType: "text/plain", Data: block.Text}}
+		}
+		if onFile, ok := errors.AsType[*fs.PathError](err); ok {
+			err = onFile.Err // The path is named below.
 		}
 		if err != nil {
 			return nil, fmt.Errorf("--file %s: %w", path, err)

@@ -7,10 +7,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"regexp"
 	"strings"
 	"sync"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
@@ -20,23 +18,14 @@ import (
 const (
 	ctrlC     = '\x03'
 	clearLine = "\x05\x15" // Ctrl-E, Ctrl-U
-	// A terminal that is told to puts these marks around what is pasted.
-	pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
 
 	// editorLine is the length past which the line editor drops what is typed.
 	editorLine = 4096
-	// shortPaste is the longest paste that goes into the line as it is.
-	shortPaste = 1000
 	// typeAhead is how many bytes can be typed during an answer.
 	typeAhead = 64 << 10
 )
 
-var (
-	placeholder = regexp.MustCompile(`\[paste \d+: \d+ lines?\]`)
-	lineEnds    = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-)
-
-// terminal edits questions. The editor knows only of one short line, so a placeholder stands in it for a longer paste.
+// terminal edits questions.
 //
 // It reads the keys for as long as it is open, so that Ctrl-C is a key and no
 // signal, and what is typed or pasted during an answer is the next question.
@@ -46,15 +35,15 @@ type terminal struct {
 	editor  *term.Terminal
 	keys    chan byte // closed when the input ends
 	signals chan os.Signal
+	pastes  pastes
 
-	mu        sync.Mutex // guards the rest
-	pastes    map[string]string
-	interrupt func() // stops the answer in progress, if there is one
+	mu        sync.Mutex // guards interrupt
+	interrupt func()     // stops the answer in progress, if there is one
 }
 
 // openTerminal takes over the terminal until close. Reading ends with [io.EOF] when ctx is done.
 func openTerminal(ctx context.Context, in, screen *os.File) (_ *terminal, err error) {
-	t := &terminal{fd: int(in.Fd()), keys: make(chan byte, typeAhead), signals: make(chan os.Signal, 1), pastes: map[string]string{}}
+	t := &terminal{fd: int(in.Fd()), keys: make(chan byte, typeAhead), signals: make(chan os.Signal, 1)}
 	if t.saved, err = unix.IoctlGetTermios(t.fd, unix.TCGETS); err != nil {
 		return nil, fmt.Errorf("read the terminal's settings: %w", err)
 	}
@@ -100,20 +89,13 @@ func (t *terminal) readQuestion() (string, error) {
 	if utf8.RuneCountInString(line) >= editorLine {
 		return "", fmt.Errorf("that line was cut at %d characters, so it wasn't sent; pipe long text in, or use --file", editorLine)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return strings.TrimSpace(placeholder.ReplaceAllStringFunc(line, func(name string) string {
-		if text, known := t.pastes[name]; known {
-			return text
-		}
-		return name
-	})), err
+	return strings.TrimSpace(t.pastes.expand(line)), err
 }
 
 // remember adds an earlier question to the history.
 func (t *terminal) remember(question string) {
 	if question != "" {
-		t.editor.History.Add(t.editable(question))
+		t.editor.History.Add(t.pastes.editable(question))
 	}
 }
 
@@ -130,22 +112,6 @@ func (t *terminal) setInterrupt(interrupt func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.interrupt = interrupt
-}
-
-// editable returns text, if the editor can hold it, or else a placeholder for it.
-func (t *terminal) editable(text string) string {
-	if len(text) <= shortPaste && !strings.ContainsFunc(text, unicode.IsControl) {
-		return text
-	}
-	lines := "1 line"
-	if breaks := strings.Count(strings.TrimSpace(text), "\n"); breaks > 0 {
-		lines = fmt.Sprint(breaks+1, " lines")
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	name := fmt.Sprintf("[paste %d: %s]", len(t.pastes)+1, lines)
-	t.pastes[name] = text
-	return name
 }
 
 // readKeys passes the input on to the editor, but for Ctrl-C and pastes.
@@ -165,13 +131,15 @@ func (t *terminal) readKeys(in *bufio.Reader) {
 			t.mu.Unlock()
 			pending = clearLine
 		case strings.HasSuffix(pending, pasteStart):
-			pending = t.editable(readPaste(in))
+			pending = t.pastes.editable(readPaste(in))
 		case key == pasteStart[0]: // What came before it was no start of a paste.
 			t.press(pending[:len(pending)-1])
 			pending = pasteStart[:1]
 			continue
 		case strings.HasPrefix(pasteStart, pending):
 			continue
+		case len(pending) == 1 && isText(key) && in.Buffered() > 0:
+			pending = t.pastes.keysFor(pending + readBurst(in, t.fd))
 		}
 		t.press(pending)
 		pending = ""
@@ -182,18 +150,6 @@ func (t *terminal) press(keys string) {
 	for _, key := range []byte(keys) {
 		t.keys <- key
 	}
-}
-
-// readPaste returns the text up to the end of a paste.
-func readPaste(in *bufio.Reader) string {
-	var text strings.Builder
-	for !strings.HasSuffix(text.String(), pasteEnd) {
-		part, err := in.ReadString(pasteEnd[len(pasteEnd)-1])
-		if text.WriteString(part); err != nil {
-			break
-		}
-	}
-	return lineEnds.Replace(strings.TrimSuffix(text.String(), pasteEnd))
 }
 
 // keyReader gives the editor one byte at a time, so that it takes nothing past the end of a line.

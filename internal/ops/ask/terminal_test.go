@@ -99,15 +99,16 @@ func TestAConversationAtATerminal(t *testing.T) {
 	term.press(up+"!\r", "answer", "> ")
 	term.press("steer\r", "first[2J", "> ")
 	term.press("fail\r", "subgate: refusal", "> ")
-	term.press(strings.Repeat("x", 5000)+"\r", "wasn't sent", "> ")
+	term.press(strings.Repeat(paste(strings.Repeat("x", 1000)), 5)+"\r", "wasn't sent", "> ")
 	block := "one\r\ttwo\r\r" + strings.Repeat("three ", 2000) + "~\r"
 	term.press("see "+paste(block)+paste("and this"), "see [paste 1: 4 lines]and this")
 	term.press("\r", "answer", "> ")
+	term.press("with\r\tno\r\rmarks\r", "[paste 2: 4 lines]", "answer", "> ")
 	term.press("stall\r", "and so on")
 	term.press(ctrlC, "was stopped", "> ")
 	term.press("more\r", "answer", "> ")
 	pasted := "see " + strings.ReplaceAll(block, "\r", "\n") + "and this"
-	history := []string{"нет", "answer", "нет!", "answer", "steer", "first\x1b[2J", pasted, "answer", "stall", "and so on", "more"}
+	history := []string{"нет", "answer", "нет!", "answer", "steer", "first\x1b[2J", pasted, "answer", "with\n\tno\n\nmarks", "answer", "stall", "and so on", "more"}
 	wantSeen(t, g, history...)
 	term.press(ctrlD, "\x1b[?2004l")
 	testbed.Must(t, cmd.Wait())
@@ -118,11 +119,19 @@ func TestAConversationAtATerminal(t *testing.T) {
 	term = newTerminal(t)
 	cmd = term.start(command(g, "--continue"))
 	term.press("", "> ")
-	term.press(up+up+up+"\r", "answer", "> ")
+	term.press(up+up+up+up+"\r", "answer", "> ")
 	wantSeen(t, g, append(history, "answer", pasted)...)
 	testbed.Must(t, cmd.Process.Signal(unix.SIGTERM))
 	term.press("", "\x1b[?2004l")
 	testbed.Must(t, cmd.Wait())
+
+	testbed.Must(t, g.Stop())
+	term = newTerminal(t)
+	cmd = term.start(command(g))
+	term.press("", "`subgate serve`")
+	if cmd.Wait() == nil {
+		t.Error("a conversation with no gateway counts as a success")
+	}
 }
 
 func TestCtrlCEndsASingleQuestion(t *testing.T) {
