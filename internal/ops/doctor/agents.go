@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -116,13 +114,15 @@ func askOwner(ctx context.Context, agent *instance.Agent, options Options) (repo
 
 // checkService reports a DSH that should be running, as `subgate status` does.
 func checkService(dsh *status.DSH) finding {
-	switch problem, remedy, _ := strings.Cut(dsh.Problem, "; "); {
-	case problem != "":
-		return fail("%s", problem).withFix("%s", cmp.Or(remedy, "start DSH"))
+	switch {
+	case dsh.Problem != "":
+		return fail("%s", dsh.Problem).withFix("%s", dsh.Remedy)
 	case dsh.Unknown != "":
 		return warn("its agenda can't be read: %s", dsh.Unknown).withFix("restart DSH, which writes it anew")
+	case dsh.Running && dsh.Held > 0:
+		return pass("it runs, and holds some work; `subgate agenda` says why")
 	case dsh.Running:
-		return pass("it runs, with %d held sessions", dsh.Held)
+		return pass("it runs, and holds no work")
 	default:
 		return pass("it is stopped, and no work is due")
 	}

@@ -63,7 +63,7 @@ func (g gateway) checkCredential() finding {
 	case errors.Is(unreadable, fs.ErrPermission), errors.Is(unreadable, errNoTokenFile):
 		return g.unseen()
 	case unreadable != nil:
-		return fail("no %s: %v", kind, unreadable).withFix("%s", remedy)
+		return fail("%v", unreadable).withFix("%s", remedy)
 	default:
 		return pass("%s present in %s", kind, path)
 	}

@@ -55,7 +55,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 func plan(ctx context.Context, options Options) (parts []func() []Check, err error) {
 	var profiles []dshProfile
 	if !isAnothersHome(options.DSHHome) {
-		profiles = findProfiles(options)
+		profiles = findProfiles(ctx, options)
 	}
 	for _, p := range profiles {
 		if p.err == nil && p.Mounted {

@@ -40,7 +40,7 @@ func (p dshProfile) tryDSH(ctx context.Context, s *section, limits policy.Policy
 	}
 	command, script, err := p.findDSH()
 	if err != nil {
-		s.add("DSH", warn("it was not tried: %v", err).withFix("run this with the PATH that DSH has"))
+		s.add("DSH", warn("it was not tried, since none is running and %v", err).withFix("run this with the PATH that DSH has"))
 		s.skip("DSH was not found", namesOf(trials)...)
 		return
 	}
@@ -73,7 +73,7 @@ func (p dshProfile) findDSH() (command []string, script string, err error) {
 	}
 	script, linkErr := filepath.EvalSymlinks(filepath.Join(p.home, "profiles/node_modules/@deepseek-ai/dsh/lib/bin.js"))
 	if _, nodeErr := exec.LookPath("node"); linkErr != nil || nodeErr != nil {
-		return nil, "", err
+		return nil, "", errors.New("no dsh is on PATH")
 	}
 	return []string{"node", script}, script, nil
 }

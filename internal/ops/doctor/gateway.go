@@ -118,7 +118,7 @@ func (g gateway) checkProcess() finding {
 	case g.Status == nil && g.Instance != nil:
 		return fail("%s", g.Problem).withFix("read `journalctl -u %s`, then: %s", instance.UnitName(g.Agent), g.addAgain())
 	case g.Status == nil:
-		return fail("%s", g.Problem).withFix("run `subgate serve` or `sudo subgate agent add USER`, or name the right port with --port")
+		return fail("%s", g.Problem).withFix("start it, or name the right port with --port; on a server, `sudo subgate agent add USER` makes one")
 	case g.Status.Versions.Subgate != version.String():
 		return fail("it runs subgate %s, and this is %s", g.Status.Versions.Subgate, version.String()).withFix("%s", g.upgrade())
 	default:
@@ -130,7 +130,7 @@ func (g gateway) upgrade() string {
 	if g.Instance == nil {
 		return g.restart()
 	}
-	return g.addAgain()
+	return "sudo subgate agent upgrade " + g.Agent
 }
 
 func (g gateway) checkEngine() finding {

@@ -41,7 +41,7 @@ func TestTheCommand(t *testing.T) {
 	if calls := g.Model.Calls(); len(calls) > 0 {
 		t.Errorf("without --live, the gateway's model got %d calls", len(calls))
 	}
-	if left, _ := filepath.Glob(filepath.Join(g.TempDir, "subgate-sandbox-*")); len(left) > 0 {
+	if left, _ := filepath.Glob(filepath.Join(g.TempDir, "subgate-trial-*")); len(left) > 0 {
 		t.Errorf("it left %v", left)
 	}
 	wantDocumented(t, report.Checks)

@@ -18,7 +18,7 @@ import (
 )
 
 func (p dshProfile) checkPolicy(loaded policy.Loaded, err error) finding {
-	explain := "subgate policy explain --profile " + p.name
+	explain := p.command("policy explain")
 	switch remarks := loaded.Remarks(); {
 	case err != nil && !filepath.IsAbs(p.Config.LimitsDir):
 		return fail("%v", err).withFix("limitsDir is relative, so run this in DSH's working folder, or make it absolute")

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/notify"
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/profile"
+	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/version"
 )
 
@@ -27,17 +29,25 @@ type dshProfile struct {
 	// version is ours, and engine the path of the one for the scratch gateway.
 	version, engine string
 	live            bool
+	// isForRoot means that root reads the report, and isManaged that systemd runs the profile. They shape the advice.
+	isForRoot, isManaged bool
 }
 
 // findProfiles returns the named profiles, or else each that has or had a bridge, or can't be read.
-func findProfiles(options Options) (profiles []dshProfile) {
+func findProfiles(ctx context.Context, options Options) (profiles []dshProfile) {
 	home, names := options.DSHHome, options.Profiles
 	picked := len(names) > 0
 	if !picked && home != "" {
 		names = profile.List(home)
 	}
+	own, err := options.Query.Machine.Find(ctx, options.Query.Own, userName(os.Geteuid()))
+	hasUnit := err == nil && own.Instance != nil && own.Instance.DSH != nil
 	for _, name := range names {
-		p := dshProfile{home: home, name: name, running: findRunning(home), version: version.String(), engine: engineOf(options.Query.Own), live: options.Live}
+		p := dshProfile{
+			home: home, name: name, running: findRunning(home),
+			version: version.String(), engine: engineOf(options.Query.Own), live: options.Live,
+			isForRoot: options.ProfilesOnly, isManaged: hasUnit && name == instance.DSHProfile,
+		}
 		p.State, p.err = profile.Inspect(home, name)
 		if picked || p.err != nil || p.Mounted || p.Binary != "" || p.OldBridge {
 			profiles = append(profiles, p)
@@ -71,7 +81,32 @@ func (p dshProfile) check(ctx context.Context) *section {
 	return s
 }
 
-func (p dshProfile) install() string { return "subgate dsh install --profile " + p.name }
+// command returns a subcommand on the profile, as the report's reader must type it.
+func (p dshProfile) command(name string) string {
+	line := "subgate " + name + " --profile " + p.name
+	if p.isForRoot {
+		return "sudo -iu " + userName(os.Geteuid()) + " " + line
+	}
+	return line
+}
+
+func (p dshProfile) install() string { return p.command("dsh install") }
+
+// upgrade returns the way to have DSH run this build's plugin.
+func (p dshProfile) upgrade() string {
+	if p.isManaged {
+		return "sudo subgate agent upgrade " + userName(os.Geteuid())
+	}
+	return p.install() + ", and restart DSH"
+}
+
+// setUp returns the command that takes the flags which `agent add` and `dsh install` share.
+func (p dshProfile) setUp() string {
+	if p.isManaged {
+		return "sudo subgate agent add " + userName(os.Geteuid())
+	}
+	return p.install()
+}
 
 func (p dshProfile) checkPlugin() finding {
 	switch {
@@ -80,9 +115,9 @@ func (p dshProfile) checkPlugin() finding {
 	case !p.Mounted:
 		return fail("the plugin is not mounted, so no limit holds").withFix("remove any `disabled` from the row subgate, and run: %s", p.install())
 	case !p.Current:
-		return fail("the plugin, installed by subgate %s, differs from that of %s", p.Version, version.String()).withFix("%s, and restart DSH", p.install())
+		return fail("the plugin, installed by subgate %s, differs from that of %s", p.Version, version.String()).withFix("%s", p.upgrade())
 	case unix.Access(p.Binary, unix.X_OK) != nil:
-		return fail("the plugin starts %s, which is gone or can't be run", p.Binary).withFix("%s, and restart DSH", p.install())
+		return fail("the plugin starts %s, which is gone or can't be run", p.Binary).withFix("%s", p.upgrade())
 	case p.OldBridge:
 		return fail("dsh-tool-bridge is mounted too, and would count and remove reminders as well").withFix("disable its row")
 	default:
@@ -126,7 +161,7 @@ func (p dshProfile) checkAlerts() finding {
 		return fail("%v", err).withFix("mend that, then try it: subgate alert test")
 	}
 	if options.Command == "" {
-		return warn("there is no alert command, so no one is told when work is held or fails").withFix("%s --alert-command PATH; see alerts.md", p.install())
+		return warn("there is no alert command, so no one is told when work is held or fails").withFix("%s --alert-command PATH; see alerts.md", p.setUp())
 	}
 	return pass("%s can be run, and notices go to %s", options.Command, options.Folder())
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"io/fs"
@@ -52,7 +53,7 @@ func (h dshHome) edit(name, old, updated string) {
 func (h dshHome) check() []Check { return profileIn(h.dir).check(h.t.Context()).checks }
 
 func profileIn(home string) dshProfile {
-	return findProfiles(Options{DSHHome: home, Query: status.Query{Own: &settings.Settings{}}})[0]
+	return findProfiles(context.Background(), Options{DSHHome: home, Query: status.Query{Own: &settings.Settings{}}})[0]
 }
 
 func (h dshHome) files() map[string]string {

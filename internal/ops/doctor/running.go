@@ -80,7 +80,7 @@ func (p dshProfile) checkBridge(ctx context.Context) finding {
 		}
 		if !slices.Contains(strings.Fields(string(printed)), p.version) {
 			return fail("DSH (pid %d) still runs %.80s, and this is %s", dsh.pid, strings.TrimSpace(string(printed)), p.version).
-				withFix("%s, and restart DSH", p.install())
+				withFix("%s", p.upgrade())
 		}
 	}
 	if len(p.running) == 0 {

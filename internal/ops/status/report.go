@@ -40,8 +40,9 @@ type DSH struct {
 	// Due counts the sessions with work to do now, and Held those with work that waits.
 	Due  int `json:"due"`
 	Held int `json:"held"`
-	// Problem says why it can't work, and Unknown why its agenda couldn't be read.
+	// Problem says why it can't work, and Remedy what to do. Unknown says why its agenda couldn't be read.
 	Problem string `json:"problem,omitzero"`
+	Remedy  string `json:"remedy,omitzero"`
 	Unknown string `json:"unknown,omitzero"`
 }
 
@@ -68,11 +69,6 @@ func Take(ctx context.Context, query Query, ownHome string) (*Report, error) {
 // NewRow returns the row of an agent with that gateway and DSH.
 func NewRow(g *Gateway, dsh *DSH, now time.Time) Row {
 	row := Row{Gateway: g, DSH: dsh}
-	var spending agentstream.Spending
-	if g.Status != nil {
-		spending = g.Status.Spending
-	}
-	isFull := func(w agentstream.PlanWindow) bool { return w.Full && w.Model == "" && !hasReset(w, now) }
 	switch {
 	case g.Health == nil:
 		row.Blocked = "DOWN"
@@ -82,13 +78,27 @@ func NewRow(g *Gateway, dsh *DSH, now time.Time) Row {
 		row.Blocked = "token " + string(g.Health.Token)
 	case !g.Health.OK:
 		row.Blocked = "UNHEALTHY"
-	case slices.ContainsFunc(spending.Windows, isFull) && !spending.ExtraUsage.Available,
-		slices.ContainsFunc(spending.Holds, func(h agentstream.Hold) bool { return h.Attended && h.Model == "" }):
+	case g.Status != nil && isPlanFull(g.Status, dsh, now):
 		row.Blocked = "PLAN FULL"
 	case dsh != nil && dsh.Problem != "":
 		row.Blocked = "DSH DOWN"
 	}
 	return row
+}
+
+// isPlanFull reports whether the plan refuses even a human's turn. One model's window leaves
+// the agent the other models, so it counts only while it is seen to be in the way.
+func isPlanFull(s *agentstream.Status, dsh *DSH, now time.Time) bool {
+	isInTheWay := dsh != nil && dsh.Held > 0
+	if n := len(s.LastErrors); n > 0 && s.LastErrors[n-1].Code == agentstream.CodeRateLimit {
+		// Any later model call would have brought newer windows.
+		isInTheWay = isInTheWay || !s.LastErrors[n-1].At.Before(s.WindowsAt)
+	}
+	isFull := func(w agentstream.PlanWindow) bool {
+		return w.Full && (w.Model == "" || isInTheWay) && !hasReset(w, now)
+	}
+	holdsHumans := func(h agentstream.Hold) bool { return h.Attended && h.Model == "" }
+	return slices.ContainsFunc(s.Windows, isFull) && !s.ExtraUsage.Available || slices.ContainsFunc(s.Holds, holdsHumans)
 }
 
 func hasReset(window agentstream.PlanWindow, now time.Time) bool {
@@ -113,11 +123,13 @@ func readDSH(home string, i *instance.Instance, now time.Time) *DSH {
 	}
 	switch {
 	case isManaged && !i.DSH.Unit.IsActive():
-		dsh.Problem = fmt.Sprintf("%s is %s; start it with `sudo subgate agent add %s`", instance.DSHUnitName(i.User), i.DSH.Unit.State, i.User)
+		dsh.Problem = instance.DSHUnitName(i.User) + " is " + i.DSH.Unit.State
+		dsh.Remedy = "start it with `sudo subgate agent add " + i.User + "`"
 	case !dsh.Running && dsh.Due > 0 && isManaged:
-		dsh.Problem = fmt.Sprintf("DSH runs without subgate's bridge, and work is due in %s; see `journalctl -u %s`", sessions(dsh.Due), instance.DSHUnitName(i.User))
+		dsh.Problem = "DSH runs without subgate's bridge, and work is due in " + sessions(dsh.Due)
+		dsh.Remedy = "see `journalctl -u " + instance.DSHUnitName(i.User) + "`"
 	case !dsh.Running && dsh.Due > 0:
-		dsh.Problem = fmt.Sprintf("DSH is not running, and work is due in %s; start it", sessions(dsh.Due))
+		dsh.Problem, dsh.Remedy = "DSH is not running, and work is due in "+sessions(dsh.Due), "start it"
 	case isManaged:
 		dsh.Running = true
 	}

@@ -113,6 +113,26 @@ func TestWhichSpendingBlocksAnAgent(t *testing.T) {
 	}
 }
 
+func TestOneModelsWindowBlocksAnAgentThatMeetsIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		refused time.Time
+		held    int
+		want    string
+	}{
+		"its last call was refused": {now, 0, "PLAN FULL"},
+		"another model answered":    {now.Add(-time.Minute), 0, ""},
+		"its DSH holds work":        {now.Add(-time.Minute), 1, "PLAN FULL"},
+	} {
+		row := status.NewRow(&status.Gateway{Health: healthy, Status: &agentstream.Status{
+			Spending:   agentstream.Spending{WindowsAt: now, Windows: []agentstream.PlanWindow{{Full: true, Model: "opus"}}},
+			LastErrors: []agentstream.PastError{{At: c.refused, Code: agentstream.CodeRateLimit}},
+		}}, &status.DSH{Held: c.held}, now)
+		if row.Blocked != c.want {
+			t.Errorf("%s: got %q, want %q", name, row.Blocked, c.want)
+		}
+	}
+}
+
 func TestALiveGateway(t *testing.T) {
 	g := testbed.Start(t, trial.Options{})
 	_, err := g.Client.Ask(t.Context(), &agentstream.Request{Messages: []agentstream.Message{agentstream.UserText("hello")}})

@@ -15,8 +15,7 @@ import (
 	"github.com/subgate/subgate/internal/ops/instance"
 )
 
-// Query says which gateways to look at. By default, those are every instance and
-// the one at GATEWAY_PORT, or if that makes none, the one at the default port.
+// Query says which gateways to look at. By default, those are every instance and the caller's own.
 type Query struct {
 	Machine instance.Machine
 	// Own holds the settings of this process's environment.
@@ -47,6 +46,9 @@ type Gateway struct {
 	Instance *instance.Instance `json:"-"`
 	// Found is nil for a gateway that only [Query.Also] named.
 	Found *instance.Agent `json:"-"`
+
+	// isOptional means that it is listed only if it answers.
+	isOptional bool
 }
 
 // Survey asks the gateways, all at once.
@@ -67,7 +69,7 @@ func Survey(ctx context.Context, query Query) ([]*Gateway, error) {
 		})
 	}
 	asking.Wait()
-	return gateways, ctx.Err()
+	return slices.DeleteFunc(gateways, func(g *Gateway) bool { return g.isOptional && g.Health == nil }), ctx.Err()
 }
 
 func (q Query) find(ctx context.Context) (gateways []*Gateway, err error) {
@@ -96,17 +98,24 @@ func (q Query) find(ctx context.Context) (gateways []*Gateway, err error) {
 	}
 	for _, agent := range agents {
 		// The default port is only a guess, which gives way to what the profiles name.
-		if isGuess := agent.Instance == nil && !q.picks() && !instance.HasPort(q.Own); !isGuess || len(q.Also) == 0 || slices.Contains(q.Also, agent.URL) {
+		if isGuess := isByHand(agent) && !q.picks() && !instance.HasPort(q.Own); !isGuess || len(q.Also) == 0 || slices.Contains(q.Also, agent.URL) {
 			add(&Gateway{Agent: agent.User, URL: agent.URL, Instance: agent.Instance, Found: agent})
 		}
 	}
-	if !q.picks() {
-		for _, address := range q.Also {
-			add(&Gateway{URL: address})
-		}
+	if q.picks() {
+		return gateways, nil
+	}
+	// Beside the instances, the caller may have started a gateway by hand.
+	if own, err := q.Machine.Find(ctx, q.Own, ""); err == nil && isByHand(own) && !slices.ContainsFunc(agents, isByHand) {
+		add(&Gateway{Agent: own.User, URL: own.URL, Found: own, isOptional: true})
+	}
+	for _, address := range q.Also {
+		add(&Gateway{URL: address})
 	}
 	return gateways, nil
 }
+
+func isByHand(agent *instance.Agent) bool { return agent.Instance == nil }
 
 func portOf(address string) string {
 	parsed, err := url.Parse(address)

@@ -133,7 +133,7 @@ func (r *Report) notes() string {
 		}
 	}
 	for _, row := range r.Rows {
-		add(cmp.Or(row.Agent, row.URL), append(row.notes(r.At), row.DSH.notes()...))
+		add(cmp.Or(row.Agent, "port "+portOf(row.URL)), append(row.notes(r.At), row.DSH.notes()...))
 	}
 	if r.Unmatched != nil {
 		add(r.Unmatched.Home, r.Unmatched.notes())
@@ -173,7 +173,10 @@ func (d *DSH) notes() []string {
 	if d == nil {
 		return nil
 	}
-	notes := []string{d.Problem, d.Unknown}
+	notes := []string{d.Unknown}
+	if d.Problem != "" {
+		notes = append(notes, d.Problem+"; "+d.Remedy)
+	}
 	if d.Held > 0 {
 		notes = append(notes, fmt.Sprintf("work is held in %s; `subgate agenda` says why", sessions(d.Held)))
 	}
