@@ -178,6 +178,9 @@ func (s *server) doctor(t *testing.T) {
 	t.Log("\n" + s.must(t, `subgate doctor`))
 	s.fails(t, `systemctl stop subgate-dsh@bob; subgate doctor bob`, "FAIL", "subgate-dsh@bob.service")
 	s.must(t, `subgate agent add bob`)
+
+	s.fails(t, `chmod 700 /usr/local/bin/notify; systemctl stop gateway@guests; subgate doctor bob`, "FAIL  alerts", "FAIL  guests")
+	s.must(t, `chmod 755 /usr/local/bin/notify && subgate agent add guests`)
 }
 
 // remind has bob set a reminder. It returns a function that counts how often that was delivered.

@@ -47,13 +47,17 @@ func (s *server) leaveRelease(t *testing.T) {
 
 	// The DSH that nobody restarted still answers, and the doctor says that it is out of date.
 	contains(t, s.run(t, adaPage, `echo still here`), "still here")
-	s.fails(t, `subgate doctor`, "FAIL  plugin", "FAIL  bridge", "subgate dsh install --profile web")
+	s.fails(t, `subgate doctor`, "FAIL  plugin", "FAIL  bridge", "fix: sudo -iu ada subgate dsh install --profile web")
 }
 
 func (s *server) adoptDSH(t *testing.T) {
 	const limits = "/etc/subscription-gateway/limits"
 	s.fails(t, `subgate agent add ada --dsh`, limits+"/ada.yml")
-	s.must(t, `systemctl stop subgate-by-hand && install -D -m 644 /home/ada/.dsh/limits/agent.yml "$1/ada.yml"`, limits)
+	s.must(t, `install -D -m 644 /home/ada/.dsh/limits/agent.yml "$1/ada.yml"
+		runuser -l ada -c 'subgate dsh install --profile web' && systemctl restart subgate-by-hand`, limits)
+	s.awaitOutput(t, `subgate status`, "running")
+	s.fails(t, `subgate agent add ada --dsh`, "already runs in /home/ada/.dsh")
+	s.must(t, `systemctl stop subgate-by-hand`)
 	contains(t, s.must(t, `subgate agent add ada --dsh`), "http://127.0.0.1:3080")
 	contains(t, s.must(t, `subgate policy explain ada`), "7200")
 

@@ -124,6 +124,9 @@ func (m machine) moveFromOldUnit(t *testing.T) {
 		echo GATEWAY_PORT=9001 >instance-old1.env && echo GATEWAY_PORT=9002 >instance-old2.env
 		useradd -m old1 && useradd -m old2 && systemctl daemon-reload && systemctl enable --now gateway@old1 gateway@old2`, firstToken)
 	testbed.Eventually(t, "the old units are healthy", func() bool { _, err := try(`subgate status`); return err == nil })
+	// The closed folder doesn't keep a user from a gateway of their own.
+	sh(t, `systemd-run --unit=by-hand --uid=dsh --service-type=notify --setenv=ANTHROPIC_BASE_URL="$1" subgate serve`, m.model.URL)
+	shFails(t, `runuser -l dsh -c 'subgate ask hello'`, "no_credential")
 	equal(t, "the token, to the old unit's shell,", m.shell(t, "old1", 9001, "cat "+tokenFile), firstToken)
 	shFails(t, `subgate doctor old1`, "FAIL  secrecy")
 	shFails(t, `subgate agent add old1`, "would hide subgate's unit")
@@ -132,6 +135,8 @@ func (m machine) moveFromOldUnit(t *testing.T) {
 	equal(t, "the credential under the old unit", m.paysWith(t, "old2", 9002), firstToken)
 	contains(t, sh(t, `subgate agent add old2`), "readable by root alone")
 	equal(t, "what the shell can read", m.shell(t, "old1", 9001, "cat /etc/subscription-gateway/* 2>/dev/null; echo nothing"), "nothing")
+	shFails(t, `runuser -l dsh -c 'subgate status'`, "old1", "dsh can't work")
+	sh(t, `systemctl stop by-hand && runuser -l dsh -c 'subgate status'`)
 	sh(t, `subgate doctor && subgate agent remove old1 --purge && subgate agent remove old2 --purge`)
 	sh(t, `rm /etc/subscription-gateway/token* && rmdir /etc/subscription-gateway`)
 }

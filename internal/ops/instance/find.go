@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"os/user"
@@ -41,7 +42,7 @@ type Agent struct {
 // The settings are those of this process's environment.
 func (m Machine) Find(ctx context.Context, own *settings.Settings, name string) (*Agent, error) {
 	instances, err := m.List(ctx)
-	if err != nil && (name != "" || !HasPort(own)) {
+	if err != nil && (name != "" || hidesOwn(err, own)) {
 		return nil, err
 	}
 	agent, err := pick(instances, own, name)
@@ -56,14 +57,14 @@ func (m Machine) Find(ctx context.Context, own *settings.Settings, name string) 
 	return agent, nil
 }
 
-// Select returns the agents of those names. With no names, root gets every instance and
-// the gateway at its GATEWAY_PORT, or if that makes none, the one at the default port; anyone else their own agent. The list is never empty.
+// Select returns the agents of those names. With no names, root gets [Machine.All], and anyone
+// else their own agent. The list is never empty.
 func (m Machine) Select(ctx context.Context, own *settings.Settings, users []string) (agents []*Agent, err error) {
 	if len(users) == 0 && os.Geteuid() == 0 {
 		return m.All(ctx, own)
 	}
 	instances, err := m.List(ctx)
-	if err != nil && (len(users) > 0 || !HasPort(own)) {
+	if err != nil && (len(users) > 0 || hidesOwn(err, own)) {
 		return nil, err
 	}
 	if len(users) == 0 {
@@ -72,7 +73,13 @@ func (m Machine) Select(ctx context.Context, own *settings.Settings, users []str
 	return pickEach(instances, own, users)
 }
 
-// All is what [Machine.Select] gives root for no names, whoever asks.
+// hidesOwn reports whether a failure to list the instances leaves the caller's own gateway unknown.
+// A folder that is closed to the caller doesn't, since `agent add` would have opened it.
+func hidesOwn(err error, own *settings.Settings) bool {
+	return !HasPort(own) && !errors.Is(err, fs.ErrPermission)
+}
+
+// All returns every instance, and the gateway at GATEWAY_PORT. With neither, it returns the one at the default port.
 func (m Machine) All(ctx context.Context, own *settings.Settings) ([]*Agent, error) {
 	instances, err := m.List(ctx)
 	if err != nil {

@@ -142,6 +142,13 @@ func TestARefusalWritesNothing(t *testing.T) {
 	}
 }
 
+func TestAMistypedAgentIsNotSaidToBeRemoved(t *testing.T) {
+	err := scratch(t, map[string]string{adaFile: ""}, nil).Remove(t.Context(), "adda", false, io.Discard)
+	if err == nil || err.Error() != `there is no agent "adda"; this machine has ada` {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAnOldFolderOpensAndItsFilesDoNot(t *testing.T) {
 	units := map[string]string{"bob": "ActiveState=active\n"}
 	m := scratch(t, map[string]string{settings.DefaultTokenFile: "x", settings.ConfigDir + "/instance-bob.env": "GATEWAY_PORT=9002"}, units)

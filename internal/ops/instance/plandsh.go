@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/folder"
 	"github.com/subgate/subgate/internal/gateway/credential"
@@ -83,7 +84,7 @@ func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (
 	if err := errors.Join(d.setPath(options.Path), d.setAlertCommand(options.AlertCommand), m.setGuests(i, options.Guests), d.load(d.File)); err != nil {
 		return err
 	}
-	if err := m.checkNoOtherPolicy(i); err != nil || d.Open {
+	if err := cmp.Or(m.checkNoOtherPolicy(i), m.checkNoOtherDSH(ctx, i)); err != nil || d.Open {
 		return err
 	}
 	return m.checkFirewall(ctx)
@@ -189,6 +190,17 @@ func (m Machine) checkNoOtherPolicy(i *Instance) error {
 		}
 	}
 	return nil
+}
+
+// checkNoOtherDSH refuses to start a DSH beside one that was started in some other way, whose page would stay open.
+func (m Machine) checkNoOtherDSH(ctx context.Context, i *Instance) error {
+	if published, err := agenda.Read(m.path(i.dshHome())); err != nil || !published.Running {
+		return nil //nolint:nilerr // A DSH that runs with our plugin has an agenda.
+	}
+	if err := m.describe(ctx, i); err != nil || i.DSH.Unit.State != stateInactive {
+		return err
+	}
+	return fmt.Errorf("a DSH that isn't %s already runs in %s, and two must not share their sessions; stop it, and run this again", DSHUnitName(i.User), i.dshHome())
 }
 
 // checkDSHPrograms returns an error unless the agent's user can run DSH and the alert command.

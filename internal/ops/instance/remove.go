@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,10 @@ func (m Machine) Remove(ctx context.Context, user string, purge bool, out io.Wri
 	i := m.read(user)
 	if err := m.describe(ctx, i); err != nil {
 		return err
+	}
+	if errors.Is(i.Err, fs.ErrNotExist) && i.DSH == nil && i.Unit.isOff() {
+		instances, err := m.configured()
+		return cmp.Or(err, noSuchAgent(user, instances))
 	}
 	if err := errors.Join(m.removeDSH(ctx, i, purge, out), m.disable(ctx, UnitName(user), i.Unit, out)); err != nil {
 		return err

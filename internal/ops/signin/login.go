@@ -8,8 +8,8 @@ import (
 	"syscall"
 
 	"github.com/subgate/subgate/internal/gateway/credential"
-	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/engine/install"
+	"github.com/subgate/subgate/internal/gateway/engine/withheld"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/peer"
 )
@@ -33,6 +33,6 @@ func Login(ctx context.Context, args []string, out io.Writer) error {
 		fmt.Fprintf(out, "A gateway uses this sign-in only with GATEWAY_AUTH=login, which is not the default here. "+
 			"For an instance, `sudo subgate agent add %s --auth login` sets it.\n", self)
 	}
-	err = syscall.Exec(path, append([]string{path, "auth", "login"}, args...), engine.Environ(os.Environ()))
+	err = syscall.Exec(path, append([]string{path, "auth", "login"}, args...), withheld.Remove(os.Environ()))
 	return fmt.Errorf("start the engine at %s: %w", path, err)
 }
