@@ -20,7 +20,7 @@ func statusCommand() *cobra.Command {
 	return inspectCommand(&cobra.Command{
 		Use:   "status [AGENT...]",
 		Short: "Show the plan, and each agent's health, spending and holds",
-		Long: `Show the plan's windows, and a row for each agent and for the gateway at GATEWAY_PORT.
+		Long: `Show the plan's windows, and a row for each agent and for a gateway that you started yourself.
 The exit status is 1 if one can't work, as with a full window, a dead credential or a stopped DSH that has work due.`,
 	}, func(cmd *cobra.Command, query status.Query, asJSON bool) error {
 		home, _ := config.Home() // With no home, there is no DSH.

@@ -25,8 +25,11 @@ func main() {
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "subgate",
-		Short:         "A loopback gateway to the official Claude Code engine, for your own agents",
+		Use:   "subgate",
+		Short: "A loopback gateway to the official Claude Code engine, for your own agents",
+		Example: "  subgate demo                                     # see it work, with no account\n" +
+			"  subgate login && subgate serve                   # a gateway of your own, for `subgate ask`\n" +
+			"  sudo subgate agent add ada --create-user --dsh   # an agent on a server",
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -35,6 +38,8 @@ func rootCommand() *cobra.Command {
 	addGroup(root, "Unattended work:", append(planCommands(), agendaCommands()...)...)
 	addGroup(root, "Operating:", operatorCommands()...)
 	addGroup(root, "DeepSeek Harness:", dshCommands()...)
+	explainMisuse(root)
+	wrapFlags(root)
 	return root
 }
 
