@@ -186,8 +186,9 @@ func (c *Command) ask(ctx context.Context, attached agentstream.Content, text st
 		request.Messages = append(request.Messages, agentstream.AssistantText(answer.Text()))
 	}
 	c.Request = request
-	if err := c.store.save(&request); err != nil {
-		fmt.Fprintf(c.Err, "[warning: --continue won't find this conversation: %v]\n", err)
+	// A service's user may have no home. If nothing was ever kept, --continue will say so itself.
+	if err := c.store.save(&request); err != nil && c.store.exists() {
+		fmt.Fprintf(c.Err, "[warning: this answer was not kept, so --continue goes on from an earlier one: %v]\n", err)
 	}
 	return err
 }

@@ -153,6 +153,12 @@ func TestEachFolderHasItsToolsAndItsConversation(t *testing.T) {
 		t.Errorf("the conversation went on with %s and %d tools", call.Model, len(call.Tools))
 	}
 
+	homeless := command(g, "hi")
+	homeless.Env = append(homeless.Env, "GATEWAY_STATE_DIR=/dev/null/state")
+	if got := output(t, homeless, true); got != "re: hi\n" {
+		t.Errorf("with nowhere to keep the conversation, it printed %q", got)
+	}
+
 	version1, err := os.ReadFile("testdata/version1.json")
 	testbed.Must(t, err)
 	stores, _ := filepath.Glob(filepath.Join(g.StateDir, "ask", "*"))

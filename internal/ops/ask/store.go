@@ -45,6 +45,11 @@ func newStore(dir, agent, folder string) store {
 	return store{filepath.Join(dir, fmt.Sprintf("%x.json", digest[:16])), agent, folder}
 }
 
+func (s store) exists() bool {
+	_, err := os.Stat(s.path)
+	return err == nil
+}
+
 func (s store) load() (agentstream.Request, error) {
 	data, err := os.ReadFile(s.path)
 	if errors.Is(err, fs.ErrNotExist) {

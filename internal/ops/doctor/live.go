@@ -99,7 +99,7 @@ func (p dshProfile) checkLivePrompt(ctx context.Context, d *scratchDSH) finding 
 func (p dshProfile) realRequest(ctx context.Context, d *scratchDSH) (_ *loggedRequest, source string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	const tried = 3 // A session that was only opened has no request.
+	const tried = 20 // A session that was only opened has no request, and a sub-agent's is passed over.
 	sessions := p.ownSessions()
 	for _, dir := range sessions[:min(tried, len(sessions))] {
 		id := filepath.Base(dir)

@@ -12,6 +12,7 @@ export const inject = ['agents', 'tools']
  */
 export async function apply(ctx, { plugin, provider, model }) {
   const { Connection } = await import(`${plugin}/rpc.js`)
+  const { splitPrompt } = await import(`${plugin}/compat/llm.js`)
   const { eventsOf, readStored } = await import(`${plugin}/compat/sessions.js`)
 
   /** @type {Record<string, (params: any) => Promise<unknown>>} */
@@ -57,12 +58,14 @@ export async function apply(ctx, { plugin, provider, model }) {
 
     async lastRequest({ id }) {
       const live = ctx.agents.get(id)
-      /** @type {any[]} */
-      const events = live ? eventsOf(live.session) : (await readStored(ctx, id)).events
-      const header = last(events, 'request/header')?.header
+      /** @type {{ header: any, events: any[] }} */
+      const { header, events } = live ? { header: live.session.header, events: eventsOf(live.session) } : await readStored(ctx, id)
+      const request = last(events, 'request/header')?.header
+      // A sub-agent has a prompt and tools of its own.
+      if (!request || header.origin === 'subagent') return undefined
       // Later versions log the system prompt as messages.
-      const blocks = events.filter(({ type }) => type === 'system/message').flatMap(({ data }) => data.message.content)
-      return header && { ...header.config, tools: header.tools, system: header.system ?? blocks.map(({ text }) => text).join('\n\n') }
+      const messages = events.filter(({ type }) => type === 'system/message').map(({ data }) => data.message)
+      return { ...request.config, tools: request.tools, system: splitPrompt({ system: request.system, messages }).system }
     },
   }
   const socket = new Socket({ fd: 3 }).on('error', () => {})
