@@ -79,12 +79,12 @@ func start(t testing.TB, keys object, gateway func(exchange)) *plugin {
 	p := &plugin{t: t, conn: rpc.New(near, near)}
 	rpc.Listen(p.conn, "$/progress", func(next progress) { p.chunks = append(p.chunks, next.Chunks...) })
 	h := &host.Host{Conn: rpc.New(far, far), Config: settings, Log: slog.New(slog.DiscardHandler)}
-	a, err := adapter.Start(h, p)
-	testbed.Must(t, err)
 	var serving sync.WaitGroup
 	for _, conn := range []*rpc.Conn{p.conn, h.Conn} {
 		serving.Go(func() { _ = conn.Serve(t.Context()) })
 	}
+	a, err := adapter.Start(h, p)
+	testbed.Must(t, err)
 	t.Cleanup(func() {
 		serving.Wait()
 		a.Close()
