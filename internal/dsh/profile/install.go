@@ -84,6 +84,9 @@ func Install(home, name string, options Options, out io.Writer) error {
 	for _, old := range before.old().all() {
 		fmt.Fprintf(out, "Disabled the row %s and took its settings.\n", old.id)
 	}
+	if after.enabled(packageOldGuard) != nil {
+		fmt.Fprintf(out, "%s is still on, and deletes reminders at its limits, where subgate would hold them. Copy its limits to the policy, and disable its row.\n", packageOldGuard)
+	}
 	if len(settings.Unknown) > 0 {
 		fmt.Fprintf(out, "These keys have no effect: %s.\n", strings.Join(settings.Unknown, ", "))
 	}
@@ -123,7 +126,10 @@ func (p *profile) wantedKeys(current *mapping, options Options, old oldRows) *ma
 	wanted := options.keys()
 	lacks := func(key string) bool { return current.find(key) == nil && wanted.find(key) == nil }
 	for _, inherited := range p.oldSettings(old).all() {
-		if lacks(inherited.key) {
+		if guests, isMapping := inherited.value.(*mapping); isMapping && inherited.key == "guests" {
+			// A prefix that was left out would become the owner's.
+			wanted.set(inherited.key, get[*mapping](current, inherited.key).withMissing(guests))
+		} else if lacks(inherited.key) {
 			wanted.set(inherited.key, inherited.value)
 		}
 	}

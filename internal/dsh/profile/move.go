@@ -14,19 +14,23 @@ import (
 const (
 	packageOldBridge  = "dsh-tool-bridge"
 	packageOldAdapter = "dsh-subscription-adapter"
-	oldProvider       = "claude-oauth"
-	oldGateway        = "http://127.0.0.1:8788"
-	oldContextWindow  = 1_000_000
+	// packageOldGuard stays, since its limits have other meanings than ours.
+	packageOldGuard  = "dsh-schedule-guard"
+	oldProvider      = "claude-oauth"
+	oldGateway       = "http://127.0.0.1:8788"
+	oldContextWindow = 1_000_000
 )
 
 // oldRows are the enabled rows of the Node packages. Either may be nil.
 type oldRows struct{ bridge, adapter *row }
 
 func (r rows) old() oldRows {
-	enabled := func(name string) *row {
-		return r.find(func(r *row) bool { return !r.disabled && (r.id == name || strings.Contains(r.name, name)) })
-	}
-	return oldRows{enabled(packageOldBridge), enabled(packageOldAdapter)}
+	return oldRows{r.enabled(packageOldBridge), r.enabled(packageOldAdapter)}
+}
+
+// enabled finds the row of a package, which may be mounted by its path.
+func (r rows) enabled(name string) *row {
+	return r.find(func(r *row) bool { return !r.disabled && (r.id == name || strings.Contains(r.name, name)) })
 }
 
 func (o oldRows) all() []*row {

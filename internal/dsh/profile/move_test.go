@@ -1,6 +1,8 @@
 package profile_test
 
 import (
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,6 +52,15 @@ func TestTheOldAdaptersSettingsAreTaken(t *testing.T) {
 		}
 		h.remove()
 		h.expect("a removal", before)
+	}
+}
+
+func TestTheOldGuardIsNamedWhileItIsOn(t *testing.T) {
+	for disabled, named := range map[string]bool{"false": true, "true": false} {
+		h := newHome(t, "- insert:\n    - {id: guard, name: dsh-schedule-guard, disabled: "+disabled+"}\n")
+		if printed := h.install(profile.Options{}); strings.Contains(printed, "deletes reminders") != named {
+			t.Errorf("with disabled: %s, the install said:\n%s", disabled, printed)
+		}
 	}
 }
 
@@ -141,6 +152,20 @@ func TestTheOldBridgesOwnGuestsStayGuests(t *testing.T) {
 	h.install(profile.Options{})
 	if guests := h.inspect().Config.Guests; len(guests["shop-"]) != 4 || len(guests["telegram-gost-"]) != 4 || strings.Contains(h.files()[patchFile], "site") {
 		t.Errorf("the guests are %v, from:\n%s", guests, h.files()[patchFile])
+	}
+}
+
+func TestTheOldBridgesGuestsJoinThoseOfTheProfile(t *testing.T) {
+	const entry = "- id: subgate\n  config:\n    guests: %s\n"
+	h := newHome(t, oldBridge("")+fmt.Sprintf(entry, "{chat-: []}"))
+	h.write("profiles/web/node_modules/dsh-tool-bridge/src/scoped-sessions.json", `{"sessionIdPrefixes": ["shop-"], "allowedToolNames": ["order"]}`)
+	err := profile.Install(h.dir, "web", profile.Options{}, io.Discard)
+	expectText(t, fmt.Sprint(err), "set guests:", "chat-", "shop-")
+
+	h.write(patchFile, oldBridge("")+fmt.Sprintf(entry, "{shop-: [], chat-: []}"))
+	h.install(profile.Options{})
+	if guests := h.inspect().Config.Guests; len(guests) != 4 || len(guests["shop-"]) > 0 {
+		t.Errorf("the guests are %v, want the profile's own lists", guests)
 	}
 }
 

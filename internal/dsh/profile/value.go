@@ -180,3 +180,14 @@ func blockLines(m *mapping) (lines []string) {
 	}
 	return lines
 }
+
+// withMissing returns a copy that also has the fields of other whose keys m lacks.
+func (m *mapping) withMissing(other *mapping) *mapping {
+	both := m.clone()
+	for _, f := range other.all() {
+		if m.find(f.key) == nil {
+			both.set(f.key, f.value)
+		}
+	}
+	return both
+}
