@@ -11,6 +11,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 // describe asks the service mcpBridge, and doesn't wait for its answer.
@@ -35,10 +36,25 @@ func callTool(t *testing.T, offer *agentstream.Bridge, tool, args string) string
 
 func TestWhatTheOldPackagesOffered(t *testing.T) {
 	dshtest.EachVersion(t, testWhatTheOldPackagesOffered)
+	dshtest.Later(t, testWhatTheOldPackagesOffered, "tool-batches")
 }
 
+// earlyChannel passes on a message to an old session, and keeps DSH's start open for a while after that.
+const earlyChannel = `
+import { setTimeout as delay } from 'node:timers/promises'
+export const inject = ['agents', 'agentLoop', 'mcpBridge']
+export async function apply(ctx) {
+  const { agent } = await ctx.agents.create({ sessionId: 'early', meta: { cwd: process.cwd() }, agentOptions: { provider: 'claude-oauth', model: 'opus' } })
+  agent.followup({ id: 'waiting', role: 'user', source: { kind: 'user' }, content: [{ type: 'text', text: 'Hello.' }] })
+  await Promise.race([agent.whenIdle(), delay(1000)])
+}
+`
+
 func testWhatTheOldPackagesOffered(t *testing.T) {
-	r := startRig(t, nil)
+	r := newRig(t, testbed.Start(t, trial.Options{Script: scripted.Steps(scripted.Say("Up already."))}), nil)
+	r.Options.Plugins["early-channel"] = earlyChannel
+	r.Boot()
+	expectAnswer(t, r.Session("early").Wait("turn/end"), "Up already.")
 
 	r.run("a descriptor's ticket", func(t *testing.T, session *dshtest.Session) {
 		r.startHolding(session, scripted.Say("Done."))

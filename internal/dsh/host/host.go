@@ -2,7 +2,6 @@
 package host
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -59,10 +58,6 @@ type Session struct {
 
 // IsSubagent reports whether another agent started this one, in the background or not.
 func (s Session) IsSubagent() bool { return s.Origin == "subagent" }
-
-// Rewriter sees each bridged call before it is handed to DSH. It may call into the host.
-// It refuses nothing: DSH's own policies, which see the call next, do that.
-type Rewriter func(ctx context.Context, session Session, tool string, args jsontext.Value) Rewrite
 
 // Rewrite is a change to a call. The zero value changes nothing.
 type Rewrite struct {

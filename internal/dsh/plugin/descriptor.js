@@ -1,7 +1,7 @@
 // The service mcpBridge, by which other plugins learn an agent's tools and get a ticket for them.
 
 import { randomBytes, randomUUID } from 'node:crypto'
-import { executeTool, plainMessage } from './compat/llm.js'
+import { executeTool, plainMessage, toolsOf } from './compat/llm.js'
 import { describeSession } from './session.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
@@ -33,7 +33,7 @@ export function mountDescriptor(ctx, bridge) {
   bridge.handle('descriptor/offer', (latest) => (offer = latest))
   bridge.handle('descriptor/holder', async (ticket) => {
     const agent = tickets.holderOf(ticket)?.agent
-    return agent ? { session: await describeSession(ctx, agent.session), tools: ctx.tools.schemas(agent) } : null
+    return agent ? { session: await describeSession(ctx, agent.session), tools: toolsOf(ctx, agent) } : null
   })
   bridge.handle('descriptor/execute', (call, signal) => tickets.execute(call, signal))
 
@@ -43,7 +43,7 @@ export function mountDescriptor(ctx, bridge) {
     descriptor(agentId) {
       const agent = ctx.agents.get(agentId)
       if (!offer || !agent || agent.session.header.origin === 'subagent') return undefined
-      const tools = ctx.tools.schemas(agent).filter(offeredTo(agentId, offer))
+      const tools = toolsOf(ctx, agent).filter(offeredTo(agentId, offer))
       return {
         name: offer.name,
         url: offer.url,

@@ -37,7 +37,12 @@ const RETRIES = {
 export function mountProvider(ctx, bridge) {
   const adapter = completeAdapter(newAdapter(bridge, new Steps(ctx, bridge)))
   ctx.llm.registerAdapter([PROVIDER], adapter)
-  standInForOldAdapter(ctx, adapter).catch((error) => log(`sessions on ${OLD_PROVIDER} are not served: ${messageOf(error)}`))
+  const settled = standInForOldAdapter(ctx, adapter).catch((error) => log(`sessions on ${OLD_PROVIDER} are not served: ${messageOf(error)}`))
+  // A channel may pass on a message that was waiting while DSH is still starting.
+  ctx.on('agent/pre-step', async ({ agent }, next) => {
+    if ([agent.options.provider, agent.session.requestHeader()?.config.provider].includes(OLD_PROVIDER)) await settled
+    return next()
+  })
   mountDescriptor(ctx, bridge)
   mountSearch(ctx, bridge)
 

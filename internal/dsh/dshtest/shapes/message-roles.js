@@ -1,5 +1,6 @@
 // From 0.1.7: a tool's result has the role "tool", the system prompt is the first message,
 // a "developer" message logs each change of tools, and an old image may be marked as offloaded.
+// In the newest source, a further system message may add a section to the prompt.
 
 export const inject = ['llm']
 
@@ -16,9 +17,9 @@ export function apply(ctx) {
 }
 
 function reshape({ system, messages: [first, ...rest], ...request }) {
-  const prompt = { id: 'prompt', role: 'system', source: { kind: 'system-prompt' }, content: [{ type: 'text', text: system }] }
+  const prompt = (id, text) => ({ id, role: 'system', source: { kind: 'system-prompt' }, content: [{ type: 'text', text }] })
   const change = { id: 'tools', role: 'developer', source: { kind: 'tools' }, content: [{ type: 'tool-addition', toolName: request.tools[0].name }] }
-  return { ...request, messages: [prompt, reshapeMessage(first), change, ...rest.map(reshapeMessage)] }
+  return { ...request, messages: [prompt('head', system), reshapeMessage(first), prompt('section', 'One more section.'), change, ...rest.map(reshapeMessage)] }
 }
 
 function reshapeMessage(message) {

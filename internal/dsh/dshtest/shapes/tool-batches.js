@@ -12,6 +12,6 @@ export function apply(ctx) {
     for (const { id: callId, name, arguments: args } of calls) {
       results.push({ callId, result: await ctx.tools.execute({ callId, name, arguments: JSON.parse(args), agent, signal }) })
     }
-    return { results }
+    return { results, additionalContexts: results.flatMap(({ result }) => result.additionalContexts ?? []) }
   })
 }

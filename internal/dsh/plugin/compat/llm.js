@@ -1,8 +1,9 @@
 // Model requests, providers and tools, in the shape of any version of DSH.
 
 /** @import { Context } from '@deepseek-ai/cordis' */
+/** @import { Agent } from '@deepseek-ai/dsh-agent' */
 /** @import { ImageAttachmentRef } from '@deepseek-ai/dsh-attachment' */
-/** @import { ContentBlock, GenerateOptions, LlmAdapter, Message } from '@deepseek-ai/dsh-llm' */
+/** @import { ContentBlock, GenerateOptions, LlmAdapter, Message, ToolSchema } from '@deepseek-ai/dsh-llm' */
 /** @import { ToolExecutionInput, ToolExecutionResult } from '@deepseek-ai/dsh-tools' */
 /** @import { WebSearchProvider } from '@deepseek-ai/dsh-web' */
 
@@ -12,12 +13,13 @@
 const TOOL_CHANGES = new Set(['tool-addition', 'tool-removal'])
 
 /**
- * Returns a request's system prompt, and its other messages. Later versions send the prompt as a message.
+ * Returns a request's system prompt, and its other messages. Later versions send the prompt as a message,
+ * and the newest may send a change to it as a further one.
  * @param {GenerateOptions} request
  * @returns {{ system: string, messages: Message[] }}
  */
 export function splitPrompt({ system, messages }) {
-  const blocks = messages.findLast(({ role }) => role === 'system')?.content ?? []
+  const blocks = messages.flatMap(({ role, content }) => (role === 'system' ? content : []))
   const parts = [system, ...blocks.map((block) => block.type === 'text' && block.text)]
   return { system: parts.filter(Boolean).join('\n\n'), messages: messages.filter(({ role }) => role !== 'system') }
 }
@@ -72,7 +74,22 @@ function llmPackage() {
 }
 
 /**
- * Runs one call through DSH's policies, outside the agent's loop. Later versions take only batches.
+ * Returns the tools that an agent has. The newest versions list only their whole definitions.
+ * @param {Context} ctx
+ * @param {Agent} agent
+ * @returns {ToolSchema[]}
+ */
+export function toolsOf(ctx, agent) {
+  /** @type {any} */
+  const tools = ctx.tools
+  /** @type {ToolSchema[]} */
+  const listed = tools.schemas?.(agent) ?? tools.getAll(agent)
+  return listed.map(({ name, description, parameters }) => ({ name, description, parameters }))
+}
+
+/**
+ * Runs one call through DSH's policies, outside the agent's loop. Later versions take only batches,
+ * which they hand to an executor or, in the newest, to a root registry.
  * @param {Context} ctx
  * @param {ToolExecutionInput} call
  * @returns {Promise<ToolExecutionResult>}
@@ -80,10 +97,11 @@ function llmPackage() {
 export async function executeTool(ctx, call) {
   /** @type {any} */
   const tools = ctx.tools
-  if (!tools.setExecutor) return tools.execute(call)
+  if (!tools.setExecutor && !tools.setRoot) return tools.execute(call)
   const { callId, name, agent, signal } = call
-  const { results } = await tools.execute({ calls: [{ type: 'tool-call', id: callId, name, arguments: JSON.stringify(call.arguments) }], agent, signal })
-  return results[0].result
+  const calls = [{ type: 'tool-call', id: callId, name, arguments: JSON.stringify(call.arguments) }]
+  const { results, additionalContexts } = await tools.execute({ calls, agent, signal })
+  return { ...results[0].result, additionalContexts }
 }
 
 /**
