@@ -25,7 +25,7 @@ var (
 	noteReminders = rpc.NewNotification[[]guard.StoredReminder](rpc.Bridge, "limits/reminders")
 	methodCheck   = rpc.NewMethod[limitedCall, string](rpc.Bridge, "limits/check")
 	methodAdmit   = rpc.NewMethod[aboutSession, guard.Admission](rpc.Bridge, "limits/admit")
-	methodRespond = rpc.NewMethod[aboutSession, hold.Response](rpc.Bridge, "limits/respond")
+	methodRespond = rpc.NewMethod[aboutSession, guard.Response](rpc.Bridge, "limits/respond")
 )
 
 // What the guard tells and asks the plugin.
@@ -54,7 +54,7 @@ type limitedCall struct {
 
 type placedNote struct {
 	guard.Position
-	Note guard.Note `json:"note"`
+	Note hold.Note `json:"note"`
 }
 
 // catchUp is what the plugin knew before this process started.
@@ -115,7 +115,7 @@ func serveLimits(conn *rpc.Conn, g *guard.Guard) {
 		return g.Check(call.Session, call.Tool, call.Args), nil
 	})
 	methodAdmit.Handle(conn, func(ctx context.Context, ref aboutSession) (guard.Admission, error) { return g.Admit(ctx, ref.Session) })
-	methodRespond.Handle(conn, func(ctx context.Context, ref aboutSession) (hold.Response, error) { return g.Respond(ctx, ref.Session) })
+	methodRespond.Handle(conn, func(ctx context.Context, ref aboutSession) (guard.Response, error) { return g.Respond(ctx, ref.Session) })
 }
 
 // guardLimits is the guard as the adapter sees it.
@@ -164,7 +164,7 @@ func (h guardHost) Deliver(ctx context.Context, delivery guard.Delivery) (bool, 
 	return methodDeliver.Call(ctx, h.Conn, delivery)
 }
 
-func (h guardHost) Note(ctx context.Context, at guard.Position, note guard.Note) (bool, error) {
+func (h guardHost) Note(ctx context.Context, at guard.Position, note hold.Note) (bool, error) {
 	return methodNote.Call(ctx, h.Conn, placedNote{at, note})
 }
 

@@ -184,12 +184,10 @@ func (g *Guard) deliverLocked(r *round, s *session) (asked bool) {
 			delivery.Messages = append(delivery.Messages, w.ID)
 		}
 	}
-	switch kind := next[0].Kind; {
-	case kind == hold.Undriven:
-		delivery.ResumeGoal = true
-	case kind != hold.Undelivered || s.parent != "":
-		summary, text := hold.GoOn(next)
-		delivery.Note = &Note{summary, text}
+	kind := next[0].Kind
+	delivery.ResumeGoal = kind == hold.Undriven
+	if kind == hold.Unfinished || kind == hold.Unreported || s.parent != "" || delivery.ResumeGoal && s.log.HasCutRound() {
+		delivery.Note = hold.GoOn(next)
 	}
 	return g.askLocked(r, s, "go on with its work", func(ctx context.Context) error {
 		delivered, err := g.Host.Deliver(ctx, delivery)

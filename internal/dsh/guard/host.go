@@ -21,7 +21,7 @@ type Host interface {
 	// Deliver starts work, and Note adds a note to a session's history. Both do nothing, and
 	// report false, if the session has logged more than the guard has seen.
 	Deliver(ctx context.Context, delivery Delivery) (bool, error)
-	Note(ctx context.Context, at Position, note Note) (bool, error)
+	Note(ctx context.Context, at Position, note hold.Note) (bool, error)
 	Compact(ctx context.Context, session string) error
 
 	// KeepPolicy lets the last good policy outlive a guard that crashes, for as long as DSH runs.
@@ -59,19 +59,14 @@ type StoredReminder struct {
 	Status string `json:"status"`
 }
 
-// Note is a message of subgate's in a session. The page shows the summary.
-type Note struct {
-	Summary string `json:"summary"`
-	Text    string `json:"text"`
-}
-
 // Delivery is work to start in an idle session.
 type Delivery struct {
 	Position
 	// Parent is set for a stored sub-agent, which only its parent can bring to life.
 	Parent string `json:"parent,omitzero" ts:"dsh-session.SessionId"`
 	// Messages has the ids of those to send again.
-	Messages   []string `json:"messages,omitzero"`
-	Note       *Note    `json:"note,omitzero"`
-	ResumeGoal bool     `json:"resumeGoal,omitzero"`
+	Messages []string `json:"messages,omitzero"`
+	// Note opens the turn, unless the goal's next round does: it then goes ahead of that.
+	Note       *hold.Note `json:"note,omitzero"`
+	ResumeGoal bool       `json:"resumeGoal,omitzero"`
 }

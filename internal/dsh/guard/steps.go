@@ -11,7 +11,7 @@ import (
 type Admission struct {
 	hold.Admission
 	// Note, if set, goes ahead of the step's messages.
-	Note *Note `json:"note,omitzero"`
+	Note *hold.Note `json:"note,omitzero"`
 }
 
 // Admit decides on the messages that a session's next step has taken. It keeps a sub-agent waiting
@@ -60,22 +60,29 @@ func (g *Guard) countSubAgentTurnLocked(s *session) {
 	g.touchLocked(root)
 }
 
+// Response is the decision on a failed model call.
+type Response struct {
+	Action hold.Response `json:"action"`
+	// Note, if set, is added to the history before a retry.
+	Note *hold.Note `json:"note,omitzero"`
+}
+
 // Respond decides on the failure of a session's model call, which is the last event that the
 // guard has followed. It returns [hold.Retry] only when the wait is over. Its one error is that ctx has ended.
-func (g *Guard) Respond(ctx context.Context, id string) (hold.Response, error) {
+func (g *Guard) Respond(ctx context.Context, id string) (Response, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s := g.sessionLocked(id)
 	if g.isAttendedLocked(s) {
-		return hold.Pass, nil
+		return Response{Action: hold.Pass}, nil
 	}
-	if response := s.log.Respond(); response != hold.Retry {
-		return response, nil
+	if action := s.log.Respond(); action != hold.Retry {
+		return Response{Action: action}, nil
 	}
 	if goesOn, err := g.waitLocked(ctx, s); !goesOn {
-		return hold.End, err
+		return Response{Action: hold.End}, err
 	}
-	return hold.Retry, nil
+	return Response{hold.Retry, s.log.Warning()}, nil
 }
 
 // waitLocked lets go of the lock until the session's open turn may go on, or must give way.

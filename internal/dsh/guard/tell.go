@@ -76,7 +76,7 @@ func (g *Guard) familyLocked(root *session) (family []*session) {
 
 // noticeLocked writes the notice of any held work that has had none, and returns the note for the
 // session if that has had none.
-func (g *Guard) noticeLocked(root *session) *Note {
+func (g *Guard) noticeLocked(root *session) *hold.Note {
 	holds := slices.DeleteFunc(g.holdsLocked(root), func(h hold.Hold) bool { return h.Trying })
 	var newest time.Time
 	for _, h := range holds {
@@ -95,7 +95,7 @@ func (g *Guard) noticeLocked(root *session) *Note {
 		root.told.held = newest
 		g.Teller.Notice("held", root.name(), text+holds[0].Advice())
 	}
-	return &Note{Summary: holds[0].Headline(), Text: text + hold.ForModel(holds[0], root.waiter != nil)}
+	return &hold.Note{Summary: holds[0].Headline(), Text: text + hold.ForModel(holds[0], root.waiter != nil)}
 }
 
 // noteLocked puts the notice of a hold in the session, unless that is a guest's. Between a tool's
@@ -152,7 +152,7 @@ func (g *Guard) resolveLocked() {
 		}
 		text := ""
 		if root != nil && !heldRoots[id] {
-			text = fmt.Sprintf("Unattended work is no longer held (%s), and goes on again. The first was in session %s.", strings.Fields(cause)[1], root.name())
+			text = fmt.Sprintf("The hold (%s) has ended, and unattended work goes on again. %s was the first that it held.", strings.Fields(cause)[1], root.name())
 			g.Teller.Notice("resumed", root.name(), text)
 		}
 		g.Teller.Resolve(cause, text)

@@ -71,6 +71,8 @@ type trouble struct {
 	Failure
 	at             time.Time
 	tries, strikes int
+	// wasMidStep means that the model had begun on the step.
+	wasMidStep bool
 }
 
 func (l *Log) fail(f Failure, at time.Time) {
@@ -83,7 +85,7 @@ func (l *Log) fail(f Failure, at time.Time) {
 	if l.trouble == nil || spared && t.paid {
 		l.trouble = &trouble{}
 	}
-	l.trouble.Failure, l.trouble.at = f, at
+	l.trouble.Failure, l.trouble.at, l.trouble.wasMidStep = f, at, t.paid || f.base() != f.Code
 	if t.Attended { // DSH retries a human's turn by its own rule.
 		l.trouble.tries, l.trouble.strikes = 1, 0
 	} else if l.trouble.tries++; !spared && (t.paid || passing[f.base()].isCrash) {

@@ -92,6 +92,11 @@ func (l *Log) runOutOfRounds(at time.Time) {
 	l.Loss, l.drive.wanted = &Loss{failure, at, []Work{l.goalWork(at)}}, false
 }
 
+// HasCutRound reports whether the model was at work on a round of the goal when that was cut short.
+func (l *Log) HasCutRound() bool {
+	return slices.ContainsFunc(l.unfinished, func(w Work) bool { return w.Cause == CauseGoal && w.counted })
+}
+
 func (l *Log) goalWork(at time.Time) Work {
 	return Work{Kind: Undriven, Cause: CauseGoal, Text: l.Goal.Objective, Since: earliest(l.drive.stoppedAt, at), touched: at}
 }

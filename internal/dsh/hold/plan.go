@@ -3,7 +3,6 @@ package hold
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/subgate/subgate/internal/dsh/policy"
@@ -198,7 +197,7 @@ func (l *Log) limitOn(w Work, s Situation) (h Hold, isHeld bool) {
 
 func (l *Log) troubleHold(s Situation) Hold {
 	known, due := l.trouble.end(s.Gateway)
-	h := Hold{Reason: l.trouble.reason(), Why: strings.TrimSuffix(clip(l.trouble.Message), "."), Until: known, due: due}
+	h := Hold{Reason: l.trouble.reason(), Why: l.trouble.clause(), Until: known, due: due}
 	if !due.IsZero() && !due.After(s.Now) {
 		h.Trying, h.due = true, time.Time{}
 	}

@@ -2,7 +2,6 @@ package hold
 
 import (
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -83,11 +82,20 @@ func (l *Log) Respond() Response {
 	switch t := l.trouble; {
 	case t == nil || t.reason() == "" || len(l.Turn.work) == 0:
 		return Pass
-	case t.isFinal(), strings.HasSuffix(t.Code, cutSuffix), t.isLong() && !l.SubAgent:
+	case t.isFinal(), t.isLong() && !l.SubAgent:
 		return End
 	default:
 		return Retry
 	}
+}
+
+// Warning returns what the model must be told before the model call that failed is repeated, if anything.
+// The engine's own tools run within one step, and a step that fails leaves nothing in DSH's history.
+func (l *Log) Warning() *Note {
+	if l.trouble == nil || !l.trouble.wasMidStep {
+		return nil
+	}
+	return GoOn(l.Turn.work)
 }
 
 // IsCalledOff reports whether the open turn is a round of a goal that has been paused or cleared since.

@@ -29,6 +29,11 @@ var advice = map[Reason]string{
 	Earlier:                            "Open the session, and tell the agent what you still want done.",
 }
 
+// clause returns the failure's message as a part of a sentence of ours.
+func (f Failure) clause() string {
+	return strings.TrimSuffix(clip(strings.TrimPrefix(f.Message, string(agentstream.CodeHeld)+": ")), ".")
+}
+
 // Advice says what the owner can do.
 func (h Hold) Advice() string {
 	if text, ok := advice[h.Reason]; ok {
@@ -48,7 +53,7 @@ func (h Hold) Headline() string {
 
 // Headline says what happened.
 func (l Loss) Headline() string {
-	return "Unattended work has stopped, and won't be tried again: " + strings.TrimSuffix(clip(l.Message), ".") + "."
+	return "Unattended work has stopped, and won't be tried again: " + l.clause() + "."
 }
 
 // Advice says what the owner can do.
@@ -89,6 +94,12 @@ func Names(work []Work) (names []string) {
 // List returns the names of the work, one a line.
 func List(work []Work) string { return "- " + strings.Join(Names(work), "\n- ") }
 
+// Note is a message of subgate's in a session. The page shows the summary.
+type Note struct {
+	Summary string `json:"summary"`
+	Text    string `json:"text"`
+}
+
 // Notice is the text that tells a session, and its owner, what is held.
 func Notice(holds []Hold) string {
 	var text strings.Builder
@@ -114,15 +125,15 @@ func ForModel(h Hold, inTurn bool) string {
 }
 
 // GoOn is the message that asks the model to take up work that is not a message of its own.
-func GoOn(work []Work) (summary, text string) {
+func GoOn(work []Work) *Note {
 	if work[0].Kind == Unreported {
-		summary = "Background jobs ended when DSH stopped"
-		return summary, summary + ". Their output is gone, and they may have done part of their work:\n" + List(work) +
-			"\nCheck what was done before you run any of them again."
+		const summary = "Background jobs ended when DSH stopped"
+		return &Note{summary, summary + ". Their output is gone, and they may have done part of their work:\n" + List(work) +
+			"\nCheck what was done before you run any of them again."}
 	}
-	summary = "Held work goes on"
-	return summary, summary + ". This was cut short:\n" + List(work) + "\nGo on from where you were, unless it has been done or called off since. " +
-		"Don't repeat a call that has its result. One whose result is missing or unknown may have run, so check before you repeat it."
+	const summary = "Held work goes on"
+	return &Note{summary, summary + ". This was cut short:\n" + List(work) + "\nGo on from where you were, unless it has been done or called off since. " +
+		"Don't repeat a call that has its result. Your last calls may have run even if you don't see them or their results, so check before you repeat one."}
 }
 
 func clip(text string) string {

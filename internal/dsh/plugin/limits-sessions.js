@@ -13,6 +13,9 @@ import { messageOf } from './rpc.js'
 /** @import { Bridge } from './bridge.js' */
 /** @import { CatchUp, Digest, Event } from './contract/limits.js' */
 
+/** DSH kills its jobs as it stops, so a killed job counts as running until it is clear that DSH goes on. */
+const KILLED_JOB_MS = 10_000
+
 /**
  * @typedef {object} Entry
  * @property {Agent} agent
@@ -43,7 +46,7 @@ export class FollowedSessions {
       const condensed = entry?.agent.session === session && entry.condense(event)
       if (condensed) this.add(entry.agent, condensed)
     })
-    ctx.inject(['jobs'], ({ jobs }) => void jobs.onJobsChanged((owner) => owner && this.#jobsChanged(owner, jobs.list(owner))))
+    ctx.inject(['jobs'], ({ jobs }) => void jobs.onJobsChanged((owner) => owner && this.#sendJobs(owner, jobs)))
     watchStoredReminders(ctx, () => void this.#sendReminders())
 
     /** @type {CatchUp['policy']} */
@@ -113,11 +116,15 @@ export class FollowedSessions {
 
   /**
    * @param {Agent} agent
-   * @param {{ id: string, label: string, status: string, detail?: string }[]} jobs
+   * @param {Context['jobs']} registry
    */
-  #jobsChanged(agent, jobs) {
-    const running = jobs.filter(({ status }) => status === 'running')
-    this.add(agent, { type: 'jobs', time: Date.now(), jobs: running.map(({ id, label }) => `${id}: ${label}`) })
+  #sendJobs(agent, registry) {
+    if (this.#entries.get(agent.id)?.agent !== agent) return
+    const jobs = registry.list(agent).filter(
+      ({ status, finishedAt }) => !finishedAt || (status === 'killed' && Date.now() - finishedAt < KILLED_JOB_MS),
+    )
+    this.add(agent, { type: 'jobs', time: Date.now(), jobs: jobs.map(({ id, label }) => `${id}: ${label}`) })
+    if (jobs.some(({ finishedAt }) => finishedAt)) setTimeout(() => this.#sendJobs(agent, registry), KILLED_JOB_MS).unref()
   }
 
   #sendReminders() {

@@ -6,7 +6,7 @@ import { ourMessage, senderName, serviceFor } from './compat/work.js'
 import { failureOf } from './limits-events.js'
 import { reportOutage } from './limits-outage.js'
 import { terms } from './limits-terms.js'
-import { sendAgain } from './limits-work.js'
+import { addNote, sendAgain } from './limits-work.js'
 import { messageOf } from './rpc.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
@@ -103,9 +103,11 @@ export function guardTurns(ctx, bridge, sessions) {
     'agent/request-error',
     async ({ agent, failure, signal }, next) => {
       sessions.add(agent, { type: 'failed', time: Date.now(), failure: failureOf(failure) })
-      const response = await askPatiently('limits/respond', agent, signal).catch(() => 'pass')
-      if (response === 'pass' && !signal.aborted) return next()
-      return response === 'retry' ? { kind: 'retry' } : undefined
+      const response = await askPatiently('limits/respond', agent, signal).catch(() => undefined)
+      if (signal.aborted || response?.action === 'end') return undefined
+      if (response?.action !== 'retry') return next()
+      if (response.note) addNote(agent.session, response.note)
+      return { kind: 'retry' }
     },
     { prepend: true },
   )

@@ -9,7 +9,7 @@ import { describeSession } from './session.js'
 /** @import { UserMessage } from '@deepseek-ai/dsh-llm' */
 /** @import { SessionEvent, SessionId } from '@deepseek-ai/dsh-session' */
 /** @import { Bridge } from './bridge.js' */
-/** @import { Delivery } from './contract/limits.js' */
+/** @import { Delivery, Note } from './contract/limits.js' */
 /** @import { FollowedSessions } from './limits-sessions.js' */
 
 /**
@@ -26,7 +26,7 @@ export function serveWork(ctx, bridge, sessions) {
   })
   bridge.handle('limits/note', (placed) => {
     const session = sessions.unmovedAgent(placed)?.session
-    session?.append('user/message', ourMessage(session, placed.note), { surfaceOp: 'append' })
+    if (session) addNote(session, placed.note)
     return Boolean(session)
   })
   bridge.handle('limits/deliver', (delivery, signal) => {
@@ -45,16 +45,26 @@ export function serveWork(ctx, bridge, sessions) {
  */
 function deliver(ctx, agent, { messages = [], note, resumeGoal }) {
   for (const id of messages) sendAgain(agent, findMessage(eventsOf(agent.session), id))
-  if (note) {
+  if (resumeGoal) {
+    const goals = serviceFor(ctx, agent, 'goals')
+    const { id, revision, activation } = goals.get(agent)
+    if (activation === 'armed') return
+    goals.resume(agent, { id, revision })
+    if (note) addNote(agent.session, note)
+  } else if (note) {
     // One from before a crash may still be queued.
     for (const queued of agent.inbox.nextTurn.filter((message) => senderName(message) === 'subgate')) agent.inbox.remove(queued.id)
     agent.followup(ourMessage(agent.session, note))
   }
-  if (resumeGoal) {
-    const goals = serviceFor(ctx, agent, 'goals')
-    const { id, revision, activation } = goals.get(agent)
-    if (activation !== 'armed') goals.resume(agent, { id, revision })
-  }
+}
+
+/**
+ * Adds a note to the history. It starts no turn.
+ * @param {Agent['session']} session
+ * @param {Note} note
+ */
+export function addNote(session, note) {
+  session.append('user/message', ourMessage(session, note), { surfaceOp: 'append' })
 }
 
 /**

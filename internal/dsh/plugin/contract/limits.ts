@@ -6,7 +6,7 @@ declare module './methods.js' {
   interface BridgeCalls {
     'limits/admit': { params: AboutSession; result: Admission }
     'limits/check': { params: LimitedCall; result: string }
-    'limits/respond': { params: AboutSession; result: string }
+    'limits/respond': { params: AboutSession; result: Response }
   }
   interface BridgeNotifications {
     'limits/closed': { params: AboutSession }
@@ -129,6 +129,11 @@ export interface Reminder {
   due: string
   everySeconds?: number
   rule?: string
+}
+
+export interface Response {
+  action: string
+  note?: Note
 }
 
 export interface Sender {
