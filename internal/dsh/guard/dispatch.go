@@ -113,7 +113,7 @@ func (g *Guard) passLocked(r *round) {
 }
 
 func (g *Guard) planLocked(r *round, s *session) {
-	if s.waiter != nil && g.mustGiveWayLocked(s) {
+	if s.waiter != nil && g.mustGiveWayLocked(s, r.now) {
 		g.releaseLocked(s, false)
 	}
 	s.plan, s.isStale = s.log.Plan(g.situationLocked(s, r.now)), false
@@ -124,7 +124,7 @@ func (g *Guard) planLocked(r *round, s *session) {
 		s.plan = hold.Plan{Holds: []hold.Hold{forgotten}}
 	}
 	r.isDue(s.plan.Review)
-	if s.log.IsTroubled() && g.learnIfGuestLocked(r, s) {
+	if s.log.IsTroubled() && !s.plan.IsEmpty() && g.learnIfGuestLocked(r, s) {
 		g.watchGatewayLocked(r, s)
 	}
 }

@@ -1,7 +1,9 @@
 package guard_test
 
 import (
+	_ "embed"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -21,6 +23,11 @@ import (
 	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
+
+// laterWork comes with the shapes of [dshtest.Later].
+//
+//go:embed testdata/later-work.js
+var laterWork string
 
 const keepGoing = `schedule_create {"prompt":"keep going","after_seconds":1}`
 
@@ -72,6 +79,10 @@ func installDSH(t *testing.T, on provider, policyText string, plugins map[string
 		Files:   map[string]string{"limits/agent.yml": policyText},
 		Plugins: plugins,
 	})
+	if len(r.Options.Shapes) > 0 {
+		r.Options.Plugins = map[string]string{"later-work": laterWork}
+		maps.Copy(r.Options.Plugins, plugins)
+	}
 	must(0, os.WriteFile(filepath.Join(r.Work, "alert"), []byte("#!/bin/sh\necho \"ALERT $1\" >> alerts\n"), 0o755))
 	if on == onOther {
 		r.Options.Model = r.answerAsOther
@@ -222,6 +233,7 @@ func nextAnswer(session *dshtest.Session) dshtest.Events {
 func remind(session *dshtest.Session, text string, everySeconds int) {
 	session.Eval(`const timing = arg.every ? { kind: 'every', everySeconds: arg.every } : { kind: 'at' }
 		const schedule = { id: 'schedule-' + agent.session.seq + '0', prompt: arg.text, scheduledAt: new Date(Date.now() + 1000).toISOString(), ...timing }
+		if (ctx.get('schedule')) return ctx.get('schedule').create(agent.id, schedule)
 		agent.session.append('schedule/change', { version: 1, operation: 'create', schedule })`, map[string]any{"text": text, "every": everySeconds}, nil)
 	behindTheGuard(session, "schedule_list", "{}", nil) // That makes the scheduler look at the log.
 }

@@ -45,9 +45,12 @@ func (g *Guard) watchGatewayLocked(r *round, s *session) {
 		status, err := g.Status(ctx, gateway == &g.guestGateway)
 		g.mu.Lock()
 		defer g.mu.Unlock()
+		cacheLife := gateway.CacheLife
 		gateway.isAsking = false
 		gateway.hear(status, err, r.now)
-		g.touchAllLocked()
+		// Each pass looks at the sessions that are held. The rest care only for the cache's life.
+		g.reviewAll = g.reviewAll || gateway.CacheLife != cacheLife
+		g.wake()
 	})
 }
 

@@ -76,6 +76,8 @@ type Guard struct {
 
 	ownerGateway, guestGateway watchedGateway
 	isReviving                 bool
+	// closedAt is when DSH last closed a session, or else when the guard started.
+	closedAt time.Time
 	// reviewAll means that something has changed for every session.
 	reviewAll bool
 }
@@ -83,7 +85,8 @@ type Guard struct {
 // New loads the policy and the record. Nothing that is held goes on until [Guard.Run].
 func New(options Options) *Guard {
 	g := &Guard{Options: options, startedAt: time.Now().Truncate(time.Millisecond), changed: make(chan struct{}, 1), sessions: map[string]*session{}}
-	g.record = g.openRecord()
+	g.record, _ = g.openRecord() // The process that claims the home reports any fault.
+	g.closedAt = g.startedAt
 	g.source = policy.NewSource(g.PolicyDir, g.Agent, g.KeptPolicy, g.adoptPolicy)
 	g.Log.Info("the limits do not cover anyone who can write the policy, such as root")
 	return g

@@ -55,15 +55,32 @@ type turnCount struct {
 	Count int       `json:"count"`
 }
 
-// openRecord reads the record, or starts one. Without it, only work that had already stopped is affected: it waits for a human.
-func (g *Guard) openRecord() record {
-	fresh := func() record {
-		return record{
-			Idle: map[string]string{}, SubAgentTurns: map[string]turnCount{},
-			Jobs: map[string][]string{}, CutJobs: map[string][]string{}, Alerted: map[string]string{},
-		}
+// openRecord reads the record, or starts one. In place of a faulty one it returns a fresh one, and
+// the fault. That affects only work which had already stopped: it waits for a human.
+func (g *Guard) openRecord() (_ record, fault error) {
+	path := filepath.Join(g.Home, recordName)
+	r, err := readRecord(path)
+	if err == nil {
+		return r, nil
 	}
-	r, path := fresh(), filepath.Join(g.Home, recordName)
+	r = emptyRecord()
+	r.Version, r.FirstRun = recordVersion, g.startedAt
+	if !errors.Is(err, fs.ErrNotExist) {
+		return r, fmt.Errorf("%s: %w", path, err)
+	}
+	g.writeRecord(json.Marshal(r, jsonx.Options))
+	return r, nil
+}
+
+func emptyRecord() record {
+	return record{
+		Idle: map[string]string{}, SubAgentTurns: map[string]turnCount{},
+		Jobs: map[string][]string{}, CutJobs: map[string][]string{}, Alerted: map[string]string{},
+	}
+}
+
+func readRecord(path string) (record, error) {
+	r := emptyRecord()
 	text, err := textfile.ReadAtMost(path, maxRecordBytes)
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &r, jsonx.Options)
@@ -71,17 +88,7 @@ func (g *Guard) openRecord() record {
 	if err == nil && (r.Version != recordVersion || r.Idle == nil || r.SubAgentTurns == nil || r.Jobs == nil || r.CutJobs == nil || r.Alerted == nil) {
 		err = fmt.Errorf("it is not a whole record of version %d", recordVersion)
 	}
-	if err == nil {
-		return r
-	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		g.Log.Error("the record of holds can't be read; work that has already stopped waits for a human", "file", path, "error", err)
-	}
-	r = fresh()
-	if r.Version, r.FirstRun = recordVersion, g.startedAt; errors.Is(err, fs.ErrNotExist) {
-		g.writeRecord(json.Marshal(r, jsonx.Options))
-	}
-	return r
+	return r, err
 }
 
 func (g *Guard) saveRecord() {

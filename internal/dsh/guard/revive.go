@@ -48,9 +48,16 @@ func (g *Guard) reviveStored(ctx context.Context) {
 
 func (g *Guard) claim() bool {
 	// A DSH whose bridge process is starting again has let go of the lock, but not of its sessions.
-	stored := g.openRecord()
+	stored, fault := g.openRecord()
 	if stored.Process != g.Process && isRunning(stored.Process) || !g.Agenda.Claim() {
 		return false
+	}
+	if fault != nil {
+		g.Log.Error("the record of holds can't be read", "error", fault)
+		g.Teller.Alert(notify.Alert{
+			Text:   "The record of holds can't be read, so work that had stopped waits for you: " + fault.Error() + ".",
+			Advice: "`subgate agenda` lists that work.",
+		})
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -135,7 +142,9 @@ func (g *Guard) load(ctx context.Context, stored Stored, isNeeded bool) {
 	s.plan = s.log.Plan(g.situationLocked(s, now))
 	hasWork := !s.plan.IsEmpty() || len(g.remindersLocked(s)) > 0 || s.log.Loss != nil && isRecent(s.log.Loss, now)
 	if s.parent == "" && (hasWork || isNeeded) || s.log.Continuable && !s.plan.IsEmpty() {
-		g.touchLocked(s)
+		if g.touchLocked(s); s.parent == "" {
+			g.tellIfLateLocked(s, now)
+		}
 		return
 	}
 	if s.parent == "" {
@@ -178,6 +187,7 @@ func (g *Guard) sortOutSubAgentsLocked(revisions map[string]string) {
 		switch {
 		case parent != nil && parent.log.WasToldOf(s.id, &s.log), s.log.DelegatedAt.Before(g.record.FirstRun):
 		case parent != nil && parent.parent == "":
+			g.tellIfLateLocked(s, time.Now())
 			continue
 		default:
 			g.tellOfLossLocked(s, &hold.Loss{Work: s.plan.Next, Failure: hold.Failure{

@@ -63,7 +63,9 @@ func (g *Guard) Follow(digest Digest) {
 	switch {
 	case digest.Seen == 0:
 		s = g.openLocked(digest)
-		s.isLive = true
+		if s.isLive = true; s.parent == "" {
+			g.tellIfLateLocked(s, time.Now())
+		}
 	case s != nil && s.isLive && digest.Seen <= s.seen: // What came while the guard started may come twice.
 		for _, e := range digest.Events[min(s.seen-digest.Seen, len(digest.Events)):] {
 			g.addLocked(s, e)
@@ -116,7 +118,7 @@ func (g *Guard) Forget(id string) {
 	if s == nil {
 		return
 	}
-	s.isLive = false
+	s.isLive, g.closedAt = false, time.Now()
 	if s.parent == "" {
 		g.publishLocked(s, time.Now())
 	}

@@ -2,7 +2,16 @@
 
 package guard_test
 
-import "testing"
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/subgate/subgate/internal/dsh/dshtest"
+	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
+)
 
 // TestSlowWorkGoesOn sets each kind of unattended work against each cause that can stop it.
 func TestSlowWorkGoesOn(t *testing.T) {
@@ -11,4 +20,85 @@ func TestSlowWorkGoesOn(t *testing.T) {
 			t.Run(c.name+", "+hands, func(t *testing.T) { testCause(t, c, hands) })
 		}
 	}
+	dshtest.Later(t, func(t *testing.T) {
+		for _, name := range []string{"pause", "529s", "DSH stopped", "DSH killed"} {
+			t.Run(name, func(t *testing.T) { testCause(t, causeNamed(name), "platform") })
+		}
+	})
+}
+
+func TestSlowEightySessionsDueAtOnce(t *testing.T) {
+	t.Parallel()
+	r := startDSH(t, onSubgate, "", nil)
+	var ids []string
+	for i := range 80 {
+		ids = append(ids, r.NewSession(fmt.Sprint("due-", i)).ID)
+	}
+	person := r.NewSession("person")
+	r.Eval(`const scheduledAt = new Date(Date.now() + 5000).toISOString()
+		for (const agent of arg.map((id) => ctx.agents.get(id))) {
+			agent.session.append('schedule/change', { version: 1, operation: 'create', schedule: { id: 'schedule-1', kind: 'at', prompt: 'tick', scheduledAt } })
+			await ctx.get('tools').get('schedule_list', agent).execute({}, { agent, signal: new AbortController().signal })
+		}`, ids, nil)
+	testbed.Eventually(t, "the crowd has begun to wake", func() bool { return r.modelCalls.Load() >= 4 })
+
+	began := time.Now()
+	if turn := person.Prompt("Hello."); turn.Text() != "done" || r.modelCalls.Load() > 40 {
+		t.Errorf("a human's turn ended as %+v, after %d model calls", turn.Ending(), r.modelCalls.Load())
+	}
+	t.Logf("The human was answered in %s, as call %d.", time.Since(began), r.modelCalls.Load())
+	for calls := r.modelCalls.Load(); calls < 81; calls = r.modelCalls.Load() {
+		testbed.Eventually(t, "another session wakes", func() bool { return r.modelCalls.Load() > calls })
+	}
+	for _, id := range ids {
+		session := r.Session(id)
+		if turn := nextAnswer(session); turn.Text() != "done" || wakeUpsIn(session.Events()) != 1 {
+			t.Errorf("%s had %d wake-ups, and ended as %+v", id, wakeUpsIn(session.Events()), turn.Ending())
+		}
+	}
+	t.Logf("All had woken after %s.", time.Since(began))
+	if r.Stop(); r.modelCalls.Load() != 81 {
+		t.Errorf("the model got %d calls, want 81", r.modelCalls.Load())
+	}
+}
+
+func TestSlowANightCostsAQuarterWithCompactBeforeSleep(t *testing.T) {
+	t.Parallel()
+	without, with := priceOfNight(t, false), priceOfNight(t, true)
+	t.Logf("The night costs %.0f input tokens, and %.0f with compactBeforeSleep: %.2f of that.", without, with, with/without)
+	if with > without/4 {
+		t.Error("that is more than a quarter")
+	}
+}
+
+// priceOfNight returns what six wake-ups, two hours apart, cost a session of 150,000 tokens, with any summary.
+func priceOfNight(t *testing.T, compacts bool) float64 {
+	r := startDSH(t, onSubgate, fmt.Sprint("compactBeforeSleep: ", compacts), nil)
+	defer r.Stop()
+	model, session := r.gateway.Model, r.NewSession("night")
+	model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.1}})
+	words := func(tokens int) string {
+		return strings.Repeat("The kettle is on now. ", tokens*scripted.BytesPerToken/22)
+	}
+	model.Play(func(*scripted.Call) scripted.Reply { return scripted.Say(words(2000)) })
+	for size := 0; size < 150_000; size = model.LastCall().Cost().Bytes / scripted.BytesPerToken {
+		session.Prompt(words(min(35_000, max(148_000-size, 1))))
+	}
+	behindTheGuard(session, "schedule_create", `{"prompt":"tick","every_seconds":7200}`, nil)
+	// After a human's turn the guard would wait for most of an hour, by the real clock.
+	evening := len(model.Calls()) + 1
+	session.Eval(`agent.followup(message('The build has ended.', { kind: 'plugin', plugin: 'tool-jobs' }))`, nil, nil)
+	session.Wait("turn/end")
+	if compacts {
+		r.WaitOutput(`compacted before sleep`)
+	}
+	for range 6 {
+		model.Advance(2 * time.Hour)
+		if ending := wake(session, "tick").Ending(); ending.Kind != "completed" {
+			t.Fatalf("a wake-up ended as %+v", ending)
+		}
+	}
+	night := model.Calls()[evening:]
+	t.Logf("compactBeforeSleep %t: %d calls, which missed the cache by %v bytes", compacts, len(night), scripted.MissedBytes(night))
+	return scripted.TotalCost(night).Price
 }

@@ -115,8 +115,8 @@ func (g *Guard) releaseLocked(s *session, goesOn bool) {
 
 // mustGiveWayLocked reports whether a waiting turn stands in a human's way, or is no longer wanted.
 // A sub-agent that isn't in the background keeps its root's turn open.
-func (g *Guard) mustGiveWayLocked(s *session) bool {
+func (g *Guard) mustGiveWayLocked(s *session, now time.Time) bool {
 	root, branch := g.lineageLocked(s)
 	holdsUpRoot := root == s || !branch.log.Continuable && g.isPartOfRootsTurnLocked(s)
-	return holdsUpRoot && (root.log.HumanWaits(g.policy.Policy) || root.log.IsCalledOff())
+	return holdsUpRoot && (root.log.HumanWaits(g.policy.Policy) || root.log.IsCalledOff(g.situationLocked(root, now)))
 }

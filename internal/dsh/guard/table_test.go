@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
@@ -83,11 +84,12 @@ var causes = []cause{
 
 // TestWorkGoesOn is the quick part of TestSlowWorkGoesOn.
 func TestWorkGoesOn(t *testing.T) {
-	for _, c := range causes {
-		if hands := map[string]string{"pause": "engine", "DSH stopped": "platform"}[c.name]; hands != "" {
-			t.Run(c.name+", "+hands, func(t *testing.T) { testCause(t, c, hands) })
-		}
-	}
+	t.Run("pause", func(t *testing.T) { testCause(t, causeNamed("pause"), "engine") })
+	dshtest.Later(t, func(t *testing.T) { testCause(t, causeNamed("DSH stopped"), "platform") })
+}
+
+func causeNamed(name string) cause {
+	return causes[slices.IndexFunc(causes, func(c cause) bool { return c.name == name })]
 }
 
 // table is one DSH on one gateway, with a session for each kind of work.
@@ -118,7 +120,7 @@ func testCause(test *testing.T, c cause, hands string) {
 	t.Session(job).Eval(`await ctx.get('tools').execute({ callId: 'job', name: 'bash', arguments: arg, agent, signal: new AbortController().signal })`,
 		map[string]any{"command": firstCommand(job), "description": "Begin", "run_in_background": true}, nil)
 	t.Session(subAgent).Prompt("SET UP " + subAgent)
-	t.Session(midTurn).Eval(`agent.followup(message(arg, { kind: 'plugin', plugin: 'schedule' }))`, "WORK "+midTurn, nil)
+	remind(t.Session(midTurn), "WORK "+midTurn, 0)
 	t.awaitLines("begun", gated)
 
 	if c.reason == "" { // The rest has to be set going beforehand.
@@ -151,6 +153,7 @@ func testCause(test *testing.T, c cause, hands string) {
 		}
 	}
 	t.expectModelKnew(c)
+	t.expectCausesInLedger()
 }
 
 func (t *table) setReminders() {
@@ -199,6 +202,17 @@ func (t *table) expectModelKnew(c cause) {
 		if !regexp.MustCompile(want).MatchString(seen) {
 			t.t.Errorf("%s: the model was told nothing that matches %s:\n%s", kind, want, seen)
 		}
+	}
+}
+
+// expectCausesInLedger checks that DSH told the gateway why it made each request.
+func (t *table) expectCausesInLedger() {
+	var got []string
+	for _, row := range must(t.gateway.Client.Usage(t.t.Context(), agentstream.UsageQuery{By: "cause"})).Rows {
+		got = append(got, row.Key)
+	}
+	if slices.Sort(got); !slices.Equal(got, []string{"goal", "human", "job", "sub-agent", "wake-up"}) {
+		t.t.Errorf("the ledger has the causes %q", got)
 	}
 }
 

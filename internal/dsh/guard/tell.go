@@ -12,14 +12,19 @@ import (
 	"github.com/subgate/subgate/internal/dsh/policy"
 )
 
-// patience is how long work may be held, or wait for a human's reply, before an alert.
-const patience = 5 * time.Minute
+const (
+	// patience is how long work may be held, or wait for a human's reply, before an alert.
+	patience = 5 * time.Minute
+	// closingTime is how long after a session is closed it is clear that DSH itself isn't stopping.
+	closingTime = time.Minute
+)
 
 // told is what the owner has been told of a session by this process.
 type told struct {
 	// held is when the newest work began to wait that a notice has named.
 	held time.Time
 	loss time.Time
+	late bool
 	// question is the cause of the alert about a question, while that is open.
 	question string
 }
@@ -43,15 +48,12 @@ func (g *Guard) tellLocked(r *round, reviewed []*session) {
 				g.alertOfHoldLocked(root, h)
 			}
 		}
-		if loss := root.log.Loss; loss != nil && isRecent(loss, r.now) && loss.At.After(g.record.FirstRun) && !root.told.loss.Equal(loss.At) {
-			root.told.loss = loss.At
-			g.tellOfLossLocked(root, loss)
-		}
+		g.tellOfNewLossLocked(root, r.now)
 		if err := root.log.Tally.Unreadable; err != nil {
 			g.tellOfUnreadable(root.id, err)
 		}
 	}
-	g.resolveLocked()
+	g.resolveLocked(r)
 }
 
 // holdsLocked returns the holds on a root session and its sub-agents.
@@ -134,7 +136,7 @@ func (g *Guard) alertOfHoldLocked(root *session, h hold.Hold) {
 }
 
 // resolveLocked tells the owner of each hold that they know of, and that has ended.
-func (g *Guard) resolveLocked() {
+func (g *Guard) resolveLocked(r *round) {
 	if len(g.record.Alerted) == 0 || g.stage == scanning {
 		return
 	}
@@ -147,12 +149,13 @@ func (g *Guard) resolveLocked() {
 	}
 	for cause, id := range g.record.Alerted {
 		root := g.sessions[id]
-		if lasting[cause] || root == nil && g.stage == unclaimed {
+		if lasting[cause] || root == nil && (g.stage == unclaimed || !r.isDue(g.closedAt.Add(closingTime))) {
 			continue
 		}
 		text := ""
 		if root != nil && !heldRoots[id] {
-			text = fmt.Sprintf("The hold (%s) has ended, and unattended work goes on again. %s was the first that it held.", strings.Fields(cause)[1], root.name())
+			reason, _, _ := strings.Cut(strings.TrimPrefix(cause, "held "), " ")
+			text = fmt.Sprintf("The hold (%s) has ended, and unattended work goes on again. %s was the first that it held.", reason, root.name())
 			g.Teller.Notice("resumed", root.name(), text)
 		}
 		g.Teller.Resolve(cause, text)
@@ -163,6 +166,30 @@ func (g *Guard) resolveLocked() {
 
 // isRecent reports whether a loss may not have been told yet. An alert about it isn't repeated for as long.
 func isRecent(loss *hold.Loss, now time.Time) bool { return now.Sub(loss.At) < 24*time.Hour }
+
+func (g *Guard) tellOfNewLossLocked(root *session, now time.Time) {
+	if loss := root.log.Loss; loss != nil && isRecent(loss, now) && loss.At.After(g.record.FirstRun) && !root.told.loss.Equal(loss.At) {
+		root.told.loss = loss.At
+		g.tellOfLossLocked(root, loss)
+	}
+}
+
+// tellIfLateLocked tells the owner of work that waited long while there was no guard to say so.
+func (g *Guard) tellIfLateLocked(s *session, now time.Time) {
+	situation := g.situationLocked(s, now)
+	root, late := g.rootLocked(s), s.log.Overdue(situation, g.remindersLocked(s), g.startedAt.Add(-patience))
+	isKnown := func(h hold.Hold) bool { return g.record.Alerted[causeOf(root, h)] != "" }
+	if len(late) == 0 || s.told.late || slices.ContainsFunc(s.log.Plan(situation).Holds, isKnown) {
+		return
+	}
+	s.told.late = true
+	const text = "DSH has started again, and goes on with unattended work that is late."
+	g.Teller.Notice("late", root.name(), text+"\n"+hold.List(late))
+	g.Teller.Alert(notify.Alert{
+		Cause: fmt.Sprint("late ", g.startedAt.Unix()), Session: root.name(), Detail: strings.Join(hold.Names(late), "; "),
+		Text: text, Advice: "If you didn't stop DSH, look at its log.",
+	})
+}
 
 func (g *Guard) tellOfLossLocked(s *session, loss *hold.Loss) {
 	if loss.At.IsZero() || !loss.At.Before(g.startedAt) { // An earlier process has written the notice of an earlier one.
@@ -201,6 +228,8 @@ func (g *Guard) tellOfTurnLocked(s *session) {
 	if s.parent != "" {
 		return
 	}
+	// The next turn may clear a loss before there is a pass.
+	g.tellOfNewLossLocked(s, time.Now())
 	standing := g.policy.Standing(&s.log.Tally, time.Now())
 	var words []string
 	for _, count := range g.countsLocked(s, standing) {

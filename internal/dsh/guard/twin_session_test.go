@@ -70,7 +70,7 @@ func (s *twinSession) digest(events []hold.Event) guard.Digest {
 }
 
 func (s *twinSession) storedEvents() []hold.Event {
-	return slices.DeleteFunc(slices.Clone(s.events), func(e hold.Event) bool { return e.Type == hold.Failed || e.Type == hold.JobsChanged })
+	return slices.DeleteFunc(slices.Clone(s.events), func(e hold.Event) bool { return e.Type == hold.JobsChanged })
 }
 
 func (s *twinSession) open() {

@@ -286,6 +286,9 @@ func (d *twin) Deliver(ctx context.Context, delivery guard.Delivery) (bool, erro
 		}
 		s.addNote(delivery.Note)
 	} else if delivery.Note != nil {
+		if i := slices.IndexFunc(s.inbox[hold.NextTurn], func(m hold.Message) bool { return m.Sender == us }); i >= 0 {
+			s.splice(hold.NextTurn, i, 1, true)
+		}
 		s.followUp(d.newMessage(us, delivery.Note.Text))
 	}
 	return true, nil

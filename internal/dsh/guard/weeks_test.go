@@ -95,9 +95,6 @@ func (w *week) run() {
 	}
 	w.pass(6 * time.Hour)
 	w.audit(true)
-	if w.t.Failed() {
-		w.t.Logf("alerts:\n%s", strings.Join(w.owner.allAlerts(), "\n"))
-	}
 }
 
 func (w *week) upTo(d time.Duration) time.Duration {
@@ -180,11 +177,14 @@ func (w *week) toggleGoal(s *twinSession) {
 }
 
 func (w *week) errorf(s *twinSession, format string, args ...any) {
+	if w.t.Failed() {
+		return
+	}
 	var last strings.Builder
-	for _, e := range s.events[max(len(s.events)-40, 0):] {
+	for _, e := range s.events[max(len(s.events)-30, 0):] {
 		fmt.Fprintf(&last, "\n%s %s %s %s", time.UnixMilli(e.UnixMilli).UTC().Format(time.Stamp), e.Type, e.ID+e.Operation+e.Ending+e.By, e.Failure.Code)
 		if e.Type == hold.InboxSpliced {
-			fmt.Fprintf(&last, "%v", e.Splice)
+			fmt.Fprintf(&last, "%.60v", e.Splice)
 		}
 	}
 	w.t.Errorf("%s at %s: %s; its last events:%s", s.id, time.Now().UTC().Format(time.Stamp), fmt.Sprintf(format, args...), &last)
@@ -254,10 +254,11 @@ func (w *week) noteEntry(s *twinSession, m hold.Message) {
 	case m.Sender == human:
 		a.streak, a.humansWaiting = 0, max(a.humansWaiting-1, 0)
 	case m.Sender == us && strings.HasPrefix(m.Text, "Held work goes on"):
+		beats := map[string]int{}
 		for _, name := range workNames.FindAllString(m.Text, -1) {
-			a.inHand[name] = a.begun[name]
+			beats[name], a.inHand[name] = a.begun[name], a.begun[name]
 		}
-		w.expectOwed(s, m, a.inHand)
+		w.expectOwed(s, m, beats)
 	case m.Sender != us:
 		a.isWakeUp = m.Sender == policy.Scheduler
 		w.expectOwed(s, m, a.beatsIn[m.ID])

@@ -26,7 +26,7 @@ const (
 	// Output means that a model call has begun to answer, and Answer that a step's answer is whole.
 	Output = "output"
 	Answer = "answer"
-	// Failed is a model call's failure, in a turn that may yet try again. DSH doesn't store it.
+	// Failed is a model call's failure, in a turn that may yet try again.
 	Failed = "failed"
 	// Asked is a request for a human's approval or answer, and Replied is its end.
 	Asked     = "asked"

@@ -204,6 +204,22 @@ func (l *Log) troubleHold(s Situation) Hold {
 	return h
 }
 
+// Overdue returns the work of an idle session that could go on now, and that has waited since before
+// a time. Of the session's reminders, that is those which were due by then.
+func (l *Log) Overdue(s Situation, reminders []Reminder, before time.Time) (work []Work) {
+	if l.Turn.Open {
+		return nil
+	}
+	work = new(Plan).judge(l, s, l.owed(s))
+	for _, r := range reminders {
+		if r.Due.After(s.FirstRun) {
+			work = append(work, r.work())
+		}
+	}
+	// No one knows when a job was cut.
+	return slices.DeleteFunc(work, func(w Work) bool { return w.Kind == Unreported || !w.Since.Before(before) })
+}
+
 // IsTroubled reports whether a failure holds the session, so that the gateway's word matters.
 func (l *Log) IsTroubled() bool { return l.trouble != nil }
 
@@ -213,7 +229,7 @@ func (l *Log) Forgotten(firstRun time.Time) (h Hold, isHeld bool) {
 	h = earlier()
 	for _, r := range l.Reminders {
 		if r.Due.Before(firstRun.Add(-longOverdue)) {
-			h.Work = append(h.Work, Work{Cause: CauseWakeUp, Text: r.Text, Since: r.Due, Sources: []string{r.ID}})
+			h.Work = append(h.Work, r.work())
 		}
 	}
 	return h, len(h.Work) > 0

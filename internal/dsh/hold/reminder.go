@@ -19,6 +19,10 @@ type Reminder struct {
 	Rule         string `json:"rule,omitzero"`
 }
 
+func (r Reminder) work() Work {
+	return Work{Cause: CauseWakeUp, Text: r.Text, Since: r.Due, Sources: []string{r.ID}}
+}
+
 // changeReminder follows the reminders of a DSH that keeps them in the session's log.
 func (l *Log) changeReminder(e Event, at time.Time) {
 	i := slices.IndexFunc(l.Reminders, func(r Reminder) bool { return r.ID == e.ID })

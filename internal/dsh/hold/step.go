@@ -98,8 +98,12 @@ func (l *Log) Warning() *Note {
 	return GoOn(l.Turn.work)
 }
 
-// IsCalledOff reports whether the open turn is a round of a goal that has been paused or cleared since.
-func (l *Log) IsCalledOff() bool { return l.Turn.Cause() == CauseGoal && l.drive.halted }
+// IsCalledOff reports whether the open turn is no longer wanted: its goal has been paused or cleared
+// since, or its reminder was deleted before the model began on it.
+func (l *Log) IsCalledOff(s Situation) bool {
+	isWanted := func(w Work) bool { return w.Cause != CauseWakeUp || !s.withdraws(w) }
+	return l.Turn.Cause() == CauseGoal && l.drive.halted || l.Turn.Cause() == CauseWakeUp && l.Turn.Stepped && !slices.ContainsFunc(l.Turn.work, isWanted)
+}
 
 // minCompactTokens is the size of a history from which a summary pays for itself in one wake-up.
 const minCompactTokens = 40_000

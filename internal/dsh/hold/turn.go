@@ -167,7 +167,9 @@ func (l *Log) endTurn(e Event, at time.Time) {
 	case e.Ending == endAborted:
 		l.cut(at)
 	case e.Ending == endInterrupted:
-		l.fail(Failure{Code: codeInterrupted, Message: "DSH stopped in the middle of the turn"}, at)
+		if !t.failed { // Otherwise the turn was only waiting.
+			l.fail(Failure{Code: codeInterrupted, Message: "DSH stopped in the middle of the turn"}, at)
+		}
 		l.cutOrLose(at)
 	case e.Ending == endMaxTokens:
 		l.disarm(at)

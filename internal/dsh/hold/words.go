@@ -17,9 +17,9 @@ const (
 
 // advice says what the owner can do about a hold. Any other goes on by itself.
 var advice = map[Reason]string{
-	Reason(agentstream.HoldReserve):    "It goes on when the window resets. To let it go on sooner, lower GATEWAY_RESERVE.",
-	Reason(agentstream.HoldBudget):     "It goes on at midnight. To let it go on sooner, raise GATEWAY_DAILY_USD.",
-	Reason(agentstream.HoldExtraUsage): "It goes on when the plan has room. To pay for it, set GATEWAY_EXTRA_USAGE=always.",
+	Reason(agentstream.HoldReserve):    "To let it go on sooner, lower GATEWAY_RESERVE.",
+	Reason(agentstream.HoldBudget):     "To let it go on sooner, raise GATEWAY_DAILY_USD.",
+	Reason(agentstream.HoldExtraUsage): "To let it go on as paid extra usage, set GATEWAY_EXTRA_USAGE=always.",
 	Reason(agentstream.HoldPaused):     "To let it go on, run `subgate resume`.",
 	Reason(policy.StreakFull):          "Write to the session, and it goes on.",
 	Reason(policy.LogUnreadable):       "Look at DSH's log, and restart DSH.",
@@ -39,7 +39,7 @@ func (h Hold) Advice() string {
 	if text, ok := advice[h.Reason]; ok {
 		return text
 	}
-	return "It goes on by itself."
+	return "You need do nothing: it goes on by itself."
 }
 
 // Headline says why the work is held, and until when, in a sentence or two.
@@ -83,12 +83,14 @@ func (w Work) String() string {
 // Names returns the name of each piece of work, or of the first ones if there are many.
 func Names(work []Work) (names []string) {
 	for _, w := range work[:min(len(work), maxListed)] {
-		names = append(names, w.String())
+		if name := w.String(); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
 	}
 	if len(work) > maxListed {
 		names = append(names, fmt.Sprintf("and %d more", len(work)-maxListed))
 	}
-	return slices.Compact(names)
+	return names
 }
 
 // List returns the names of the work, one a line.

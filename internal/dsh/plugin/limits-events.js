@@ -1,6 +1,6 @@
 // DSH's events, cut down to what package hold reads.
 
-import { callIdOf, isOutput, reminderOf } from './compat/work.js'
+import { callIdOf, modelCallIn, reminderOf } from './compat/work.js'
 
 /** @import { LlmFailure, UserMessage } from '@deepseek-ai/dsh-llm' */
 /** @import {} from '@deepseek-ai/dsh-goal' */
@@ -12,14 +12,15 @@ const ASKING_TOOLS = ['ask_user_question', 'exit_plan_mode']
 
 /**
  * Returns a function that condenses one session's events, given in order. It gives nothing for most.
- * @returns {(event: SessionEvent) => Event | undefined}
+ * @returns {(event: SessionEvent) => Event[]}
  */
 export function condenser() {
   /** @type {Set<string>} */
   const questions = new Set()
   return (event) => {
-    const fields = fieldsOf(event, questions)
-    return fields && { type: event.type, time: event.time, ...fields }
+    const { hasOutput, failure } = modelCallIn(event)
+    const all = [fieldsOf(event, questions), hasOutput && { type: 'output' }, failure && { type: 'failed', failure: failureOf(failure) }]
+    return all.flatMap((fields) => (fields ? { type: event.type, time: event.time, ...fields } : []))
   }
 }
 
@@ -28,8 +29,7 @@ export function condenser() {
  * @param {Set<string>} questions the calls of asking tools that have no result yet
  * @returns {Partial<Event> | undefined}
  */
-function fieldsOf(event, questions) {
-  const { type, data } = event
+function fieldsOf({ type, data }, questions) {
   switch (type) {
     case 'turn/start':
     case 'session/end-seed':
@@ -70,7 +70,7 @@ function fieldsOf(event, questions) {
     case 'tool/result':
       return questions.delete(callIdOf(data.message)) ? { type: 'replied', id: callIdOf(data.message) } : undefined
     default:
-      return isOutput(event) ? { type: 'output' } : undefined
+      return undefined
   }
 }
 

@@ -19,7 +19,7 @@ const KILLED_JOB_MS = 10_000
 /**
  * @typedef {object} Entry
  * @property {Agent} agent
- * @property {(event: SessionEvent) => Event | undefined} condense
+ * @property {(event: SessionEvent) => Event[]} condense
  * @property {Digest & { events: Event[] }} digest the whole of it, for a bridge process that starts again
  */
 
@@ -43,8 +43,9 @@ export class FollowedSessions {
     ctx.on('agent/disposed', ({ agent }) => this.#close(agent))
     ctx.on('session/event', (session, event) => {
       const entry = this.#entries.get(session.id)
-      const condensed = entry?.agent.session === session && entry.condense(event)
-      if (condensed) this.add(entry.agent, condensed)
+      if (entry?.agent.session !== session) return
+      // A failure is added by the hook that responds to it, so that it is there in time whenever DSH logs it.
+      for (const condensed of entry.condense(event)) if (condensed.type !== 'failed') this.add(entry.agent, condensed)
     })
     ctx.inject(['jobs'], ({ jobs }) => void jobs.onJobsChanged((owner) => owner && this.#sendJobs(owner, jobs)))
     watchStoredReminders(ctx, () => void this.#sendReminders())
@@ -143,5 +144,5 @@ export class FollowedSessions {
  * @returns {Entry['digest']}
  */
 function digestOf({ id, origin, parentSession }, events, condense) {
-  return { session: id, seen: 0, parent: origin === 'subagent' ? parentSession : undefined, events: events.flatMap((event) => condense(event) ?? []) }
+  return { session: id, seen: 0, parent: origin === 'subagent' ? parentSession : undefined, events: events.flatMap(condense) }
 }

@@ -43,10 +43,10 @@ type Snapshot []file
 
 // file is what reading one policy file gave. It is comparable, so that an edit is easy to see.
 type file struct {
-	Path    string
-	Own     bool // the agent's, not the shared one
-	Text    string
-	Failure string
+	Path    string `json:"path"`
+	Own     bool   `json:"own"` // the agent's, not the shared one
+	Text    string `json:"text"`
+	Failure string `json:"failure,omitzero"`
 }
 
 // readFiles returns the policy files that exist, the shared ones first.

@@ -5,7 +5,7 @@ import { readStored } from './sessions.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
-/** @import { UserMessage } from '@deepseek-ai/dsh-llm' */
+/** @import { LlmFailure, UserMessage } from '@deepseek-ai/dsh-llm' */
 /** @import { Session, SessionId } from '@deepseek-ai/dsh-session' */
 /** @import { Note, Reminder, StoredReminder } from '../contract/limits.js' */
 
@@ -34,12 +34,16 @@ export function senderName({ source }) {
 }
 
 /**
- * Reports whether an event shows that a model call began to answer. Later versions log a failed call whole, and no chunks.
+ * Says what an event shows of a model call: that it began to answer, and how it failed. Later versions log a failed call whole, and no chunks.
  * @param {{ type: string, data: any }} event
+ * @returns {{ hasOutput?: boolean, failure?: LlmFailure }}
  */
-export function isOutput({ type, data }) {
-  if (type === 'assistant/attempt') return data.stream?.some((/** @type {any} */ item) => !['finish', 'usage'].includes(item.chunk?.type))
-  return type === 'assistant/chunk' && data.chunk.type === 'block-start'
+export function modelCallIn({ type, data }) {
+  if (type === 'assistant/chunk') return { hasOutput: data.chunk.type === 'block-start', failure: data.chunk.reason?.failure }
+  if (type !== 'assistant/attempt') return {}
+  /** @type {any[]} */
+  const chunks = data.stream?.map((/** @type {any} */ item) => item.chunk) ?? []
+  return { hasOutput: chunks.some((chunk) => !['finish', 'usage'].includes(chunk?.type)), failure: chunks.at(-1)?.reason?.failure }
 }
 
 /**

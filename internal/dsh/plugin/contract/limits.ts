@@ -86,10 +86,10 @@ export interface Failure {
 }
 
 export interface File {
-  Path: string
-  Own: boolean
-  Text: string
-  Failure: string
+  path: string
+  own: boolean
+  text: string
+  failure?: string
 }
 
 export interface Goal {
