@@ -124,7 +124,7 @@ func (g *Guard) planLocked(r *round, s *session) {
 		s.plan = hold.Plan{Holds: []hold.Hold{forgotten}}
 	}
 	r.isDue(s.plan.Review)
-	if s.log.IsTroubled() && !s.plan.IsEmpty() && g.learnIfGuestLocked(r, s) {
+	if s.log.IsTroubled() && !s.plan.IsEmpty() && g.learnIfGuestLocked(r, g.rootLocked(s)) {
 		g.watchGatewayLocked(r, s)
 	}
 }

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	statusTimeout = 10 * time.Second
+	statusInterval = 4 * time.Second
+	statusTimeout  = 10 * time.Second
 	// The vendor keeps a prompt for an hour on a plan, and for five minutes with an API key.
 	planCacheLife = time.Hour
 	keyCacheLife  = 5 * time.Minute
@@ -26,7 +27,7 @@ type watchedGateway struct {
 }
 
 func (g *Guard) gatewayOfLocked(s *session) *watchedGateway {
-	if s.isGuest != nil && *s.isGuest {
+	if isGuest := g.rootLocked(s).isGuest; isGuest != nil && *isGuest {
 		return &g.guestGateway
 	}
 	return &g.ownerGateway
@@ -35,7 +36,7 @@ func (g *Guard) gatewayOfLocked(s *session) *watchedGateway {
 // watchGatewayLocked asks a session's gateway for its status, unless it has just been asked.
 func (g *Guard) watchGatewayLocked(r *round, s *session) {
 	gateway := g.gatewayOfLocked(s)
-	if gateway.isAsking || !gateway.askedAt.After(r.now) && !r.isDue(gateway.askedAt.Add(pollInterval)) {
+	if gateway.isAsking || !gateway.askedAt.After(r.now) && !r.isDue(gateway.askedAt.Add(statusInterval)) {
 		return
 	}
 	gateway.isAsking, gateway.askedAt = true, r.now

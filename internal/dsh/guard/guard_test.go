@@ -413,11 +413,25 @@ func TestOnlySessionsWithWorkComeToLife(t *testing.T) {
 					live = append(live, id)
 				}
 			}
-			if slices.Sort(live); fmt.Sprint(live) != "[child goal held job parent reminder]" || d.reads > mostReads {
+			if slices.Sort(live); fmt.Sprint(live) != "[goal held job parent reminder]" || d.reads > mostReads {
 				t.Errorf("%v came to life after %d reads, want at most %d", live, d.reads, mostReads)
 			}
 		}
 		expect(t, "what the model is told of the job", builder.heard(us)[:1], `jobs ended when DSH stopped.*make`)
+	})
+}
+
+func TestAHeldSubAgentComesBackAfterARestart(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		d.ail("HELD_PAUSED", 0)
+		child := s.delegate("child")
+		d.restart(errKilled, time.Second)
+		d.pass(time.Hour)
+		d.expectHold("main", "paused")
+		d.mend()
+		d.pass(time.Minute)
+		child.expectCount(hold.Answer, 2)
+		expect(t, "the parent hears", s.heard(policy.Sender{Kind: policy.KindSettled}), "completed")
 	})
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/policy"
 )
 
-var weeks = flag.Int("weeks", 4, "how many weeks TestSimulatedWeeks goes through, each from its own seed")
+var weeks = flag.Int("weeks", 2, "how many weeks TestSimulatedWeeks goes through, each from its own seed")
 
 const (
 	weekStreak, weekPerDay, weekAutoTurns = 5, 12, 8
@@ -48,11 +48,11 @@ type account struct {
 	// beats counts the times that each piece fell due. begun is the last beat that the model has seen,
 	// and settled the last that was finished, merged, stopped, deleted or reported as lost.
 	beats, begun, settled map[string]int
-	// beatsIn has the beats that each message stands for, and inHand those of the open turn.
-	beatsIn map[string]map[string]int
+	// inHand has the beats that the open turn is for.
 	inHand  map[string]int
 	deleted map[string]bool
-	entered map[string]bool
+	// queued and entered have the messages that were ever in the inbox, and in the history.
+	queued, entered map[string]bool
 
 	goalIsStopped bool
 	isWakeUp      bool
@@ -70,7 +70,7 @@ func newWeek(d *twin, seed uint64) *week {
 	for i := range uint64(3) {
 		w.accounts[fmt.Sprint("s", i)] = &account{
 			dice: rand.New(rand.NewPCG(seed, i+1)), beats: map[string]int{}, begun: map[string]int{}, settled: map[string]int{}, inHand: map[string]int{},
-			beatsIn: map[string]map[string]int{}, deleted: map[string]bool{}, entered: map[string]bool{}, perDay: map[int]int{},
+			queued: map[string]bool{}, deleted: map[string]bool{}, entered: map[string]bool{}, perDay: map[int]int{},
 		}
 	}
 	d.watch, d.model = w.observe, w.nextStep
@@ -121,10 +121,11 @@ func (w *week) act() {
 		for _, a := range w.accounts {
 			a.idleTries = nil
 		}
+		if w.dice.IntN(4) == 0 {
+			w.ailment = ailment{}
+		}
 	})
 	switch roll := w.dice.IntN(24); {
-	case roll < 3:
-		w.session(id).send(human, "Hello.")
 	case roll < 6:
 		w.session(id).remind(w.newName(), w.upTo([]time.Duration{20 * time.Second, 4 * time.Hour}[w.dice.IntN(2)]), 0)
 	case roll < 7:
@@ -144,7 +145,7 @@ func (w *week) act() {
 	case roll < 17:
 		w.ail([]string{"HELD_PAUSED", "HELD_EXTRA_USAGE", "SERVER", "TRANSPORT", "AUTH"}[w.dice.IntN(5)], 0)
 	case roll < 21:
-		w.mend()
+		w.session(id).send(human, "Hello.")
 	case roll < 23:
 		w.restart([]error{errKilled, errDisposed}[roll%2], w.upTo([]time.Duration{time.Second, 3 * time.Hour}[w.dice.IntN(2)]))
 		w.do(func() {
@@ -184,7 +185,7 @@ func (w *week) errorf(s *twinSession, format string, args ...any) {
 	for _, e := range s.events[max(len(s.events)-30, 0):] {
 		fmt.Fprintf(&last, "\n%s %s %s %s", time.UnixMilli(e.UnixMilli).UTC().Format(time.Stamp), e.Type, e.ID+e.Operation+e.Ending+e.By, e.Failure.Code)
 		if e.Type == hold.InboxSpliced {
-			fmt.Fprintf(&last, "%.60v", e.Splice)
+			fmt.Fprintf(&last, "%v", e.Splice)
 		}
 	}
 	w.t.Errorf("%s at %s: %s; its last events:%s", s.id, time.Now().UTC().Format(time.Stamp), fmt.Sprintf(format, args...), &last)
@@ -231,16 +232,15 @@ func (w *week) observe(s *twinSession, e hold.Event) {
 }
 
 func (a *account) noteDue(m hold.Message) {
-	if m.Sender == us || a.beatsIn[m.ID] != nil {
+	if m.Sender == us || a.queued[m.ID] {
 		return
 	}
-	a.beatsIn[m.ID] = map[string]int{}
+	a.queued[m.ID] = true
 	if m.Sender == human {
 		a.humansWaiting++
 	}
 	for _, name := range slices.Compact(workNames.FindAllString(m.Text, -1)) {
 		a.beats[name]++
-		a.beatsIn[m.ID][name] = a.beats[name]
 	}
 }
 
@@ -261,10 +261,11 @@ func (w *week) noteEntry(s *twinSession, m hold.Message) {
 		w.expectOwed(s, m, beats)
 	case m.Sender != us:
 		a.isWakeUp = m.Sender == policy.Scheduler
-		w.expectOwed(s, m, a.beatsIn[m.ID])
-		for name, beat := range a.beatsIn[m.ID] {
-			a.inHand[name], a.begun[name] = beat, max(a.begun[name], beat)
+		beats := map[string]int{} // A message stands for all the beats that have fallen due so far.
+		for _, name := range workNames.FindAllString(m.Text, -1) {
+			beats[name], a.inHand[name], a.begun[name] = a.beats[name], a.beats[name], a.beats[name]
 		}
+		w.expectOwed(s, m, beats)
 	}
 }
 

@@ -41,7 +41,7 @@ func (l *Log) changeReminder(e Event, at time.Time) {
 	}
 }
 
-// withoutSource drops the wake-ups that only a deleted reminder asked for, unless the model has begun on them.
+// withoutSource drops the wake-ups that only one reminder asked for, unless the model has begun on them.
 func withoutSource(work []Work, id string) (kept []Work) {
 	for _, w := range work {
 		if !w.counted && slices.Contains(w.Sources, id) {

@@ -84,6 +84,9 @@ func (l *Log) enter(p policy.Policy, e Event) {
 	switch {
 	case m.Sender.IsScheduler():
 		t.work = append(t.work, w)
+		for _, id := range w.Sources { // It stands for every beat of its reminders that is still held.
+			l.undelivered = withoutSource(l.undelivered, id)
+		}
 		return // It is counted when the model answers.
 	case l.isHuman(p, m.Sender):
 		l.count(at) // A wake-up in the same turn belongs to the streak that ends here.

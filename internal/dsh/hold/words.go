@@ -7,6 +7,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/policy"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 const (
@@ -45,8 +46,8 @@ func (h Hold) Advice() string {
 // Headline says why the work is held, and until when, in a sentence or two.
 func (h Hold) Headline() string {
 	text := "Unattended work is held: " + h.Why + "."
-	if !h.Until.IsZero() && !h.Own {
-		text += " It goes on at " + policy.Stamp(h.Until) + "."
+	if !h.Until.IsZero() && !strings.Contains(h.Why, " until ") {
+		text += " It goes on at " + printable.Time(h.Until, h.Since().Local()) + "."
 	}
 	return text
 }
