@@ -108,6 +108,27 @@ func (w *worker) fail(calls int) []scripted.Reply {
 	return replies
 }
 
+// hold asks a question whose run is paused after its calls, and lifts the pause.
+func (w *worker) hold(calls int) {
+	w.t.Helper()
+	next := scripted.Steps(w.calls(calls, 100)...)
+	w.g.Model.Play(func(call *scripted.Call) scripted.Reply {
+		if len(w.g.Model.Calls()) == calls {
+			if _, err := w.g.Client.Pause(w.t.Context(), 0); err != nil {
+				w.t.Error(err)
+			}
+		}
+		return next(call)
+	})
+	w.add(user("to be held"))
+	unattended := *w.r
+	unattended.Unattended = true
+	_, failure := fail[*agentstream.Error](w.t, w.g, &unattended)
+	equal(w.t, "the code, and the run is kept", []any{failure.Code, failure.Kept}, []any{agentstream.CodeHeld, true})
+	_, err := w.g.Client.Resume(w.t.Context())
+	must(w.t, err)
+}
+
 // goOn posts the history with more messages, and returns the model call that follows, which must have every result.
 func (w *worker) goOn(messages ...message) *scripted.Call {
 	w.t.Helper()
@@ -180,6 +201,9 @@ func TestAConversationKeepsItsCacheWhateverHappens(t *testing.T) {
 		w.wantCached("a failure, with the calls echoed")
 		w.fail(2)
 		w.wantCached("a failure and a note", user("go on"))
+
+		w.hold(2)
+		w.wantCached("a hold")
 
 		must(t, g.Restart(t.Context()))
 		w.wantCached("a restart", next)

@@ -274,6 +274,12 @@ func TestOnlyAnEngineWithBuiltinToolsCompacts(t *testing.T) {
 		answer := ask(t, g, next)
 		if mode == "full" {
 			contains(t, "the warnings", warnings(answer), "compacted")
+			must(t, g.Restart(t.Context()))
+			g.Model.Play(scripted.Echo)
+			ask(t, g, followUp(next, answer, "again"))
+			resumed := g.Model.LastCall()
+			equal(t, "after a restart: the summary is there, and in the cache",
+				[]bool{strings.Contains(string(resumed.Body), "so far"), resumed.Cost().MissedBytes < 1000}, []bool{true, true})
 			continue
 		}
 		wantSeen(t, g, next.Messages...)

@@ -2,14 +2,13 @@ package gateway_test
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
@@ -138,9 +137,31 @@ func TestATranscriptThatTheVendorRefusesIsRebuilt(t *testing.T) {
 		}
 		return scripted.Say("fine")
 	})
-	fail[*agentstream.Error](t, g, next)
+	_, failure := fail[*agentstream.Error](t, g, next)
+	equal(t, "the refused run is kept", failure.Kept, false)
 	next.Messages = append(next.Messages, user("again"))
 	equal(t, "the answer", ask(t, g, next).Text(), "fine")
+}
+
+func TestAResumedEngineKnowsWhatWasReadAndSaysWhereItsShellIs(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	must(t, g.WriteFile("sub/notes", "old"))
+	r := full(user("go"))
+	answer, _ := useTools(t, g, r, scripted.Use("Read", object{"file_path": g.Path("sub/notes")}), scripted.Shell("cd sub"))
+	must(t, g.Restart(t.Context()))
+	_, results := useTools(t, g, followUp(r, answer, "more"), scripted.Use("Edit", object{"file_path": g.Path("sub/notes"), "old_string": "old", "new_string": "new"}))
+	contains(t, "the edit's result", scripted.Text(results), "updated successfully")
+	contains(t, "the request", string(g.Model.Calls()[0].Body), fmt.Sprintf("%s (was %s)", g.Home, g.Path("sub")))
+}
+
+func TestAnEngineThatSavedALongResultIsTheLastToMakeRoom(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_MAX_LIVE=1")
+	next := afterCommand(t, g, "long", "seq 30000")
+	afterCommand(t, g, "short", "seq 3")
+	_, results := useTools(t, g, next, scripted.Shell("tail -n 1 ~/.claude/projects/*/*/tool-results/*"))
+	equal(t, "the end of the saved result", scripted.Text(results), "30000")
 }
 
 func TestAnEditOfTheInstructionsReachesTheNextTurn(t *testing.T) {
@@ -163,21 +184,14 @@ func TestAnEditOfTheInstructionsReachesTheNextTurn(t *testing.T) {
 func TestAReplacedEngineLetsGoFirst(t *testing.T) {
 	t.Parallel()
 	g := testbed.Prepare(t, trial.Options{})
-	var server struct {
-		Command string            `json:"command"`
-		Args    []string          `json:"args"`
-		Env     map[string]string `json:"env"`
-	}
-	must(t, json.Unmarshal([]byte(mcpServer(t)), &server))
-	server.Command, server.Args = "/usr/bin/flock", append([]string{"--nonblock", g.Path("lock"), server.Command}, server.Args...)
-	config, err := json.Marshal(object{"web": server})
-	must(t, err)
-	g.Env = append(g.Env, "GATEWAY_MCP="+string(config))
+	must(t, g.WriteFile("server.sh", stdioServer+"sleep 0.5\n"))
+	g.Env = append(g.Env, fmt.Sprintf(`GATEWAY_MCP={"local":{"command":"flock","args":["--nonblock",%q,%q],"env":{"GREETING":"hello"}}}`,
+		g.Path("lock"), g.Path("server.sh")))
 	must(t, g.Start(t.Context()))
 	for _, question := range []string{"first", "edited", "edited again"} {
 		r := lean(user(question))
 		r.ConversationID = "a"
-		_, results := useTools(t, g, r, scripted.Use("mcp__web__ping", object{}))
-		contains(t, "the result", scripted.Text(results), "pong")
+		_, results := useTools(t, g, r, scripted.Use("mcp__local__greet", object{}))
+		equal(t, "the result", scripted.Text(results), "hello")
 	}
 }

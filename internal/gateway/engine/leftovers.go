@@ -19,8 +19,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// clockTick is the unit of a process's start time in /proc.
-const clockTick = 10 * time.Millisecond
+const (
+	// clockTick is the unit of a process's start time in /proc.
+	clockTick = 10 * time.Millisecond
+	// signInLock is in the engine's folder while one renews the sign-in.
+	signInLock = ".oauth_refresh.lock"
+)
 
 // leftovers are what one engine leaves on the machine: files, and if it is killed, running tools.
 type leftovers struct {
@@ -100,7 +104,7 @@ func removeAbandonedLinks(configDir string) {
 
 // refreshingSignIn reports whether some engine of this user has just taken the lock under which it renews the sign-in.
 func (l *leftovers) refreshingSignIn() bool {
-	lock, err := os.Stat(filepath.Join(l.configDir, ".oauth_refresh.lock"))
+	lock, err := os.Stat(filepath.Join(l.configDir, signInLock))
 	return err == nil && time.Since(lock.ModTime()).Abs() < time.Minute
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
@@ -105,6 +107,27 @@ func TestConformanceAResumedEngineTakesNewInstructionsAndANewPrompt(t *testing.T
 	equal(t, "outdated after a change in an import", r.Outdated(), true)
 }
 
+func TestConformanceAParkedEngineReadsItsInstructionsOnlyAsItResumes(t *testing.T) {
+	r, setup := newRig(t, scripted.Echo), plainSetup
+	setup.Cwd = t.TempDir()
+	must(t, os.WriteFile(filepath.Join(setup.Cwd, "CLAUDE.md"), []byte("OLD-NOTES"), 0o600))
+	var err error
+	r.Engine, err = r.launcher.Park(Kind{}, setup.Place())
+	must(t, err)
+	defer r.Stop()
+	last := ""
+	testbed.Eventually(t, "the engine has loaded, and sleeps", func() bool {
+		time.Sleep(200 * time.Millisecond)
+		times, _ := os.ReadFile(fmt.Sprintf("/proc/%d/schedstat", r.process.cmd.Process.Pid))
+		defer func() { last = string(times) }()
+		return string(times) == last
+	})
+	must(t, os.WriteFile(filepath.Join(setup.Cwd, "CLAUDE.md"), []byte("NEW-NOTES"), 0o600))
+	must(t, r.Resume(t.Context(), setup, func() []agentstream.Tool { return oneTool }, nil))
+	r.greet()
+	equal(t, "the new notes are sent", strings.Contains(string(r.model.LastCall().Body), "NEW-NOTES"), true)
+}
+
 func TestConformanceEntriesOfOurOwnAreResumed(t *testing.T) {
 	r := newRig(t, scripted.Echo)
 	for _, messages := range [][]agentstream.Message{nil, {user("/clear"), assistant("b")}} {
@@ -166,6 +189,37 @@ func TestConformanceTheEngineSavesNothingOfAPromptInAFolderOfAnyName(t *testing.
 	}
 }
 
+// Only the vendor's own server renews a sign-in, so the name is all that a test can pin.
+func TestConformanceTheEngineNamesTheLockOfASignIn(t *testing.T) {
+	if err := exec.Command("grep", "-qF", signInLock, testbed.Engine(t)).Run(); err != nil {
+		t.Errorf("the engine doesn't hold the name %s: %v", signInLock, err)
+	}
+}
+
+func TestConformanceAProbeIsAnsweredInMidCall(t *testing.T) {
+	r := claimed(t, nil, scripted.Reply{Blocks: agentstream.Content{agentstream.TextBlock("half")}, Fault: scripted.Stall})
+	_, err := r.Prompt(t.Context(), []agentstream.Message{user("go")})
+	for output := Output(nil); err == nil; {
+		switch output, err = r.Next(t.Context()); output := output.(type) {
+		case StreamStarted:
+			r.Probe()
+		case reply:
+			equal(t, "the reply", output.Request, "get_binary_version")
+			return
+		}
+	}
+	t.Fatal(err)
+}
+
+func TestConformanceAClaimedAndAResumedEngineOpenAHostsPromptAlike(t *testing.T) {
+	r, setup := worked(t)
+	claimed := r.model.LastCall().System
+	r.resume(setup, nil)
+	r.greet()
+	equal(t, "the system prompt", claimed[1:], r.model.LastCall().System[1:])
+	equal(t, "it names the vendor's CLI", strings.Contains(scripted.Text(claimed[1:]), "Claude Code"), false)
+}
+
 func TestAParkedEngineWhoseFolderWasReplacedIsRefused(t *testing.T) {
 	r, setup := newRig(t, scripted.Echo), Setup{Cwd: filepath.Join(t.TempDir(), "work"), Model: agentstream.DefaultModel}
 	must(t, os.Mkdir(setup.Cwd, 0o700))
@@ -180,7 +234,7 @@ func TestAParkedEngineWhoseFolderWasReplacedIsRefused(t *testing.T) {
 func TestAnIdleEngineIsNotStoppedWhileASignInIsRenewed(t *testing.T) {
 	r := claimed(t, nil, scripted.Say("ok"))
 	r.greet()
-	lock := filepath.Join(r.home, ".claude", ".oauth_refresh.lock")
+	lock := filepath.Join(r.home, ".claude", signInLock)
 	must(t, os.Mkdir(lock, 0o700))
 	go r.Stop()
 	select {

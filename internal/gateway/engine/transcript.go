@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -91,15 +90,12 @@ func (h heading) thinks() bool {
 
 // parseEntry returns an entry with no ID for a line that is the engine's own bookkeeping.
 func parseEntry(line jsontext.Value) (entry Entry, err error) {
-	var kind struct {
-		Type string `json:"type"`
-	}
-	if err := json.Unmarshal(line, &kind, jsonx.Options); err != nil || !slices.Contains([]string{"user", "assistant", "attachment", "system"}, kind.Type) {
+	var data rawObject
+	if err := json.Unmarshal(line, &data, jsonx.Options); err != nil || !slices.Contains([]string{`"user"`, `"assistant"`, `"attachment"`, `"system"`}, string(data["type"])) {
 		return Entry{}, err
 	}
 	var fields entryFields
-	var data rawObject
-	if err := errors.Join(json.Unmarshal(line, &fields, jsonx.Options), json.Unmarshal(line, &data, jsonx.Options)); err != nil {
+	if err := json.Unmarshal(line, &fields, jsonx.Options); err != nil {
 		return Entry{}, err
 	}
 	entry = Entry{ID: fields.ID, Parent: fields.Parent, Kind: EntryContext, Thinks: slices.ContainsFunc(fields.Message.Content, heading.thinks)}
@@ -240,64 +236,4 @@ func writeTranscript(w io.Writer, sessionID string, entries []Entry) error {
 		}
 	}
 	return nil
-}
-
-// mirror passes on the entries that an engine adds to its transcript.
-type mirror struct {
-	mu   sync.Mutex // guards the rest, and is held while sink runs
-	sink func([]Entry)
-	// waiting holds the entries that came while there was no sink.
-	waiting []Entry
-	// given holds the IDs of the entries that the engine resumed, which it may write out again.
-	given map[string]bool
-}
-
-// Record has sink called, from any goroutine, with each entry that the engine adds to its transcript.
-// All of a turn's entries come before its [Result]. While sink is nil they wait for the next.
-func (e *Engine) Record(sink func([]Entry)) {
-	e.mirror.mu.Lock()
-	defer e.mirror.mu.Unlock()
-	e.mirror.sink = sink
-	e.mirror.passOnLocked()
-}
-
-func (m *mirror) passOnLocked() {
-	if m.sink != nil && len(m.waiting) > 0 {
-		m.sink(m.waiting)
-		m.waiting = nil
-	}
-}
-
-func (m *mirror) give(entries []Entry) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.given = make(map[string]bool, len(entries))
-	for _, entry := range entries {
-		m.given[entry.ID] = true
-	}
-}
-
-// mirrored reads a frame of entries.
-func (e *Engine) mirrored(line mirrorFrame) {
-	var frame struct {
-		Path    string           `json:"filePath"`
-		Entries []jsontext.Value `json:"entries"`
-	}
-	err := json.Unmarshal(line, &frame, jsonx.Options)
-	if err == nil && !e.process.leftovers.isTranscript(frame.Path) {
-		return // It is a sub-agent's.
-	}
-	e.mirror.mu.Lock()
-	defer e.mirror.mu.Unlock()
-	for _, line := range frame.Entries {
-		entry, entryErr := parseEntry(line)
-		if err = errors.Join(err, entryErr); entry.ID != "" && !e.mirror.given[entry.ID] {
-			e.instructions.watch(entry.Instructions...)
-			e.mirror.waiting = append(e.mirror.waiting, entry)
-		}
-	}
-	if err != nil {
-		e.mirror.waiting = append(e.mirror.waiting, Entry{Kind: EntryGap})
-	}
-	e.mirror.passOnLocked()
 }

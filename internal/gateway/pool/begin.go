@@ -99,7 +99,7 @@ func (p *Pool) followUp(ctx context.Context, l *Lease) bool {
 		return false
 	}
 	c := s.conversation
-	l.Warmth, l.Warnings, l.toolWarnings, l.usedServer = agentstream.EngineLive, c.warnings, c.warnings, c.usedServer
+	l.Warmth, l.Warnings, l.toolWarnings, l.holdsMore = agentstream.EngineLive, c.warnings, c.warnings, c.holdsMore
 	return p.try(ctx, l, s, func() error {
 		// A file that went on from none would pass for the whole conversation.
 		l.open(ctx, &transcripts.Past{From: c.end}, c.end.File != "")
@@ -109,7 +109,7 @@ func (p *Pool) followUp(ctx context.Context, l *Lease) bool {
 
 // beginAfresh gives the conversation to an engine that has seen none of it.
 func (p *Pool) beginAfresh(ctx context.Context, l *Lease) error {
-	l.usedServer = false
+	l.holdsMore = false
 	p.awaitPredecessors(ctx, l)
 	if !l.request.Guest {
 		past := p.store.Find(l.kept)

@@ -23,14 +23,14 @@ import (
 // fakeEngine is an engine in memory that can be claimed or resumed, and that keeps a transcript.
 type fakeEngine struct {
 	*enginetest.Engine
-	shape    shape
-	version  string
-	stopTime time.Duration
+	shape                shape
+	version              string
+	promptTime, stopTime time.Duration
 
-	setup    engine.Setup
-	resumed  []engine.Entry
-	sink     func([]engine.Entry)
-	outdated bool
+	setup                  engine.Setup
+	resumed                []engine.Entry
+	sink                   func([]engine.Entry)
+	outdated, savedResults bool
 	// refusal is the error of each prompt.
 	refusal error
 }
@@ -43,6 +43,7 @@ func (e *fakeEngine) Resume(_ context.Context, setup engine.Setup, _ func() []ag
 }
 
 func (e *fakeEngine) Prompt(ctx context.Context, messages []agentstream.Message) (engine.TurnStarted, error) {
+	time.Sleep(e.promptTime)
 	if e.refusal != nil {
 		return engine.TurnStarted{}, e.refusal
 	}
@@ -59,6 +60,7 @@ func (e *fakeEngine) Stop() {
 
 func (e *fakeEngine) Record(sink func([]engine.Entry)) { e.sink = sink }
 func (e *fakeEngine) Outdated() bool                   { return e.outdated }
+func (e *fakeEngine) SavedResults() bool               { return e.savedResults }
 func (e *fakeEngine) Version() string                  { return e.version }
 func (*fakeEngine) CleanupErr() error                  { return nil }
 func (*fakeEngine) Models() []agentstream.Model        { return nil }

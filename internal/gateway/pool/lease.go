@@ -26,10 +26,11 @@ type Lease struct {
 	home        home
 	allowRefill func()
 
-	process    process
-	tenant     *tenant
-	file       *transcripts.Writer
-	usedServer bool
+	process process
+	tenant  *tenant
+	file    *transcripts.Writer
+	// holdsMore is as for a [conversation].
+	holdsMore bool
 	// toolWarnings are those of Warnings that hold for as long as the engine lives.
 	toolWarnings []string
 
@@ -99,7 +100,7 @@ func (l *Lease) Next(ctx context.Context) (engine.Output, error) {
 func (l *Lease) noteBlock(block engine.Block) {
 	isCall := block.Type == agentstream.BlockToolUse
 	if isCall && strings.HasPrefix(block.Name, "mcp__") && !strings.HasPrefix(block.Name, l.request.Tools.Prefix()) {
-		l.usedServer = true
+		l.holdsMore = true
 	}
 	switch {
 	case isCall && block.Subagent:
@@ -137,10 +138,11 @@ func (l *Lease) End(err error) (kept bool) {
 	p := l.pool
 	if err != nil {
 		l.tenant.leave()
-		kept = l.file.Sync()
+		ending := l.ending(err)
+		kept = l.file.Sync() && ending != transcripts.Rejected
 		p.workers.Go(func() {
 			p.stop(l.process) // It may add to its transcript as it ends.
-			l.closeFile(l.ending(err))
+			l.closeFile(ending)
 			p.dismiss(l.tenant)
 		})
 		return kept
@@ -151,7 +153,7 @@ func (l *Lease) End(err error) (kept bool) {
 	if !l.request.OneShot {
 		p.hold(l.process, &conversation{
 			home: l.home, binding: l.kept.Binding, credential: l.request.credential(),
-			answer: l.answer, end: end, usedServer: l.usedServer, warnings: l.toolWarnings,
+			answer: l.answer, end: end, holdsMore: l.holdsMore || l.process.SavedResults(), warnings: l.toolWarnings,
 		})
 		p.dismiss(l.tenant)
 		return false
@@ -172,6 +174,7 @@ func (l *Lease) closeFile(ending transcripts.Ending) transcripts.Point {
 	return l.file.Close(l.answer, ending)
 }
 
+// ending says how a run that failed with err has ended.
 func (l *Lease) ending(err error) transcripts.Ending {
 	failure, ok := errors.AsType[*agentstream.Error](err)
 	if ok && len(l.answer.Parts) == 0 && (failure.Code == agentstream.CodeInvalidRequest || failure.Code == agentstream.CodeContextOverflow) {

@@ -26,13 +26,14 @@ type conversation struct {
 	answer     *history.Answer
 	// end is the end of its transcript in the store. It is zero if that isn't kept.
 	end transcripts.Point
-	// usedServer means that the model has called an external MCP server, which may have something open.
-	usedServer bool
-	warnings   []string
+	// holdsMore means that the engine has what no transcript does: an external MCP server
+	// that the model has called, which may have something open, or results that it saved in files.
+	holdsMore bool
+	warnings  []string
 }
 
 // replaceable reports whether a kept transcript holds all that the engine does.
-func (c *conversation) replaceable() bool { return c.end.File != "" && !c.usedServer }
+func (c *conversation) replaceable() bool { return c.end.File != "" && !c.holdsMore }
 
 // claimLive takes the one live engine that the request continues, if there is just one: two with
 // the same words may have made different tool calls. It returns the user's words that are new to it.

@@ -12,13 +12,14 @@ import (
 
 func TestHowLongAnEngineWaitsForAFollowUp(t *testing.T) {
 	for name, c := range map[string]struct {
-		tool  string
-		guest bool
-		keep  time.Duration
-		waits time.Duration
+		tool         string
+		guest, saved bool
+		keep         time.Duration
+		waits        time.Duration
 	}{
 		"its transcript is kept":  {tool: "Bash", keep: time.Hour, waits: briefIdle},
 		"it called an MCP server": {tool: "mcp__browser__open", keep: time.Hour, waits: liveIdle},
+		"it saved a result":       {tool: "Bash", keep: time.Hour, saved: true, waits: liveIdle},
 		"it is a guest's":         {tool: "Bash", keep: time.Hour, guest: true, waits: liveIdle},
 		"nothing is kept":         {tool: "Bash", waits: liveIdle},
 	} {
@@ -26,7 +27,10 @@ func TestHowLongAnEngineWaitsForAFollowUp(t *testing.T) {
 			withPool(t, func(f *fixture) {
 				chat := f.chat("a")
 				chat.Guest = c.guest
-				chat.turn(c.tool)
+				lease := chat.begin()
+				chat.call(lease, c.tool)
+				chat.engine.savedResults = c.saved
+				chat.finish(lease)
 				f.wait(c.waits - 2*time.Second)
 				f.want("the engine just in time", chat.turn(), live)
 				f.wait(c.waits)

@@ -45,6 +45,7 @@ type process interface {
 	Probe()
 	Idle(context.Context) error
 	Outdated() bool
+	SavedResults() bool
 	Stop()
 	CleanupErr() error
 	Version() string

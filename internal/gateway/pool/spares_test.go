@@ -135,6 +135,19 @@ func TestAnIdleEngineThatRefusesItsPromptIsReplaced(t *testing.T) {
 	})
 }
 
+func TestARequestThatIsSlowToSetUpKeepsNoSpareFromStarting(t *testing.T) {
+	withPool(t, func(f *fixture) {
+		for _, e := range f.alive() {
+			e.promptTime = time.Minute
+		}
+		go f.chat("slow").turn()
+		f.wait(longestHold)
+		counts, _ := f.Status()
+		f.want("spares", counts.Spares, 2)
+		f.wait(2 * time.Minute)
+	})
+}
+
 func TestSparesWaitForARequestThatIsSettingUp(t *testing.T) {
 	withPool(t, func(f *fixture) {
 		c := f.chat("a")

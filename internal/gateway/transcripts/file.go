@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -104,7 +105,10 @@ type file struct {
 
 // read returns the file at a path from the root.
 func (s *Store) read(relative string, mask mask) (*file, error) {
-	source, err := os.OpenInRoot(s.root, relative)
+	if !filepath.IsLocal(relative) {
+		return nil, fmt.Errorf("%s lies outside the store", relative)
+	}
+	source, err := os.Open(filepath.Join(s.root, relative))
 	if err != nil {
 		return nil, err
 	}

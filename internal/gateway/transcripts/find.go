@@ -8,7 +8,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
@@ -38,7 +40,13 @@ func (s *Store) Find(request *Request) *Past {
 		return &Past{Rest: request.History.Replay()}
 	}
 	search := search{store: s, Request: request, mask: newMask(request.Secrets), files: map[string]*file{}}
-	return search.find(request.History, search.candidates())
+	candidates := search.candidates()
+	search.readAhead(candidates)
+	past := search.find(request.History, candidates)
+	if search.passedOver != nil {
+		s.log.Warn("a kept transcript is passed over", "reason", search.passedOver)
+	}
+	return past
 }
 
 // search is the work of one Find.
@@ -47,6 +55,8 @@ type search struct {
 	store *Store
 	mask  mask
 	files map[string]*file // that have been read, by path; nil for one that can't be used
+	// passedOver is the first reason for which a file could not be used.
+	passedOver error
 }
 
 // candidate is a file whose request is a start of the history.
@@ -72,6 +82,32 @@ func (s *search) candidates() (found []candidate) {
 	}
 	slices.SortFunc(found, func(a, b candidate) int { return cmp.Or(b.blocks-a.blocks, cmp.Compare(b.id, a.id)) })
 	return found
+}
+
+// readAhead reads, on every core, the first candidate and those that it goes on from. A long conversation has hundreds.
+func (s *search) readAhead(candidates []candidate) {
+	var chain []candidate
+	for _, c := range candidates {
+		if len(chain) == 0 || c.id == chain[len(chain)-1].parentID {
+			chain = append(chain, c)
+		}
+	}
+	files := make([]*file, len(chain))
+	var readers sync.WaitGroup
+	cores := runtime.GOMAXPROCS(0)
+	for first := range min(cores, len(chain)) {
+		readers.Go(func() {
+			for i := first; i < len(chain); i += cores {
+				files[i], _ = s.store.read(chain[i].path, s.mask) // If it is needed, it is read again for the reason.
+			}
+		})
+	}
+	readers.Wait()
+	for _, f := range files {
+		if f != nil {
+			s.files[f.File] = f
+		}
+	}
 }
 
 func (s *search) find(h *history.History, candidates []candidate) *Past {
@@ -152,18 +188,23 @@ func (s *search) file(relative string) *file {
 
 func (s *search) passOver(reason error) {
 	if !errors.Is(reason, fs.ErrNotExist) {
-		s.store.log.Warn("a kept transcript is passed over", "reason", reason)
+		s.passedOver = cmp.Or(s.passedOver, reason)
 	}
 }
 
 // transcript returns the entries up to a point.
 func (s *search) transcript(point Point) ([]engine.Entry, error) {
-	var stretches [][]engine.Entry
+	var chain []Point
 	for point.File != "" {
 		f := s.file(point.File)
 		if f == nil || point.Entries > len(f.entries) || f.From.fileID() >= point.fileID() {
 			return nil, fmt.Errorf("%s is missing or cut", point.File)
 		}
+		chain, point = append(chain, point), f.From
+	}
+	var stretches [][]engine.Entry
+	for _, point := range slices.Backward(chain) {
+		f := s.files[point.File]
 		entries := f.entries[:point.Entries]
 		if f.Binding != s.Binding {
 			var err error
@@ -171,8 +212,7 @@ func (s *search) transcript(point Point) ([]engine.Entry, error) {
 				return nil, fmt.Errorf("%s: %w", point.File, err)
 			}
 		}
-		stretches, point = append(stretches, entries), f.From
+		stretches = append(stretches, entries)
 	}
-	slices.Reverse(stretches)
 	return slices.Concat(stretches...), nil
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/history"
 )
 
@@ -160,10 +161,16 @@ func TestAFileOfVersion1Opens(t *testing.T) {
 
 func BenchmarkFind(b *testing.B) {
 	c := newChat(b, newStore(b, b.TempDir()), "a")
+	past, question := &Past{}, user(strings.Repeat("words ", 130))
 	for range 400 {
-		c.turn(strings.Repeat("words ", 130))
+		c.messages = append(c.messages, question)
+		c.History, _ = history.New(c.messages)
+		r := &run{Writer: c.store.Create(&c.Request, past, "1.0")}
+		r.Add([]engine.Entry{engine.NewEntry(question)})
+		r.say(agentstream.TextBlock("ok"))
+		past.From, c.messages = r.end(Finished), append(c.messages, assistant("ok"))
 	}
-	c.find(user("next"))
+	equal(b, "entries", len(c.find(user("next")).Entries), 800)
 	for b.Loop() {
 		c.store.Find(&c.Request)
 	}
