@@ -57,7 +57,7 @@ func (s *server) addTwo(t *testing.T) {
 	s.must(t, `printf '#!/bin/sh\necho "$1" >>~/alerts\n' >/usr/local/bin/notify && chmod 755 /usr/local/bin/notify`)
 	added := s.must(t, `umask 077; SUDO_USER=me subgate agent add ada --create-user --dsh --allow me --alert-command notify`)
 	t.Log("\n" + added)
-	contains(t, added, "Only root, me, ada can open its page: http://127.0.0.1:3080", "ssh -L 3080:127.0.0.1:3080 me@")
+	contains(t, added, "Only root, me, ada can open the page of ada's DSH: http://127.0.0.1:3080", "ssh -L 3080:127.0.0.1:3080 me@")
 	contains(t, s.must(t, `SUDO_USER=me subgate agent add bob --create-user --dsh`), "http://127.0.0.1:3081", "agent add bob --allow me")
 	for user, page := range map[string]int{"ada": adaPage, "bob": bobPage} {
 		contains(t, s.run(t, page, `touch note && echo $(id -un) in $PWD`), user+" in /home/"+user+"/work")
@@ -179,6 +179,12 @@ func (s *server) doctor(t *testing.T) {
 	s.fails(t, `systemctl stop subgate-dsh@bob; subgate doctor bob`, "FAIL", "subgate-dsh@bob.service")
 	s.must(t, `subgate agent add bob`)
 
+	// A DSH whose profile has lost the plugin runs, and can't work.
+	const patch = "/home/bob/.dsh/cordis.patch.yml"
+	s.must(t, `echo '- {id: subgate, disabled: true}' >"$1" && systemctl restart subgate-dsh@bob`, patch)
+	s.fails(t, `subgate status bob`, "DSH DOWN")
+	s.must(t, `rm "$1" && subgate agent add bob && subgate status bob`, patch)
+
 	s.fails(t, `chmod 700 /usr/local/bin/notify; systemctl stop gateway@guests; subgate doctor bob`, "FAIL  alerts", "FAIL  guests")
 	s.must(t, `chmod 755 /usr/local/bin/notify && subgate agent add guests`)
 }
@@ -270,7 +276,7 @@ func (s *server) upgrade(t *testing.T) {
 	}
 	testbed.Must(t, dpkg.Wait())
 	t.Log("\n" + strings.Join(log, "\n"))
-	if text := strings.Join(log, "\n"); strings.Contains(text, "cut short") || strings.Contains(text, "mend the above") {
+	if text := strings.Join(log, "\n"); strings.Contains(text, "cut short") || strings.Contains(text, "mend the above") || strings.Count(text, "is running.") != 2 {
 		t.Error("the upgrade didn't go smoothly")
 	}
 	s.expectWorkGoesOn(t, deliveries)
@@ -283,7 +289,11 @@ func (s *server) upgrade(t *testing.T) {
 	// A turn that never ends holds an upgrade for no longer than it was told.
 	s.send(t, bobPage, "endless", "please run <touch begun; sleep 50>")
 	s.awaitOutput(t, `ls /home/bob/work`, "begun")
-	contains(t, s.must(t, `subgate pause bob && subgate agent upgrade bob --wait 1s`), "is cut short")
+	// A dropped connection doesn't end the command.
+	contains(t, s.must(t, `subgate pause bob
+		subgate agent upgrade bob --wait 2s >/root/log 2>&1 &
+		until test -s /root/log; do sleep 0.1; done
+		kill -HUP $! && wait $! && cat /root/log`), "is cut short", "subgate-dsh@bob.service is running")
 	contains(t, s.must(t, `subgate status bob && subgate resume bob`), "paused")
 }
 

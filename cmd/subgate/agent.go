@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -9,6 +11,14 @@ import (
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/ops/instance"
 )
+
+func agentCommand() *cobra.Command {
+	command := parent("agent", "Manage the agents' gateways and DSH under systemd",
+		agentAddCommand(), agentRemoveCommand(), agentUpgradeCommand(), agentGuardCommand())
+	// An ssh connection that drops in the middle of a restart must not leave an agent stopped.
+	command.PersistentPreRun = func(*cobra.Command, []string) { signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE) }
+	return command
+}
 
 func agentAddCommand() *cobra.Command {
 	var options instance.Options
@@ -27,7 +37,7 @@ Run it again to change a setting or apply an edit. It restarts them only if some
 	flags.IntVar(&options.Port, "port", 0, "the gateway's `port` (default: the first free one from 8788)")
 	flags.StringVar(&options.Auth, "auth", "", "the `kind` of credential: token, login or api-key (default token, or login if USER is signed in and there is no token)")
 	flags.StringVar(&options.TokenFile, "token-file", "", "the `path` of a token or key of this agent's own (default "+settings.DefaultTokenFile+")")
-	withDSH := flags.Bool("dsh", false, "also run the agent's DeepSeek Harness; --dsh=false stops that")
+	withDSH := flags.Bool("dsh", false, "also run the agent's DeepSeek Harness; --dsh=false stops it, and deletes its settings")
 	flags.StringVar(&options.DSH.Path, "dsh-path", "", "the `folders` of dsh and node, with a colon between, if they aren't on PATH")
 	flags.IntVar(&options.DSH.PagePort, "page-port", 0, "the `port` of DSH's page (default: the first free one from 3080)")
 	openPage := flags.Bool("open-page", false, "let every local user open DSH's page, and so have the agent's shell")

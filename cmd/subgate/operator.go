@@ -15,7 +15,7 @@ func operatorCommands() []*cobra.Command {
 	return []*cobra.Command{
 		loginCommand(),
 		parent("token", "Manage the token file", tokenSetCommand()),
-		parent("agent", "Manage the agents' gateways and DSH under systemd", agentAddCommand(), agentRemoveCommand(), agentUpgradeCommand(), agentGuardCommand()),
+		agentCommand(),
 		statusCommand(),
 		doctorCommand(),
 	}

@@ -36,7 +36,7 @@ type Options struct {
 // Add makes a user's instance exist, run and answer, and tells out what it does.
 // It changes only what differs, and restarts a healthy gateway or DSH only if that is out of date.
 func (m Machine) Add(ctx context.Context, options Options, out io.Writer) error {
-	unlock, err := m.takeControl(options.User)
+	unlock, err := m.takeControl(ctx, out, options.User)
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (m Machine) Add(ctx context.Context, options Options, out io.Writer) error 
 		return err
 	}
 	err = m.start(ctx, i, restart{program: program, wait: options.Wait}, out)
-	return errors.Join(err, m.closeToken(ctx, out))
+	return errors.Join(err, m.closeToken(ctx, out), m.welcome(ctx, i, out))
 }
 
 // addDSH makes all that the instance's DSH needs in order to start.

@@ -2,6 +2,7 @@ package instance
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -42,7 +43,7 @@ func checkName(user string) error {
 }
 
 // takeControl checks that the users' instances can be managed, and waits for any other command that manages one.
-func (m Machine) takeControl(users ...string) (release func(), err error) {
+func (m Machine) takeControl(ctx context.Context, out io.Writer, users ...string) (release func(), err error) {
 	for _, user := range users {
 		if err := checkName(user); err != nil {
 			return nil, err
@@ -52,7 +53,12 @@ func (m Machine) takeControl(users ...string) (release func(), err error) {
 		return nil, err
 	}
 	lock := flock.New(m.path(lockFile))
-	return func() { lock.Close() }, lock.Lock()
+	locked, err := lock.TryLock()
+	if err == nil && !locked {
+		fmt.Fprintln(out, "Waiting for another `subgate agent` command to end.")
+		_, err = lock.TryLockContext(ctx, pollInterval)
+	}
+	return func() { lock.Close() }, err
 }
 
 // checkNoOldUnit refuses a template that would hide ours. It may hold rights that only its owner can carry over.

@@ -149,6 +149,19 @@ func TestAMistypedAgentIsNotSaidToBeRemoved(t *testing.T) {
 	}
 }
 
+func TestAWaitForAnotherCommandCanBeInterrupted(t *testing.T) {
+	m := scratch(t, nil, nil)
+	release, err := m.takeControl(t.Context(), io.Discard)
+	testbed.Must(t, err)
+	defer release()
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	var out strings.Builder
+	if err := m.Remove(ctx, "ada", false, &out); !errors.Is(err, context.Canceled) || !strings.HasPrefix(out.String(), "Waiting for another") {
+		t.Errorf("got %v and %q", err, &out)
+	}
+}
+
 func TestAnOldFolderOpensAndItsFilesDoNot(t *testing.T) {
 	units := map[string]string{"bob": "ActiveState=active\n"}
 	m := scratch(t, map[string]string{settings.DefaultTokenFile: "x", settings.ConfigDir + "/instance-bob.env": "GATEWAY_PORT=9002"}, units)

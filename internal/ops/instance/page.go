@@ -1,7 +1,6 @@
 package instance
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -18,7 +16,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/peer"
 )
 
@@ -187,40 +184,4 @@ func connectAs(ctx context.Context, user peer.User, address string) error {
 		result <- err
 	}()
 	return <-result
-}
-
-// loggedAddress returns the page's address as the running DSH logged it, or "".
-func (d *DSH) loggedAddress(ctx context.Context) string {
-	log, _ := run(ctx, "journalctl", "--quiet", "--output=cat", "--grep=^dsh web: ", "--lines=10", "_SYSTEMD_INVOCATION_ID="+d.Unit.invocation)
-	return addressIn(log, d.Port)
-}
-
-// addressIn finds the address of the page at port in DSH's log. A later DSH adds a token for signing in.
-// The agent can write to that log, so nothing else is taken from it.
-func addressIn(log string, port int) string {
-	return regexp.MustCompile(regexp.QuoteMeta(loopback.URL(port)) + `\b(/?\?[\w=&%.~-]+)?`).FindString(log)
-}
-
-// reportPage says how to open the page.
-func (i *Instance) reportPage(ctx context.Context, out io.Writer) error {
-	users, err := i.pageUsers()
-	if err != nil {
-		return err
-	}
-	var allowed []string
-	for _, user := range users {
-		allowed = append(allowed, user.String())
-	}
-	who := "Only " + strings.Join(allowed, ", ")
-	if i.DSH.Open {
-		who = "EVERY local user"
-	}
-	host, _ := os.Hostname() // Without it, the line is still a pattern to follow.
-	login := cmp.Or(os.Getenv("SUDO_USER"), "root")
-	fmt.Fprintf(out, "%s is running. %s can open its page: %s\n", DSHUnitName(i.User), who, cmp.Or(i.DSH.loggedAddress(ctx), loopback.URL(i.DSH.Port)))
-	fmt.Fprintf(out, "To open it from another computer: ssh -L %d:127.0.0.1:%[1]d %s@%s\n", i.DSH.Port, login, host)
-	if !i.DSH.Open && !slices.Contains(allowed, login) {
-		fmt.Fprintf(out, "First let %s in: sudo subgate agent add %s --allow %[1]s\n", login, i.User)
-	}
-	return nil
 }

@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/folder"
 	"github.com/subgate/subgate/internal/gateway/credential"
@@ -194,8 +193,8 @@ func (m Machine) checkNoOtherPolicy(i *Instance) error {
 
 // checkNoOtherDSH refuses to start a DSH beside one that was started in some other way, whose page would stay open.
 func (m Machine) checkNoOtherDSH(ctx context.Context, i *Instance) error {
-	if published, err := agenda.Read(m.path(i.dshHome())); err != nil || !published.Running {
-		return nil //nolint:nilerr // A DSH that runs with our plugin has an agenda.
+	if !m.hasBridge(i) {
+		return nil
 	}
 	if err := m.describe(ctx, i); err != nil || i.DSH.Unit.State != stateInactive {
 		return err

@@ -14,7 +14,7 @@ import (
 // Remove stops a user's gateway and DSH, and disables them. The user, their home and sessions, the policy, the
 // ledger and the token stay. Unless purge is set so do the settings, with which [Machine.Add] brings all back as it was.
 func (m Machine) Remove(ctx context.Context, user string, purge bool, out io.Writer) error {
-	unlock, err := m.takeControl(user)
+	unlock, err := m.takeControl(ctx, out, user)
 	if err != nil {
 		return err
 	}

@@ -7,17 +7,14 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/printable"
 	"github.com/subgate/subgate/internal/version"
 )
-
-// DefaultWait is how long a restart waits for an agent's open turns.
-const DefaultWait = 2 * time.Minute
 
 // CallTimeout is how long a command waits for a gateway to answer a question that needs no model.
 const CallTimeout = 8 * time.Second
@@ -25,8 +22,6 @@ const CallTimeout = 8 * time.Second
 const (
 	startTimeout = time.Minute
 	pollInterval = 50 * time.Millisecond
-	// stopTime is more than systemd gives DSH to stop.
-	stopTime = 2 * time.Minute
 )
 
 // restart says how [Machine.start] treats what is running.
@@ -52,11 +47,17 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	}
 	// A gateway under the Node gateway's unit has told systemd no address.
 	staleGateway := r.always || down != nil || i.Unit.URL == "" || !i.isCurrent(status, r.program)
-	staleDSH := i.DSH != nil && (staleGateway || !i.dshIsCurrent())
+	staleDSH := i.DSH != nil && (staleGateway || !m.dshIsCurrent(i))
 	resume := func() {}
 	if down == nil && (staleGateway || staleDSH) {
 		resume = i.drain(ctx, client, r.wait, out)
 	}
+	if err := ctx.Err(); err != nil {
+		resume()
+		return err
+	}
+	// From here on, an interrupt would leave the agent stopped.
+	ctx = context.WithoutCancel(ctx)
 	var err error
 	if staleDSH {
 		// DSH goes first, so that no turn meets a gateway that is down, or of another build.
@@ -75,12 +76,7 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	}
 	// DSH starts even so: it holds its work until the gateway is mended, and alerts the owner.
 	if staleDSH {
-		if failed := m.startDSH(ctx, i, out); failed != nil {
-			return errors.Join(err, failed)
-		}
-	}
-	if i.DSH != nil {
-		return errors.Join(err, i.reportPage(ctx, out))
+		err = errors.Join(err, m.startDSH(ctx, i, out))
 	}
 	return err
 }
@@ -93,63 +89,18 @@ func (i *Instance) isCurrent(status agentstream.Status, program string) bool {
 		status.Versions.Subgate == version.String() && status.Health.SDK && status.Health.Token != agentstream.CredentialMissing
 }
 
-// dshIsCurrent reports whether DSH and its guard run, and have seen the last change of their files.
-func (i *Instance) dshIsCurrent() bool {
+// dshIsCurrent reports whether DSH, its bridge and its guard run, and have seen the last change of their files.
+func (m Machine) dshIsCurrent(i *Instance) bool {
 	d := i.DSH
-	return d.Unit.IsActive() && d.Guard.IsActive() &&
+	return d.Unit.IsActive() && d.Guard.IsActive() && m.hasBridge(i) &&
 		changedSince(d.Unit.Started, append(d.Unit.Files, d.SettingsFile)) == "" &&
 		changedSince(d.Guard.Started, append(d.Guard.Files, d.SettingsFile, i.SettingsFile)) == ""
 }
 
-// drain waits, for a bounded time, until the gateway has no open run. Meanwhile unattended work is
-// paused, or a goal's rounds would follow one another with no gap. It returns what ends that pause.
-func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait time.Duration, out io.Writer) (resume func()) {
-	resume = func() {}
-	asking, cancel := context.WithTimeout(ctx, CallTimeout)
-	defer cancel()
-	status, err := client.Status(asking)
-	if err != nil {
-		return resume
-	}
-	// The owner's own pause is left alone. Ours has an end, in case this command is killed.
-	if _, paused := pauseOf(status.Spending); !paused {
-		if spending, err := client.Pause(asking, wait+stopTime); err == nil {
-			ours, _ := pauseOf(spending)
-			resume = func() { endPause(context.WithoutCancel(ctx), client, ours) }
-		}
-	}
-	if status.Runs.Active > 0 {
-		fmt.Fprintf(out, "Waiting up to %s for the open turns of %s.\n", wait, i.User)
-	}
-	err = await(ctx, wait, func(context.Context) (bool, error) {
-		asking, cancel := context.WithTimeout(ctx, CallTimeout)
-		defer cancel()
-		status, err := client.Status(asking)
-		return err != nil || status.Runs.Active == 0, nil // A gateway that is gone has no open run.
-	})
-	if err != nil && ctx.Err() == nil {
-		fmt.Fprintf(out, "A turn of %s is still open, and is cut short.\n", i.User)
-	}
-	return resume
-}
-
-// endPause ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.
-func endPause(ctx context.Context, client *agentstream.Client, until time.Time) {
-	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
-	defer cancel()
-	if status, err := client.Status(ctx); err == nil {
-		if end, paused := pauseOf(status.Spending); paused && end.Sub(until).Abs() < time.Second {
-			_, _ = client.Resume(ctx)
-		}
-	}
-}
-
-func pauseOf(spending agentstream.Spending) (until time.Time, paused bool) {
-	n := slices.IndexFunc(spending.Holds, func(hold agentstream.Hold) bool { return hold.Reason == agentstream.HoldPaused })
-	if n < 0 {
-		return time.Time{}, false
-	}
-	return spending.Holds[n].Until, true
+// hasBridge reports whether a DSH runs subgate's bridge in the instance's DSH home.
+func (m Machine) hasBridge(i *Instance) bool {
+	published, err := agenda.Read(m.path(i.dshHome()))
+	return err == nil && published.Running
 }
 
 func (m Machine) startGateway(ctx context.Context, i *Instance, out io.Writer) (status agentstream.Status, err error) {
@@ -174,7 +125,7 @@ func (m Machine) stopDSH(ctx context.Context, user string) error {
 	return err
 }
 
-// startDSH returns once the page is up, and has refused a stranger.
+// startDSH returns once the bridge runs, and the page is up and has refused a stranger.
 func (m Machine) startDSH(ctx context.Context, i *Instance, out io.Writer) error {
 	err := m.restartUnit(ctx, out, DSHUnitName(i.User), func() error {
 		// The page listens before the plugins are loaded, and DSH logs its address after.
@@ -183,19 +134,25 @@ func (m Machine) startDSH(ctx context.Context, i *Instance, out io.Writer) error
 			if err := m.describe(ctx, i); err != nil || !i.DSH.Unit.IsActive() {
 				return true, cmp.Or(err, errors.New("it has ended"))
 			}
-			return i.DSH.loggedAddress(ctx) != "", nil
+			return m.hasBridge(i) && i.DSH.loggedAddress(ctx) != "", nil
 		})
 		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
+		if !m.hasBridge(i) {
+			return errors.New("subgate's bridge isn't running in it")
+		}
 		return i.reachPage(ctx)
 	}, GuardUnitName(i.User))
-	if err != nil || i.DSH.Open {
+	if err != nil {
 		return err
 	}
-	if err := i.TryPage(ctx); err != nil {
-		return errors.Join(fmt.Errorf("stopped %s, since its page isn't known to be guarded: %w", DSHUnitName(i.User), err), m.stopDSH(ctx, i.User))
+	if !i.DSH.Open {
+		if err := i.TryPage(ctx); err != nil {
+			return errors.Join(fmt.Errorf("stopped %s, since its page isn't known to be guarded: %w", DSHUnitName(i.User), err), m.stopDSH(ctx, i.User))
+		}
 	}
+	fmt.Fprintf(out, "%s is running.\n", DSHUnitName(i.User))
 	return nil
 }
 

@@ -157,7 +157,8 @@ func (m Machine) restartUnit(ctx context.Context, out io.Writer, unit string, re
 func run(ctx context.Context, program string, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stderr = &stderr
+	// In a group of its own, it gets no Ctrl-C from the terminal: ctx alone stops it.
+	cmd.Stderr, cmd.SysProcAttr = &stderr, &unix.SysProcAttr{Setpgid: true}
 	output, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w: %s", program, strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))

@@ -15,7 +15,7 @@ import (
 // Upgrade moves the named agents, or all, to this build: it restarts each one's gateway and DSH, which
 // rewrites the plugin. It waits for their open turns, but no longer than wait. It changes no setting.
 func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration, out io.Writer) error {
-	unlock, err := m.takeControl(users...)
+	unlock, err := m.takeControl(ctx, out, users...)
 	if err != nil {
 		return err
 	}

@@ -125,8 +125,9 @@ func readDSH(home string, i *instance.Instance, now time.Time) *DSH {
 	case isManaged && !i.DSH.Unit.IsActive():
 		dsh.Problem = instance.DSHUnitName(i.User) + " is " + i.DSH.Unit.State
 		dsh.Remedy = "start it with `sudo subgate agent add " + i.User + "`"
-	case !dsh.Running && dsh.Due > 0 && isManaged:
-		dsh.Problem = "DSH runs without subgate's bridge, and work is due in " + sessions(dsh.Due)
+	// The bridge writes an agenda as it starts. Only root knows for sure in which home.
+	case isManaged && !dsh.Running && (err == nil || errors.Is(err, fs.ErrNotExist) && i.DSH.File != nil):
+		dsh.Problem = "subgate's bridge isn't running in DSH"
 		dsh.Remedy = "see `journalctl -u " + instance.DSHUnitName(i.User) + "`"
 	case !dsh.Running && dsh.Due > 0:
 		dsh.Problem, dsh.Remedy = "DSH is not running, and work is due in "+sessions(dsh.Due), "start it"

@@ -1,0 +1,68 @@
+package instance
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/subgate/subgate/agentstream"
+)
+
+// DefaultWait is how long a restart waits for an agent's open turns.
+const DefaultWait = 2 * time.Minute
+
+// stopTime is more than systemd gives DSH to stop.
+const stopTime = 2 * time.Minute
+
+// drain waits, for a bounded time, until the gateway has no open run. Meanwhile unattended work is
+// paused, or a goal's rounds would follow one another with no gap. It returns what ends that pause.
+func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait time.Duration, out io.Writer) (resume func()) {
+	resume = func() {}
+	asking, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	status, err := client.Status(asking)
+	if err != nil {
+		return resume
+	}
+	// The owner's own pause is left alone. Ours has an end, in case this command is killed.
+	if _, paused := pauseOf(status.Spending); !paused {
+		if spending, err := client.Pause(asking, wait+stopTime); err == nil {
+			ours, _ := pauseOf(spending)
+			resume = func() { endPause(context.WithoutCancel(ctx), client, ours) }
+		}
+	}
+	if status.Runs.Active > 0 {
+		fmt.Fprintf(out, "Waiting up to %s for the open turns of %s.\n", wait, i.User)
+	}
+	err = await(ctx, wait, func(context.Context) (bool, error) {
+		asking, cancel := context.WithTimeout(ctx, CallTimeout)
+		defer cancel()
+		status, err := client.Status(asking)
+		return err != nil || status.Runs.Active == 0, nil // A gateway that is gone has no open run.
+	})
+	if err != nil && ctx.Err() == nil {
+		fmt.Fprintf(out, "A turn of %s is still open, and is cut short.\n", i.User)
+	}
+	return resume
+}
+
+// endPause ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.
+func endPause(ctx context.Context, client *agentstream.Client, until time.Time) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	if status, err := client.Status(ctx); err == nil {
+		if end, paused := pauseOf(status.Spending); paused && end.Sub(until).Abs() < time.Second {
+			_, _ = client.Resume(ctx)
+		}
+	}
+}
+
+func pauseOf(spending agentstream.Spending) (until time.Time, paused bool) {
+	n := slices.IndexFunc(spending.Holds, func(hold agentstream.Hold) bool { return hold.Reason == agentstream.HoldPaused })
+	if n < 0 {
+		return time.Time{}, false
+	}
+	return spending.Holds[n].Until, true
+}

@@ -1,0 +1,67 @@
+package instance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/subgate/subgate/internal/loopback"
+)
+
+// welcome tells whoever added an agent how to reach what is running of it.
+func (m Machine) welcome(ctx context.Context, i *Instance, out io.Writer) error {
+	switch err := m.describe(ctx, i); {
+	case err != nil:
+		return err
+	case i.DSH == nil && i.Unit.IsActive():
+		fmt.Fprintf(out, "\nTo try it: sudo subgate ask --agent %s Hello\n", i.User)
+	case i.DSH != nil && i.DSH.Unit.IsActive():
+		fmt.Fprintln(out)
+		if i.DSH.File.Get(settingAlertCommand) == "" {
+			fmt.Fprintln(out, "To be told when its work is held or fails, add --alert-command PROGRAM.")
+		}
+		return i.explainPage(ctx, out)
+	}
+	return nil
+}
+
+// loggedAddress returns the page's address as the running DSH logged it, or "".
+func (d *DSH) loggedAddress(ctx context.Context) string {
+	log, _ := run(ctx, "journalctl", "--quiet", "--output=cat", "--grep=^dsh web: ", "--lines=10", "_SYSTEMD_INVOCATION_ID="+d.Unit.invocation)
+	return addressIn(log, d.Port)
+}
+
+// addressIn finds the address of the page at port in DSH's log. A later DSH adds a token for signing in.
+// The agent can write to that log, so nothing else is taken from it.
+func addressIn(log string, port int) string {
+	return regexp.MustCompile(regexp.QuoteMeta(loopback.URL(port)) + `\b(/?\?[\w=&%.~-]+)?`).FindString(log)
+}
+
+// explainPage says how to open the page.
+func (i *Instance) explainPage(ctx context.Context, out io.Writer) error {
+	users, err := i.pageUsers()
+	if err != nil {
+		return err
+	}
+	var allowed []string
+	for _, user := range users {
+		allowed = append(allowed, user.String())
+	}
+	who := "Only " + strings.Join(allowed, ", ")
+	if i.DSH.Open {
+		who = "EVERY local user"
+	}
+	host, _ := os.Hostname() // Without it, the line is still a pattern to follow.
+	login := cmp.Or(os.Getenv("SUDO_USER"), "root")
+	fmt.Fprintf(out, "%s can open the page of %s's DSH: %s\n", who, i.User, cmp.Or(i.DSH.loggedAddress(ctx), loopback.URL(i.DSH.Port)))
+	fmt.Fprintf(out, "To open it from another computer: ssh -L %d:127.0.0.1:%[1]d %s@%s\n", i.DSH.Port, login, host)
+	if !i.DSH.Open && !slices.Contains(allowed, login) {
+		fmt.Fprintf(out, "First let %s in: sudo subgate agent add %s --allow %[1]s\n", login, i.User)
+	}
+	return nil
+}
