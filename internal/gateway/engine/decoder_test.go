@@ -143,3 +143,11 @@ func FuzzDecoder(f *testing.F) {
 		}
 	})
 }
+
+func TestAnExternalResultThatIsCutKeepsItsOtherBlocks(t *testing.T) {
+	const image = `{"type":"image","source":{"type":"base64","data":"AAAA"}}`
+	fitted, warning := fitExternal("t", fmt.Appendf(nil, `[{"type":"text","text":%q},{"type":"text","text":"b"},%s]`, strings.Repeat("a", 60_000), image))
+	_, rest, _ := strings.Cut(string(encode(fitted)), "to see the rest.]")
+	equal(t, "what follows the cut", rest, `","type":"text"},`+image+"]")
+	equal(t, "warning", warning, `the result of "t" has 60001 characters, and the model gets only the first 49800`)
+}

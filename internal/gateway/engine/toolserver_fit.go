@@ -52,7 +52,7 @@ func fitExternal(tool string, result jsontext.Value) (fitted any, warning string
 	}
 	var blocks []struct {
 		Text string         `json:"text,omitzero"`
-		Rest jsontext.Value `json:",inline"`
+		Rest jsontext.Value `json:",embed"`
 	}
 	if json.Unmarshal(result, &blocks, jsonx.Options) != nil {
 		return nil, ""
