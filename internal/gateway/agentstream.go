@@ -78,11 +78,11 @@ func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Eve
 	if err := job.checkHopeless(); err != nil {
 		return agentstream.Done{}, run.Outcome{}, err
 	}
-	meter, err := s.spending.begin(ctx, job, emit)
+	meter, err := s.meter(ctx, job, emit)
 	if err != nil {
 		return agentstream.Done{}, run.Outcome{}, err
 	}
-	defer func() { meter.end(err) }()
+	defer func() { meter.End(err) }()
 	lease, err := s.pool.Begin(ctx, job.Request)
 	if err != nil {
 		return agentstream.Done{}, run.Outcome{}, err
@@ -102,7 +102,8 @@ func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Eve
 		Engine: lease, Tools: job.Tools, Host: job.host,
 		Turn: lease.Turn, Auth: job.credential.Kind, Secrets: job.Secrets, RefuseTools: job.refuseTools,
 		MaxTurns: job.maxTurns, SubagentTurns: s.config.MaxTurns, EarlierCalls: job.earlierCalls, Stream: job.stream,
-		Parallel: job.parallel, Emit: emit, Observe: meter.observe, Permit: meter.permit, Waiting: s.runs.setWaiting,
+		Parallel: job.parallel, OneCallAtATime: job.unattended,
+		Emit: emit, Observe: meter.Observe, Permit: meter.Permit, Waiting: s.runs.setWaiting,
 	})
 	outcome.Kept = lease.End(err)
 	if err == nil {

@@ -34,6 +34,7 @@ type job struct {
 	// unattended and cause are the request's, for the reserve and the ledger.
 	unattended bool
 	cause      string
+	isProbe    bool
 	// passedOn is called once an engine has the conversation.
 	passedOn func()
 	parallel bool

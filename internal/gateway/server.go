@@ -18,6 +18,7 @@ import (
 	"github.com/subgate/subgate/internal/gateway/pool"
 	"github.com/subgate/subgate/internal/gateway/redact"
 	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/gateway/spending"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/loopback"
 )
@@ -32,7 +33,7 @@ type server struct {
 	bodies      inflight.Budget
 	runs        *runs
 	tally       *tally
-	spending    *spending
+	accountant  *spending.Accountant
 }
 
 func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.Logger) *server {
@@ -57,13 +58,13 @@ func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.L
 		NoBuiltinTools: os.Geteuid() == 0 || config.NoBuiltinTools, APIKey: first.APIKey(),
 		StateDir: config.StateDir, Keep: config.Keep, KeepBytes: config.KeepBytes,
 	}, launcher, log)
-	s.spending = newSpending(s)
+	s.accountant = spending.Open(config, s.pool.Models, log)
 	return s
 }
 
 func (s *server) close() {
 	s.runs.wait()
-	s.spending.close()
+	s.accountant.Close()
 	s.pool.Close()
 }
 
@@ -74,7 +75,9 @@ func (s *server) routes() http.Handler {
 	mux.Handle("GET /v1/status", s.handle(checkOrigin, s.admit, s.status))
 	mux.Handle("GET /metrics", s.handle(checkOrigin, s.admit, s.metrics()))
 	mux.Handle("GET /v1/models", s.handle(checkOrigin, s.admit, s.models))
-	s.spending.addRoutes(mux)
+	mux.Handle("GET /v1/usage", s.handle(checkOrigin, s.admit, s.usage))
+	mux.Handle("POST /v1/pause", s.handle(checkOrigin, s.admit, s.pause))
+	mux.Handle("POST /v1/resume", s.handle(checkOrigin, s.admit, s.resume))
 	mux.Handle("/", s.handle(checkOrigin, s.admit, notFound))
 	return mux
 }

@@ -83,7 +83,7 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	g := testbed.Start(t, trial.Options{Script: soakScript(t), Env: []string{"GATEWAY_MAX_LIVE=16", "GATEWAY_LIVE_IDLE=3s"}})
 	s := &soak{t: t, g: g, host: testbed.Host(t, trial.EchoArgs), outcomes: map[string]int{}}
-	g.Model.Allow(scripted.RuleSignature)
+	g.Model.Allow(scripted.RuleSignature) // Only a refused call may break it, which is checked below.
 	// An engine is parked only once there is a conversation that could resume.
 	s.send(&request{Messages: []message{user("conv-0-0000 say")}, ConversationID: "conv-0-0000"}, testbed.Patience)
 	isIdle := func(now agentstream.Status) bool {

@@ -74,7 +74,7 @@ func (s *server) snapshot() agentstream.Status {
 	}
 	status.Health.OK = status.Health.SDK && status.Health.Problem == "" && status.Health.Token == agentstream.CredentialPresent
 	s.tally.fill(&status)
-	status.Spending = s.spending.status()
+	status.Spending = s.spending()
 	return status
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -38,13 +39,16 @@ type Credential struct {
 	Kind Kind
 	// Secret is empty for [Login], which the engine reads for itself.
 	Secret string
+	// Account tells plans apart in stored state. Nothing of the secret can be learned from it.
+	// A sign-in keeps it when the engine renews its tokens.
+	Account string
 
 	fingerprint [sha256.Size]byte
 }
 
-// ID tells credentials apart in stored state. Nothing of the secret can be learned from it.
-func (c Credential) ID() string {
-	sum := sha256.Sum256(append([]byte("subgate state "), c.fingerprint[:]...))
+func accountID(identity []byte) string {
+	digest := sha256.Sum256(identity)
+	sum := sha256.Sum256(append([]byte("subgate state "), digest[:]...))
 	return hex.EncodeToString(sum[:8])
 }
 
@@ -63,9 +67,10 @@ func (c Credential) secretIf(kind Kind) string {
 
 // Source gives the current credential. It reads its file each time, so a rotation needs no restart.
 type Source struct {
-	kind Kind
-	path string
-	held *os.File
+	kind    Kind
+	path    string
+	held    *os.File
+	profile profile
 
 	mu sync.Mutex // guards the fields below
 	// rejected is the fingerprint of the credential that the vendor last refused, and rejection says why.
@@ -89,7 +94,7 @@ func (s *Source) Current() (Credential, error) {
 	if err != nil {
 		return Credential{Kind: s.kind}, fmt.Errorf("no %s: %w; put one there with `subgate token set`", s.kind, err)
 	}
-	return Credential{Kind: s.kind, Secret: secret, fingerprint: sha256.Sum256([]byte(secret))}, nil
+	return Credential{Kind: s.kind, Secret: secret, Account: accountID([]byte(secret)), fingerprint: sha256.Sum256([]byte(secret))}, nil
 }
 
 func (s *Source) login() (Credential, error) {
@@ -107,7 +112,7 @@ func (s *Source) login() (Credential, error) {
 	if json.Unmarshal(data, &file, jsonx.Options) != nil || strings.TrimSpace(file.SignIn.Access+file.SignIn.Refresh) == "" {
 		return Credential{Kind: Login}, errors.New("the engine is not signed in; run `subgate login` as the gateway's user")
 	}
-	return Credential{Kind: Login, fingerprint: sha256.Sum256(data)}, nil
+	return Credential{Kind: Login, Account: s.profile.account(filepath.Dir(s.path)), fingerprint: sha256.Sum256(data)}, nil
 }
 
 // Reject records that the vendor refused c. rejection says why, and what to do.

@@ -70,3 +70,30 @@ func TestWhatIsWrongWithAFile(t *testing.T) {
 		}
 	}
 }
+
+func TestASignInKeepsItsAccountWhenItsTokensAreRenewed(t *testing.T) {
+	for folder, profile := range map[string]string{EngineDir: profileFile, "chosen": "chosen/" + profileFile} {
+		home := t.TempDir()
+		if err := os.Mkdir(filepath.Join(home, folder), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		path := filepath.Join(home, folder, LoginFile)
+		source := NewSource(Login, path, nil)
+		signIn := func(token, noted string) string {
+			write(t, path, `{"claudeAiOauth":{"accessToken":"`+token+`"}}`)
+			write(t, filepath.Join(home, profile), noted)
+			current, err := source.Current()
+			if err != nil {
+				t.Fatal(err)
+			}
+			return current.Account
+		}
+		first := signIn("one", `{"oauthAccount":{"accountUuid":"ada"}}`)
+		renewed := signIn("two", `{"numStartups":2,"oauthAccount":{"accountUuid":"ada"}}`)
+		damaged := signIn("two", `{"oauthAcc`)
+		other := signIn("three", `{"oauthAccount":{"accountUuid":"bob"}}`)
+		if renewed != first || damaged != first || other == first {
+			t.Errorf("in %s the accounts are %s, renewed %s, with a damaged file %s, and another's %s", folder, first, renewed, damaged, other)
+		}
+	}
+}

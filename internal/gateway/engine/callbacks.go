@@ -15,6 +15,7 @@ const (
 	// hookCheckTool can only add a refusal to those of the user's own rules.
 	hookCheckTool  = "check-tool"
 	hookToolEnded  = "tool-ended"
+	hookAgentEnded = "agent-ended"
 	hookBatchEnded = "batch-ended"
 )
 
@@ -29,7 +30,9 @@ const mcpPrefix = "mcp__"
 func hooks(builtinTools bool) object {
 	hook := func(id string) []object { return []object{{"hookCallbackIds": []string{id}, "timeout": hookSeconds}} }
 	if builtinTools {
-		return object{"PreToolUse": hook(hookCheckTool), "PostToolBatch": hook(hookBatchEnded)}
+		agentEnded := hook(hookAgentEnded)
+		agentEnded[0]["matcher"] = "Agent"
+		return object{"PreToolUse": hook(hookCheckTool), "PostToolUse": agentEnded, "PostToolBatch": hook(hookBatchEnded)}
 	}
 	// A hook allows the servers' tools, since an allow rule can't spell every server's name.
 	return object{"PreToolUse": hook(hookAllowTool), "PostToolUse": hook(hookToolEnded), "PostToolBatch": hook(hookBatchEnded)}
@@ -87,8 +90,10 @@ func (d *decoder) controlRequest(line []byte, emit func(Output)) error {
 		emit(toolCheck(request.Hook, request.Input, answer))
 	case request.Hook == hookToolEnded:
 		answer(toolEnded(request.Input, emit))
+	case request.Hook == hookAgentEnded:
+		answer(d.reports.amend(request.Input.Result))
 	case request.Hook == hookBatchEnded:
-		emit(batchEnded(request.Input, answer))
+		emit(d.reports.watch(batchEnded(request.Input, answer)))
 	default:
 		d.send(object{"type": "control_response", "response": object{"subtype": "error", "request_id": id, "error": "subgate has no one to ask"}})
 	}
@@ -120,6 +125,11 @@ func toolEnded(input hookInput, emit func(Output)) object {
 		return object{}
 	}
 	emit(Notice(warning))
+	return updatedOutput(result)
+}
+
+// updatedOutput is the answer to a hook that gives the model another result than the tool's own.
+func updatedOutput(result any) object {
 	return object{"hookSpecificOutput": object{"hookEventName": "PostToolUse", "updatedToolOutput": result}}
 }
 

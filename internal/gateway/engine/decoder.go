@@ -28,6 +28,9 @@ type decoder struct {
 
 	stream  stream  // the main agent's latest
 	problem Problem // the main agent's latest
+
+	delegations delegations
+	reports     subagentReports
 }
 
 // readAll decodes r to its end. It returns an error only for a frame that it can't read.
@@ -67,6 +70,9 @@ func (d *decoder) decode(line []byte, emit func(Output)) error {
 		return with(line, func(f streamFrame) { d.stream.read(f, emit) })
 	case "assistant":
 		return with(line, func(f assistantFrame) { d.assistant(f, emit) })
+	case "user":
+		d.delegations.readResults(line, emit)
+		return nil
 	case "control_request":
 		return d.controlRequest(line, emit)
 	case "control_response":
@@ -77,9 +83,11 @@ func (d *decoder) decode(line []byte, emit func(Output)) error {
 		d.log.tell(emit)
 		return with(line, func(result Result) {
 			result.Problem, d.problem, d.stream = d.problem, Problem{}, stream{}
+			d.delegations = delegations{}
 			emit(result)
 		})
 	case "transcript_mirror":
+		d.delegations.readTranscript(line, emit)
 		emit(mirrorFrame(line))
 		return nil
 	case "system":
@@ -170,13 +178,16 @@ func (d *decoder) assistant(frame assistantFrame, emit func(Output)) {
 		return
 	}
 	for _, b := range message.Content {
-		emit(Block{
+		block := Block{
 			Block:     agentstream.Block{Type: b.Type, Text: cmp.Or(b.Text, b.Thinking), ID: b.ID, Name: b.Name, Input: b.Input},
 			MessageID: message.ID,
 			Model:     message.Model,
 			Subagent:  frame.Parent != "",
+			Parent:    frame.Parent,
 			Usage:     agentstream.Usage(message.Usage),
 			Written:   d.stream.written(b.ID),
-		})
+		}
+		d.delegations.note(block)
+		emit(block)
 	}
 }

@@ -66,8 +66,10 @@ type Block struct {
 	agentstream.Block
 	MessageID, Model string
 	Subagent         bool
+	// Parent is the ID of the tool call that began the sub-agent.
+	Parent string
 	// Usage is final only if the call was the main agent's and wasn't streamed.
-	// What a sub-agent's call put out is known only from the [Result].
+	// What a sub-agent's call put out comes with [SubagentAnswered] or the [Result].
 	Usage agentstream.Usage
 	// Written is the input of a streamed MCP call as the model wrote it.
 	// In Input, the engine has rounded each number to a float64.

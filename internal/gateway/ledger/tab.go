@@ -21,7 +21,7 @@ type Extent int
 const (
 	Whole   Extent = iota // the call has ended, and these are its tokens
 	Cut                   // the call broke off, and these are the tokens that were seen
-	Opening               // these are the tokens at its start, and the turn's [Bill] will have the rest
+	Opening               // these are the tokens at its start, and [Tab.Complete] or the turn's [Bill] will have the rest
 )
 
 // Bill is the engine's account of one model's calls in a turn.
@@ -59,10 +59,23 @@ func (t *Tab) Call(model string, usage agentstream.Usage, extent Extent) {
 		t.openings[model]++
 	case Whole:
 	}
+	t.writeEstimate(model, call)
+}
+
+// Complete records the rest of the tokens of an [Opening] call, which has now ended.
+func (t *Tab) Complete(model string, rest agentstream.Usage) {
+	model = ModelName(model)
+	if t.openings[model]--; t.openings[model] <= 0 {
+		delete(t.openings, model)
+	}
+	t.writeEstimate(model, amount{Usage: rest, cost: estimate(t.ledger.payer, model, rest)})
+}
+
+func (t *Tab) writeEstimate(model string, more amount) {
 	sum := t.unbilled[model]
-	sum.add(1, call)
+	sum.add(1, more)
 	t.unbilled[model] = sum
-	t.write(model, "", call)
+	t.write(model, "", more)
 }
 
 // Settle replaces the estimates of a turn with the engine's bills, by recording the differences.

@@ -9,8 +9,11 @@ import (
 	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
-// stopReason is what the model reads, when its turn goes on later, of a call that was not admitted.
-const stopReason = "Stopped by the gateway, which allowed no more model calls for a time. If the turn goes on, do what was left undone."
+// What the model reads of a sub-agent or a search that was given no more model calls.
+const (
+	stopReason  = "Stopped by the gateway, which allowed no more model calls for a time. If the turn goes on, do what was left undone."
+	limitReason = "Stopped by the gateway, at the limit on a sub-agent's model calls."
+)
 
 // CheckTurnLimit fails if a turn that has made so many model calls may make no more.
 func CheckTurnLimit(calls, limit int) error {
@@ -54,11 +57,12 @@ func (r *run) requesting(ctx context.Context, request engine.Requesting) error {
 }
 
 func (r *run) batchEnded(ctx context.Context, batch engine.BatchEnded) {
-	r.endCalls(batch)
 	if batch.Subagent != "" {
 		r.subagentBatchEnded(ctx, batch)
 		return
 	}
+	r.endCalls(batch)
+	r.delegations = delegationQueue{}
 	switch {
 	case !r.admitMain(ctx):
 		batch.Stop(stopReason)
@@ -70,14 +74,23 @@ func (r *run) batchEnded(ctx context.Context, batch engine.BatchEnded) {
 }
 
 func (r *run) subagentBatchEnded(ctx context.Context, batch engine.BatchEnded) {
-	r.subagentCalls[batch.Subagent]++
-	switch {
-	case r.subagentCalls[batch.Subagent] >= r.SubagentTurns:
-		r.warn("a sub-agent was stopped at the limit of %d model calls (GATEWAY_MAX_TURNS)", r.SubagentTurns)
-		batch.Stop("the limit on model calls is reached")
-	case !r.admit(ctx, batch.Model):
-		batch.Stop(stopReason)
-	default:
-		batch.Continue()
+	var parent string
+	for _, block := range batch.Calls {
+		parent = cmp.Or(parent, r.track(block).Parent)
 	}
+	r.endCalls(batch)
+	r.subagentCalls[batch.Subagent]++
+	r.delegate(parent, func() (admitted bool) {
+		switch {
+		case r.subagentCalls[batch.Subagent] >= r.SubagentTurns:
+			r.warn("a sub-agent was stopped at the limit of %d model calls (GATEWAY_MAX_TURNS)", r.SubagentTurns)
+			batch.Stop(limitReason)
+		case !r.admit(ctx, batch.Model):
+			batch.Stop(stopReason)
+		default:
+			batch.Continue()
+			return true
+		}
+		return false
+	})
 }

@@ -39,6 +39,9 @@ type Job struct {
 	Stream bool
 	// Parallel posts the bridged calls of one message together.
 	Parallel bool
+	// OneCallAtATime has sub-agents and searches take turns to call the model, so that each call
+	// is permitted in the light of the last. Their tools still run side by side.
+	OneCallAtATime bool
 	// RefuseTools lets no tool run.
 	RefuseTools bool
 
@@ -84,6 +87,7 @@ type run struct {
 	invocations  sync.WaitGroup
 	hostWaits    hostWaits
 	interjection interjection
+	delegations  delegationQueue
 }
 
 // phase is where the main agent is in a model call.
@@ -137,6 +141,8 @@ func (r *run) follow(ctx context.Context) error {
 			r.afterStream(func() { r.toolRequest(ctx, output) })
 		case engine.BatchEnded:
 			r.batchEnded(ctx, output)
+		case engine.DelegationEnded:
+			r.delegations.answered(output.CallID)
 		case engine.Retry:
 			err = r.retry(output)
 		case engine.Notice:

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -37,11 +36,6 @@ type call struct {
 	posted *posting
 }
 
-// callsModel reports whether the call is of a built-in tool that makes model calls of its own.
-func (c *call) callsModel() bool {
-	return slices.Contains([]string{"Agent", "Task", "WebSearch", "WebFetch"}, c.Name)
-}
-
 // track returns the record of a call. The engine may ask about a sub-agent's call before it shows the block.
 func (r *run) track(block agentstream.Block) *call {
 	if r.calls[block.ID] == nil {
@@ -67,6 +61,7 @@ func (r *run) toolUse(block engine.Block) {
 	if c.tool == "" {
 		r.announce(c, false)
 	}
+	r.delegations.answered(block.Parent)
 }
 
 // announce tells the caller of a call, once. more says that another bridged call follows.
@@ -96,20 +91,22 @@ func (r *run) forbidden() error {
 // toolCheck decides whether the engine may start a tool.
 func (r *run) toolCheck(ctx context.Context, check engine.ToolCheck) {
 	c := r.track(check.Call)
-	decide := func() {
+	decide := func() (allowed bool) {
 		switch {
 		case r.forbidden() != nil:
 			check.Deny(r.forbidden().Error())
 		case c.tool == "" && strings.HasPrefix(c.Name, "mcp__") && hasLargeNumber(check.Call.Input):
 			check.Deny(errRounded.Error())
-		case c.callsModel() && !r.admit(ctx, cmp.Or(textField(check.Call.Input, "model"), check.Model)):
+		case engine.Delegates(c.Name) && !r.admit(ctx, cmp.Or(textField(check.Call.Input, "model"), check.Model)):
 			check.Deny(stopReason)
 		default:
 			check.Allow()
+			return true
 		}
+		return false
 	}
-	if c.callsModel() {
-		r.afterStream(decide)
+	if engine.Delegates(c.Name) {
+		r.afterStream(func() { r.delegate(c.ID, decide) })
 	} else {
 		decide()
 	}
@@ -134,7 +131,7 @@ func (r *run) endCalls(batch engine.BatchEnded) {
 // running counts the open calls of tools that call the model, and of all others.
 func (r *run) running() (agents, commands int) {
 	for _, c := range r.calls {
-		if c.callsModel() {
+		if engine.Delegates(c.Name) {
 			agents++
 		} else {
 			commands++

@@ -1,4 +1,4 @@
-package gateway
+package spending
 
 import (
 	"cmp"
@@ -12,22 +12,16 @@ import (
 	"github.com/subgate/subgate/internal/gateway/reserve"
 )
 
-const (
-	// reportDelay is ample for the engine to report on the plan after a call, if it is going to.
-	// A run keeps its place for that long, so that the next is judged by the report.
-	reportDelay = 100 * time.Millisecond
-	// subagentTool starts one of the engine's own sub-agents, which calls the model at once.
-	subagentTool = "Agent"
-)
+// reportDelay is ample for the engine to report on the plan after a call, if it is going to.
+// A run keeps its place for that long, so that the next is judged by the report.
+const reportDelay = 100 * time.Millisecond
 
-// meter follows one run's spending. Only the run's own goroutine uses it.
-type meter struct {
-	*spending
-	job     *job
-	emit    func(agentstream.Event)
-	account *reserve.Account
-	tab     *ledger.Tab
-	isProbe bool
+// Meter follows one run's spending. It is not safe for concurrent use.
+type Meter struct {
+	accountant *Accountant
+	run        Run
+	account    *reserve.Account
+	tab        *ledger.Tab
 	// model is the full name of the model that was asked for, and answeredAs the vendor's name for it.
 	model, answeredAs string
 
@@ -42,23 +36,22 @@ type meter struct {
 
 // lastCall is the last model call that was answered, to which the engine's next report belongs.
 type lastCall struct {
-	model string
-	began time.Time
-	// usesTools and delegates say what its answer has asked for: any tool, and a sub-agent.
-	usesTools, delegates bool
+	model     string
+	began     time.Time
+	usesTools bool
 }
 
 // nameOf returns the name by which holds know a model. The vendor's answers leave out the size of
 // the context, on which extra usage can depend, so the run's own model keeps the name that was asked for.
-func (m *meter) nameOf(model string) string {
+func (m *Meter) nameOf(model string) string {
 	if model == "" || model == m.answeredAs || ledger.ModelName(model) == ledger.ModelName(m.model) {
 		return m.model
 	}
-	return m.fullName(model)
+	return m.accountant.fullName(model)
 }
 
-// observe takes each of the engine's outputs.
-func (m *meter) observe(output engine.Output) {
+// Observe takes each of the engine's outputs.
+func (m *Meter) Observe(output engine.Output) {
 	switch output := output.(type) {
 	case engine.StreamStarted:
 		m.cutStream()
@@ -68,6 +61,10 @@ func (m *meter) observe(output engine.Output) {
 		m.block(output)
 	case engine.StreamEnded:
 		m.streamEnded(output)
+	case engine.SubagentAnswered:
+		m.tab.Complete(cmp.Or(output.Model, m.model), output.Rest)
+	case engine.DelegationEnded:
+		m.awaitTools()
 	case engine.PlanLimits:
 		m.learn(output)
 	case engine.Result:
@@ -81,7 +78,7 @@ func (m *meter) observe(output engine.Output) {
 	}
 }
 
-func (m *meter) block(block engine.Block) {
+func (m *Meter) block(block engine.Block) {
 	if !m.counted[block.MessageID] {
 		extent := ledger.Whole
 		if block.Subagent {
@@ -91,15 +88,15 @@ func (m *meter) block(block engine.Block) {
 		m.last, m.awaiting = lastCall{model: m.nameOf(block.Model), began: m.permitted}, false
 		m.record(block.Model, block.Usage, extent)
 	}
-	if block.Type == agentstream.BlockToolUse {
-		m.last.usesTools, m.last.delegates = true, m.last.delegates || block.Name == subagentTool
-	}
-	if m.stream == nil { // A call that isn't streamed has no other sign of its end.
-		m.awaitTools()
+	if block.Type == agentstream.BlockToolUse && !m.last.usesTools {
+		m.last.usesTools = true
+		if m.stream == nil { // A call that isn't streamed has no sooner sign of its end.
+			m.awaitTools()
+		}
 	}
 }
 
-func (m *meter) streamEnded(ended engine.StreamEnded) {
+func (m *Meter) streamEnded(ended engine.StreamEnded) {
 	if m.stream == nil {
 		return
 	}
@@ -109,32 +106,34 @@ func (m *meter) streamEnded(ended engine.StreamEnded) {
 	}
 	m.record(m.stream.Model, ended.Usage, extent)
 	m.stream = nil
-	m.awaitTools()
+	if m.last.usesTools {
+		m.awaitTools()
+	}
 }
 
-// awaitTools gives up the run's place if its next model call must wait for tools, which may take hours.
-func (m *meter) awaitTools() {
-	if m.job.unattended && m.last.usesTools && !m.last.delegates {
+// awaitTools gives up the run's place, since its next model call must wait for tools, which may take hours.
+func (m *Meter) awaitTools() {
+	if m.run.Unattended {
 		time.AfterFunc(reportDelay, m.leavePlace)
 	}
 }
 
 // cutStream records the stream in progress, if there is one, as broken off.
-func (m *meter) cutStream() {
+func (m *Meter) cutStream() {
 	if m.stream != nil {
 		m.record(m.stream.Model, m.stream.Usage, ledger.Cut)
 		m.stream = nil
 	}
 }
 
-func (m *meter) record(model string, usage agentstream.Usage, extent ledger.Extent) {
+func (m *Meter) record(model string, usage agentstream.Usage, extent ledger.Extent) {
 	m.tab.Call(cmp.Or(model, m.model), usage, extent)
 	if extent != ledger.Cut {
 		m.account.Confirm()
 	}
 }
 
-func (m *meter) learn(limits engine.PlanLimits) {
+func (m *Meter) learn(limits engine.PlanLimits) {
 	if limits.Name == "" && len(limits.Windows) == 0 && limits.Status == "rejected" {
 		return // A plain 429 says nothing of the plan.
 	}
@@ -157,13 +156,13 @@ func (m *meter) learn(limits engine.PlanLimits) {
 	}
 }
 
-// end takes the run's error, or nil if it succeeded.
-func (m *meter) end(err error) {
+// End takes the run's error, or nil if it succeeded.
+func (m *Meter) End(err error) {
 	defer m.leavePlace()
 	if m.cutStream(); m.awaiting {
 		m.record(m.model, agentstream.Usage{}, ledger.Cut) // The vendor may have read the request.
 	}
-	if m.isProbe && err == nil && !m.reported {
+	if m.run.IsProbe && err == nil && !m.reported {
 		m.account.Learn(reserve.Report{Model: m.model, Began: m.permitted})
 	}
 	outcome := string(agentstream.CodeEngineFailed)

@@ -1,0 +1,102 @@
+// Package spending admits a run's model calls and records what they cost. It joins what an engine
+// says to the decisions of package reserve and the records of package ledger.
+package spending
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/gateway/ledger"
+	"github.com/subgate/subgate/internal/gateway/reserve"
+	"github.com/subgate/subgate/internal/gateway/settings"
+)
+
+// Accountant looks after one gateway's spending.
+type Accountant struct {
+	ledger *ledger.Ledger
+	gate   *reserve.Gate
+	models func() []agentstream.Model
+	log    *slog.Logger
+	// reporting admits one report at a time, which bounds their memory.
+	reporting *semaphore.Weighted
+}
+
+// Open returns an accountant that goes on from what the state folder holds. models lists the engine's models.
+func Open(config *settings.Settings, models func() []agentstream.Model, log *slog.Logger) *Accountant {
+	payer := ledger.Plan
+	if config.Auth == credential.APIKey {
+		payer = ledger.APIKey
+	}
+	a := &Accountant{models: models, log: log, reporting: semaphore.NewWeighted(1)}
+	a.ledger = ledger.Open(filepath.Join(config.StateDir, "ledger"), payer, time.Now)
+	a.gate = reserve.Open(reserve.Config{
+		Limits: reserve.Limits{Reserve: config.Reserve, DailyUSD: config.DailyUSD, ExtraUsage: config.ExtraUsage},
+		Dir:    config.StateDir, Auth: string(config.Auth), Today: a.ledger.Today, Now: time.Now, Log: log,
+	})
+	a.flushOrLog()
+	return a
+}
+
+// Close is called after the last run has ended.
+func (a *Accountant) Close() { a.flushOrLog() }
+
+// flush tries again to store what couldn't be stored, and says what is wrong if it still can't.
+func (a *Accountant) flush() (problem string) {
+	if err := cmp.Or(a.ledger.Flush(), a.gate.Flush()); err != nil {
+		return "the state folder can't be written, so spending and holds are kept only until a restart: " + err.Error()
+	}
+	return ""
+}
+
+func (a *Accountant) flushOrLog() {
+	if problem := a.flush(); problem != "" {
+		a.log.Error(problem)
+	}
+}
+
+// Status says what the account with that ID may spend, and what is held. An empty ID means the last account.
+func (a *Accountant) Status(account string) agentstream.Spending {
+	status := a.gate.Account(account).Status()
+	status.StateProblem = a.flush()
+	return status
+}
+
+// Report sums the ledger.
+func (a *Accountant) Report(ctx context.Context, query agentstream.UsageQuery) (agentstream.UsageReport, error) {
+	if err := a.reporting.Acquire(ctx, 1); err != nil {
+		return agentstream.UsageReport{}, err
+	}
+	defer a.reporting.Release(1)
+	return a.ledger.Report(ctx, query)
+}
+
+// Pause holds unattended runs for a time or, if that is 0, until [Accountant.Resume].
+func (a *Accountant) Pause(duration time.Duration) {
+	pause := reserve.Pause{On: true}
+	if duration > 0 {
+		pause.Until = time.Now().Add(duration)
+	}
+	a.gate.SetPause(pause)
+}
+
+// Resume ends a pause.
+func (a *Accountant) Resume() { a.gate.SetPause(reserve.Pause{}) }
+
+// fullName returns the name of the model that an alias such as "opus" stands for, and any other name as it is.
+func (a *Accountant) fullName(model string) string {
+	model = strings.ToLower(model)
+	for _, known := range a.models() {
+		if known.ID == model && known.Resolved != "" {
+			return known.Resolved
+		}
+	}
+	return model
+}
