@@ -9,13 +9,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/ops/poll"
 	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
@@ -27,7 +27,6 @@ const (
 	// guestPrefix is one that is a guest's in every profile.
 	guestPrefix  = "telegram-gost-"
 	reminderTool = "schedule_create"
-	pollInterval = 50 * time.Millisecond
 
 	// firstSession is the one in which the first trial takes its turn.
 	firstSession = "turn"
@@ -191,20 +190,21 @@ func tryHold(ctx context.Context, d *scratchDSH) (string, error) {
 		return "", fmt.Errorf("a reminder could not be set: %.300s", scripted.Text(result.Content))
 	}
 	isWakeUp := func(call *scripted.Call) bool { return len(call.Results()) == 0 && endsWith(call, words) }
+	hasWoken := func() bool { return d.callsWhere(isWakeUp) > 0 }
 	isHeld := func() bool {
 		published, err := agenda.Read(d.home)
 		return err == nil && slices.ContainsFunc(published.Held(), func(s agenda.Session) bool { return s.ID == id })
 	}
-	if !await(ctx, func() bool { return isHeld() || d.callsWhere(isWakeUp) > 0 }) {
+	if poll.Until(ctx, trialTimeout, func(context.Context) (bool, error) { return isHeld() || hasWoken(), nil }) != nil {
 		return "", errors.New("a reminder that fell due during a pause never showed as held in the agenda")
 	}
-	if d.callsWhere(isWakeUp) > 0 {
+	if hasWoken() {
 		return "", errors.New("a wake-up reached the model during a pause")
 	}
 	if _, err := d.box.Client.Resume(ctx); err != nil {
 		return "", err
 	}
-	if !await(ctx, func() bool { return d.callsWhere(isWakeUp) > 0 }) {
+	if poll.Until(ctx, trialTimeout, func(context.Context) (bool, error) { return hasWoken(), nil }) != nil {
 		return "", errors.New("a held wake-up did not go on after the pause")
 	}
 	return "a wake-up is held during a pause, and goes on after it" + d.caveat(), nil
@@ -215,16 +215,4 @@ func (d *scratchDSH) caveat() string {
 		return " (with a stand-in for the reminders, which this DSH has only in its web app)"
 	}
 	return ""
-}
-
-// await reports whether condition came to hold before ctx ended.
-func await(ctx context.Context, condition func() bool) bool {
-	for !condition() {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(pollInterval):
-		}
-	}
-	return true
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/ops/poll"
 )
 
 // DefaultWait is how long a restart waits for an agent's open turns.
@@ -36,7 +37,7 @@ func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait t
 	if status.Runs.Active > 0 {
 		fmt.Fprintf(out, "Waiting up to %s for the open turns of %s.\n", wait, i.User)
 	}
-	err = await(ctx, wait, func(context.Context) (bool, error) {
+	err = poll.Until(ctx, wait, func(context.Context) (bool, error) {
 		asking, cancel := context.WithTimeout(ctx, CallTimeout)
 		defer cancel()
 		status, err := client.Status(asking)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/subgate/subgate/internal/diskfile"
 	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/ops/poll"
 	"github.com/subgate/subgate/packaging"
 )
 
@@ -56,7 +57,7 @@ func (m Machine) takeControl(ctx context.Context, out io.Writer, users ...string
 	locked, err := lock.TryLock()
 	if err == nil && !locked {
 		fmt.Fprintln(out, "Waiting for another `subgate agent` command to end.")
-		_, err = lock.TryLockContext(ctx, pollInterval)
+		_, err = lock.TryLockContext(ctx, poll.Interval)
 	}
 	return func() { lock.Close() }, err
 }

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/subgate/subgate/internal/ops/poll"
 	"github.com/subgate/subgate/internal/peer"
 )
 
@@ -108,7 +109,7 @@ func (m Machine) Guard(ctx context.Context, user string, ready func()) error {
 	table := fmt.Sprintf("subgate_page_%d_%d", i.DSH.Port, holder.Process.Pid)
 	if _, err = io.WriteString(commands, rules(table, i.DSH.Port, users...)+"\n"); err == nil {
 		// In this mode nft reports no success, and no failure ends it.
-		err = await(ctx, startTimeout, func(ctx context.Context) (bool, error) {
+		err = poll.Until(ctx, startTimeout, func(ctx context.Context) (bool, error) {
 			_, err := run(ctx, m.path(nft), "list", "table", "inet", table)
 			return err == nil, err
 		})

@@ -12,6 +12,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/gateway/credential"
+	"github.com/subgate/subgate/internal/ops/poll"
 	"github.com/subgate/subgate/internal/printable"
 	"github.com/subgate/subgate/internal/version"
 )
@@ -19,10 +20,7 @@ import (
 // CallTimeout is how long a command waits for a gateway to answer a question that needs no model.
 const CallTimeout = 8 * time.Second
 
-const (
-	startTimeout = time.Minute
-	pollInterval = 50 * time.Millisecond
-)
+const startTimeout = time.Minute
 
 // restart says how [Machine.start] treats what is running.
 type restart struct {
@@ -112,7 +110,7 @@ func (m Machine) startGateway(ctx context.Context, i *Instance, out io.Writer) (
 		client := i.agent().Client()
 		defer client.Close()
 		// Under the Node gateway's unit, systemd doesn't wait until the gateway listens.
-		return await(ctx, startTimeout, func(ctx context.Context) (bool, error) {
+		return poll.Until(ctx, startTimeout, func(ctx context.Context) (bool, error) {
 			status, err = AwaitStatus(ctx, client)
 			return err == nil || i.Unit.URL != "", err
 		})
@@ -130,7 +128,7 @@ func (m Machine) startDSH(ctx context.Context, i *Instance, out io.Writer) error
 	err := m.restartUnit(ctx, out, DSHUnitName(i.User), func() error {
 		// The page listens before the plugins are loaded, and DSH logs its address after.
 		// A profile may turn that line off, so a page that is up at the end will do.
-		err := await(ctx, startTimeout, func(context.Context) (bool, error) {
+		err := poll.Until(ctx, startTimeout, func(context.Context) (bool, error) {
 			if err := m.describe(ctx, i); err != nil || !i.DSH.Unit.IsActive() {
 				return true, cmp.Or(err, errors.New("it has ended"))
 			}
@@ -175,28 +173,11 @@ func (i *Instance) report(status agentstream.Status, out io.Writer) error {
 
 // AwaitStatus returns a gateway's status once that has tried its engine, and so knows its health.
 func AwaitStatus(ctx context.Context, client *agentstream.Client) (status agentstream.Status, err error) {
-	err = await(ctx, startTimeout, func(ctx context.Context) (bool, error) {
+	err = poll.Until(ctx, startTimeout, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 		defer cancel()
 		status, err = client.Status(ctx)
 		return err != nil || !status.Engines.Starting, err
 	})
 	return status, err
-}
-
-// await calls try until that says it is done, and returns its last error. It gives up after a time.
-func await(ctx context.Context, limit time.Duration, try func(context.Context) (done bool, err error)) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for pause := pollInterval; ; pause = min(pause+pollInterval, 5*pollInterval) {
-		done, err := try(ctx)
-		if done {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return cmp.Or(err, ctx.Err())
-		}
-	}
 }
