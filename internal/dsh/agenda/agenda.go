@@ -60,6 +60,9 @@ type Count struct {
 	Limit int `json:"limit,omitzero"`
 }
 
+// Failed is the reason of a [Hold] on work that has stopped for good.
+const Failed = "failed"
+
 // Hold is why a session's unattended work waits.
 type Hold struct {
 	// Reason is one word, and Why says it in full.

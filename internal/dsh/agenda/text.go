@@ -78,19 +78,21 @@ func (s Session) Describe(now time.Time) (lines []string) {
 }
 
 func (h *Hold) describe(now time.Time) []string {
-	span := ""
-	if !h.Since.IsZero() {
-		span = " since " + printable.Time(h.Since, now)
-	}
+	state, since, until, label := "Held", " since ", "", "Waiting: "
 	switch {
+	case h.Reason == Failed:
+		state, since, until, label = "Failed", " at ", ", and won't be tried again", "Not done: "
 	case h.NeedsHuman:
-		span += " until you write to it"
+		until = " until you write to it"
 	case !h.Until.IsZero():
-		span += " until " + printable.Time(h.Until, now)
+		until = " until " + printable.Time(h.Until, now)
 	}
-	lines := []string{fmt.Sprintf("Held%s: %s", span, h.Why)}
+	if !h.Since.IsZero() {
+		state += since + printable.Time(h.Since, now)
+	}
+	lines := []string{state + until + ": " + h.Why}
 	for _, work := range h.Work {
-		lines = append(lines, "Waiting: "+printable.Cut(work, shownRunes))
+		lines = append(lines, label+printable.Cut(work, shownRunes))
 	}
 	return lines
 }

@@ -51,7 +51,7 @@ var conditions = []condition{
 			}
 			return ""
 		},
-		advice: "Give it a new one; `subgate doctor` names the command. Held work then goes on by itself.",
+		advice: "Held work goes on by itself once that is mended. `subgate doctor` says more.",
 	},
 }
 

@@ -68,7 +68,7 @@ var build = sync.OnceValues(func() (string, error) {
 // only the packages that a test imports and the files that it opens, and the binary is made of more.
 // Listing a folder is enough: the cache then notes the size and time of each file in it.
 func dependOnSource(root string) error {
-	for _, source := range []string{"go.mod", "go.sum", "agentstream", "cmd", "internal", "packaging"} {
+	for _, source := range []string{"go.mod", "go.sum", "agentstream", "cmd", "internal", "make", "packaging"} {
 		if err := filepath.WalkDir(filepath.Join(root, source), func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
 			return fmt.Errorf("list subgate's source: %w", err)
 		}
