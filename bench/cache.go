@@ -137,8 +137,8 @@ func (e event) measure(s *scene) string {
 func measureDay(s *scene) string {
 	day := slices.DeleteFunc(slices.Clone(events), func(e event) bool { return e.kind != keepsAll && e.kind != summarizes || !e.fits(s.way) })
 	for i, e := range day {
-		if i == len(day)/2 {
-			s.Model.Advance(dayBreak)
+		if i == 0 || i == len(day)/2 {
+			s.outlastCache()
 		}
 		for range dayTurns {
 			s.Model.Advance(dayPause)
@@ -146,6 +146,6 @@ func measureDay(s *scene) string {
 		}
 		e.play(s)
 	}
-	s.play(scripted.Say(""))
+	s.outlastCache()
 	return fmt.Sprintf("%.2fx", s.price/s.leastPrice)
 }

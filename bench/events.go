@@ -83,8 +83,9 @@ type scene struct {
 	chat chat
 	// steps counts the model's tool calls. Each comes with a thought, and both carry its number.
 	steps int
-	// price and leastPrice add up the calls before the last play.
+	// price and leastPrice add up the calls before the last play. cached is the size, in tokens, of the last of them.
 	price, leastPrice float64
+	cached            int
 }
 
 const sceneModel = "opus"
@@ -106,9 +107,22 @@ func (b *bench) newScene(c *column) *scene {
 func (s *scene) play(replies ...scripted.Reply) { s.playScript(scripted.Steps(replies...)) }
 
 func (s *scene) playScript(script scripted.Script) {
-	cost := scripted.TotalCost(s.Model.Calls())
-	s.price, s.leastPrice = s.price+cost.Price, s.leastPrice+cost.LeastPrice
+	for _, call := range s.Model.Calls() {
+		usage := call.Usage()
+		if tokens := int(usage.InputTokens + usage.CacheReadTokens + usage.CacheWriteTokens); tokens > 0 {
+			s.price += call.Cost().Price
+			s.leastPrice += scripted.LeastPrice(tokens, s.cached)
+			s.cached = tokens
+		}
+	}
 	s.Model.Play(script)
+}
+
+// outlastCache lets so much time pass on the model's clock that its cache is empty.
+func (s *scene) outlastCache() {
+	s.playScript(scripted.Echo)
+	s.Model.Advance(dayBreak)
+	s.cached = 0
 }
 
 // toolCalls returns the replies in which the model thinks and calls a tool, count times.
@@ -197,6 +211,7 @@ func (s *scene) evict() {
 		_, err := s.server.send(s.ctx, other, func() {})
 		s.h.check(err)
 	}
+	s.Model.Play(scripted.Echo) // Those calls are no part of this conversation's cost.
 }
 
 // redo asks one question, takes that turn back, and asks another in its place.

@@ -3,7 +3,6 @@ package scripted
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
@@ -29,16 +28,19 @@ func (m mark) life() time.Duration {
 	return shortLife
 }
 
+// LeastPrice is the lowest [Cost.Price] that the cache's rules allow for a prompt of so many tokens, after one of which
+// cached are still in the cache: only what it has grown by is written, for an hour.
+func LeastPrice(tokens, cached int) float64 {
+	read := min(tokens, cached)
+	return inputTokens{read: read, longWrite: tokens - read}.price()
+}
+
 // Cost is what the input of a call cost, or of several. A call that got no answer costs nothing.
 type Cost struct {
 	// Bytes is the size of the prompt, and MissedBytes the part of it that the cache didn't hold.
 	Bytes, MissedBytes int
 	// Price is in plain input tokens: a token read from the cache counts 0.1, and one written to it 1.25 or 2.
 	Price float64
-	// LeastBytes and LeastPrice are the same for a perfect client: one whose conversation pays for
-	// each block once in the cache's life, wherever in the prompt the block comes later.
-	LeastBytes int
-	LeastPrice float64
 }
 
 // TotalCost adds up the costs of calls.
@@ -48,8 +50,6 @@ func TotalCost(calls []*Call) (total Cost) {
 		total.Bytes += cost.Bytes
 		total.MissedBytes += cost.MissedBytes
 		total.Price += cost.Price
-		total.LeastBytes += cost.LeastBytes
-		total.LeastPrice += cost.LeastPrice
 	}
 	return total
 }
@@ -65,8 +65,7 @@ func MissedBytes(calls []*Call) []int {
 
 // cache is the vendor's prompt cache. The model's lock guards it.
 type cache struct {
-	// prefixes holds what a read can find. blocks holds what a perfect client would have there.
-	prefixes, blocks map[digest]entry
+	prefixes map[digest]entry
 	// ahead is how far the cache's clock has been moved on.
 	ahead time.Duration
 }
@@ -82,9 +81,9 @@ func (c *cache) alive(e entry) bool { return c.now().Before(e.used.Add(e.life)) 
 
 // A position is a part of a prompt as the cache sees it.
 type position struct {
-	// prefix stands for the prompt up to and including this part, and anywhere for this part in its conversation.
-	prefix, anywhere digest
-	bytes, tokens    int
+	// prefix stands for the prompt up to and including this part.
+	prefix        digest
+	bytes, tokens int
 	// life is that of the part's mark, and zero if it has none that counts.
 	life time.Duration
 	// joined is set if the part goes on a run of tool calls, or of results. A read takes such a run in one step.
@@ -94,18 +93,13 @@ type position struct {
 func positions(r *request, prompt []part) []position {
 	result := make([]position, len(prompt))
 	prefix, tokens := digest{}.then([]byte(r.Model)), 0
-	var conversation digest
 	for i, p := range prompt {
-		if p.role != "" && conversation == (digest{}) {
+		if p.role != "" && (i == 0 || prompt[i-1].role == "") {
 			// A change to any of these voids the messages.
 			prefix = prefix.then(fmt.Appendf(nil, "%q %q %q %t", r.Thinking.Type, r.OutputConfig.Effort, r.ToolChoice, r.countImages() > 0))
-			conversation = prefix.then(opening(prompt[i:]))
 		}
 		prefix, tokens = prefix.then(p.content[:]), tokens+p.tokens
-		result[i] = position{prefix: prefix, anywhere: prefix, bytes: p.bytes, tokens: p.tokens}
-		if p.role != "" {
-			result[i].anywhere = conversation.then(p.content[:])
-		}
+		result[i] = position{prefix: prefix, bytes: p.bytes, tokens: p.tokens}
 		if len(p.marks) > 0 && tokens >= traitsOf(r.Model).minCacheTokens() {
 			result[i].life = p.marks[0].life()
 		}
@@ -113,12 +107,6 @@ func positions(r *request, prompt []part) []position {
 		result[i].joined = i > 0 && prompt[i-1].block.Type == kind && (kind == agentstream.BlockToolUse || kind == agentstream.BlockToolResult)
 	}
 	return result
-}
-
-// opening tells one conversation from another by its first block that the engine didn't add.
-func opening(messages []part) []byte {
-	at := slices.IndexFunc(messages, func(p part) bool { return !strings.HasPrefix(p.block.Text, reminderTag) })
-	return messages[max(at, 0)].content[:]
 }
 
 // read returns how many positions of the prompt the cache holds, and renews what it found.
@@ -164,31 +152,17 @@ func (t inputTokens) price() float64 {
 
 // write bills a prompt whose answer starts, of which a read found held positions, and stores it at its marks.
 func (c *cache) write(prompt []position, held int) (tokens inputTokens, cost Cost) {
-	var least inputTokens
 	var life time.Duration // that of the nearest mark at or after a position
 	for i, p := range slices.Backward(prompt) {
 		if p.life != 0 {
 			life = p.life
 			c.prefixes[p.prefix] = entry{c.now(), life}
 		}
-		hit := i < held
-		couldHit := hit || c.alive(c.blocks[p.anywhere])
-		tokens.add(p.tokens, hit, life)
-		least.add(p.tokens, couldHit, life)
-		cost.Bytes += p.bytes
-		if !hit {
+		tokens.add(p.tokens, i < held, life)
+		if cost.Bytes += p.bytes; i >= held {
 			cost.MissedBytes += p.bytes
 		}
-		if !couldHit {
-			cost.LeastBytes += p.bytes
-		}
 	}
-	// Only now, so that a block which a prompt repeats is paid for each time.
-	for _, p := range prompt {
-		if life != 0 {
-			c.blocks[p.anywhere] = entry{c.now(), life}
-		}
-	}
-	cost.Price, cost.LeastPrice = tokens.price(), least.price()
+	cost.Price = tokens.price()
 	return tokens, cost
 }

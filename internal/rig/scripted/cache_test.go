@@ -67,10 +67,10 @@ func TestAMovedBlockCostsMoreThanTheLeast(t *testing.T) {
 	post(t, m, chat(user(text("hi")), assistant(long("a", 10_000)), user(text("b")), system("context"), assistant(text("c")), user(marked(text("d"), "1h"))))
 	second := m.LastCall().Cost()
 	near := func(price, want float64) bool { return math.Abs(price-want) < 100 }
-	if !near(first.Price, 20_000) || first.LeastPrice != first.Price {
+	if !near(first.Price, 20_000) || !near(first.Price, LeastPrice(10_020, 0)) {
 		t.Errorf("a new conversation cost %+v, want twice its tokens, and no less", first)
 	}
-	if second.MissedBytes != second.Bytes || !near(second.Price, 20_050) || second.LeastBytes > 100 || !near(second.LeastPrice, 1000) {
-		t.Errorf("with its context moved it cost %+v, want all of it again, and at least a tenth", second)
+	if second.MissedBytes != second.Bytes || !near(second.Price, 20_050) || !near(LeastPrice(10_040, 10_020), 1000) {
+		t.Errorf("with its context moved it cost %+v, want all of it again, where a tenth is the least", second)
 	}
 }

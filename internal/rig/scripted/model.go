@@ -79,7 +79,7 @@ func Start(script Script) (*Model, error) {
 	}
 	m := &Model{
 		URL: "http://" + listener.Addr().String(), script: script, served: make(chan error, 1),
-		cache: cache{prefixes: map[digest]entry{}, blocks: map[digest]entry{}}, longNames: map[string]bool{},
+		cache: cache{prefixes: map[digest]entry{}}, longNames: map[string]bool{},
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/messages", m.serveCall)
