@@ -27,6 +27,8 @@ type Session struct {
 	Goal      *Goal      `json:"goal,omitzero"`
 	Counts    []Count    `json:"counts,omitempty"`
 	Hold      *Hold      `json:"hold,omitzero"`
+	// Question is what an open turn waits for a human to give, if anything.
+	Question *Question `json:"question,omitzero"`
 	// Busy means that a turn is open, and Waiting that this turn only waits for a hold to end.
 	Busy    bool `json:"busy,omitzero"`
 	Waiting bool `json:"waiting,omitzero"`
@@ -58,6 +60,13 @@ type Count struct {
 	Used int    `json:"used"`
 	// Limit is 0 if there is none.
 	Limit int `json:"limit,omitzero"`
+}
+
+// Question is an approval or an answer that has been asked for.
+type Question struct {
+	// About is in words such as "approval of bash".
+	About string    `json:"about"`
+	Since time.Time `json:"since"`
 }
 
 // Failed is the reason of a [Hold] on work that has stopped for good.

@@ -45,6 +45,22 @@ func open(t *testing.T, home string) *Publisher {
 	return p
 }
 
+func TestWhyASessionIsQuiet(t *testing.T) {
+	now := time.Date(2027, 1, 2, 8, 0, 0, 0, time.UTC)
+	since := now.Add(-time.Hour)
+	for want, s := range map[string]Session{
+		"A turn is running.": {Busy: true},
+		"A turn has waited for you since 07:00: it needs approval of bash.": {Busy: true, Question: &Question{"approval of bash", since}},
+		"Failed at 07:00, and won't be tried again: refusal|Not done: the goal": {
+			Hold: &Hold{Reason: Failed, Why: "refusal", Work: []string{"the goal"}, Since: since, NeedsHuman: true},
+		},
+	} {
+		if got := strings.Join(s.Describe(now), "|"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestVersion1OpensAndReadsWell(t *testing.T) {
 	fixture, err := os.ReadFile("testdata/version1.json")
 	testbed.Must(t, err)

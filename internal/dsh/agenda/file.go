@@ -53,7 +53,8 @@ func Read(home string) (*Agenda, error) {
 	agenda := &Agenda{Written: file.Written, Running: isClaimed(home), Sessions: file.Sessions}
 	if !agenda.Running {
 		for i := range agenda.Sessions {
-			agenda.Sessions[i].Busy, agenda.Sessions[i].Waiting = false, false
+			s := &agenda.Sessions[i]
+			s.Busy, s.Waiting, s.Question = false, false, nil
 		}
 	}
 	return agenda, nil

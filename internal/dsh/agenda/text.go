@@ -14,7 +14,7 @@ import (
 // shownRunes is how much of a reminder's or a goal's text a line shows.
 const shownRunes = 100
 
-// WriteText writes the agenda for a person: first the sessions that are held, and then the others by what is due next.
+// WriteText writes the agenda for a person: first the sessions that wait, and then the others by what is due next.
 func (a *Agenda) WriteText(w io.Writer, name string, now time.Time) error {
 	var text strings.Builder
 	if a.Running {
@@ -41,7 +41,7 @@ func (a *Agenda) WriteText(w io.Writer, name string, now time.Time) error {
 }
 
 func (s Session) rank() int {
-	return slices.Index([]bool{s.Hold != nil, s.Busy || s.Goal != nil && s.Goal.Running, len(s.Reminders) > 0, true}, true)
+	return slices.Index([]bool{s.Hold != nil || s.Question != nil, s.Busy || s.Goal != nil && s.Goal.Running, len(s.Reminders) > 0, true}, true)
 }
 
 func (s Session) nextDue() time.Time {
@@ -58,7 +58,9 @@ func (s Session) Describe(now time.Time) (lines []string) {
 	if s.Hold != nil {
 		lines = s.Hold.describe(now)
 	}
-	if s.Busy && !s.Waiting {
+	if q := s.Question; q != nil {
+		lines = append(lines, fmt.Sprintf("A turn has waited for you since %s: it needs %s.", printable.Time(q.Since, now), printable.Cut(q.About, shownRunes)))
+	} else if s.Busy && !s.Waiting {
 		lines = append(lines, "A turn is running.")
 	}
 	for _, r := range slices.SortedStableFunc(slices.Values(s.Reminders), byDue) {
