@@ -191,11 +191,30 @@ func TestWebSearch(t *testing.T) {
 	}
 	testbed.Eventually(t, "only the session has an engine", func() bool { return r.liveEngines() == 1 })
 
+	testbed.Eventually(t, "the ledger has the search's three model calls", func() bool {
+		report, err := r.gateway.Client.Usage(t.Context(), agentstream.UsageQuery{By: agentstream.ByCause})
+		return err == nil && slices.ContainsFunc(report.Rows, func(row agentstream.UsageRow) bool {
+			return row.Key == "search" && row.OutputTokens == 3*scripted.OutputTokens
+		})
+	})
+
+	t.Log("a search for which no human waits is held")
+	paused := make(chan error, 1)
+	r.gateway.Model.Play(func(*scripted.Call) scripted.Reply {
+		_, err := r.gateway.Client.Pause(t.Context(), 0)
+		paused <- err
+		return use("web_search", object{"queries": []string{"tea"}})
+	})
+	unattended := r.NewSession("unattended")
+	unattended.Eval(`agent.followup(message('A job has ended.', { kind: 'plugin', plugin: 'tool-jobs' }))`, nil, nil)
+	expectInOrder(t, unattended.Wait("tool/result").Calls()[0].Result, "held")
+	testbed.Must(t, <-paused)
+
 	t.Log("with a key, DeepSeek's own search is used")
-	before := len(r.gateway.Model.Calls())
+	r.play(use("web_search", object{"queries": []string{"tea"}}), scripted.Say("Found."))
 	r.Eval(`ctx.get('web').searchProviders.get('deepseek-official').search = async () => ({ content: 'From DeepSeek.', sources: [], truncated: false })`, nil, nil)
 	expectInOrder(t, expectCalls(t, session.Prompt("And again?"), "web_search")[0].Result, "From DeepSeek.")
-	if calls := len(r.gateway.Model.Calls()) - before; calls != 2 {
+	if calls := len(r.gateway.Model.Calls()); calls != 2 {
 		t.Errorf("the turn made %d model calls, want only its own 2", calls)
 	}
 }

@@ -63,6 +63,55 @@ func TestRecovery(t *testing.T) {
 		expectCalls(t, turn, "echo")
 	})
 
+	r.run("a wait that the vendor asks for, after a tool", func(t *testing.T, session *dshtest.Session) {
+		limited := scripted.Fail(429, "Slow down")
+		limited.Header = http.Header{"Retry-After": {"50"}}
+		r.play(use("echo", nil), limited)
+		session.Send("Echo.")
+		type retry struct {
+			DelayMs float64 `json:"delayMs"`
+		}
+		if wait := dshtest.Data[retry](session.Wait("llm/retry"), "llm/retry")[0].DelayMs; wait < 50_000 {
+			t.Errorf("DSH waits %v ms, want the vendor's 50 s", wait)
+		}
+		session.Eval(`agent.cancel({ kind: 'user' })`, nil, nil)
+		session.Wait("turn/end")
+	})
+
+	r.run("an answer that never fits is not tried again, and a message that came meanwhile gets its turn", func(t *testing.T, session *dshtest.Session) {
+		r.startHolding(session)
+		r.gateway.Model.Play(func(call *scripted.Call) scripted.Reply {
+			if strings.Contains(transcript(call), "Never mind.") {
+				return scripted.Say("Back.")
+			}
+			return scripted.Reply{Blocks: scripted.Say("And on").Blocks, StopReason: "max_tokens"}
+		})
+		session.Send("Never mind.")
+		r.release()
+		expectFailure(t, session.Wait("turn/end"), "SERVER_FINAL", "max_tokens")
+		expectAnswer(t, session.Wait("turn/end"), "Back.")
+		if calls := len(r.gateway.Model.Calls()); calls > 5 {
+			t.Errorf("the two turns made %d model calls", calls)
+		}
+	})
+
+	r.run("a full context is compacted", func(t *testing.T, session *dshtest.Session) {
+		r.play(scripted.Say(strings.Repeat("An old story. ", 3000)))
+		session.Prompt("Tell me a story.")
+		r.gateway.Model.Play(func(call *scripted.Call) scripted.Reply {
+			switch {
+			case strings.Contains(call.LastText(), "compaction engine"):
+				return scripted.Say("SUMMARY")
+			case strings.Contains(transcript(call), "An old story."):
+				return scripted.Reply{Blocks: scripted.Say("Too").Blocks, StopReason: "model_context_window_exceeded"}
+			default:
+				return scripted.Say("Back.")
+			}
+		})
+		expectAnswer(t, session.Prompt("And another."), "Back.")
+		expectInOrder(t, transcript(r.lastCall()), "SUMMARY", "And another.")
+	})
+
 	r.run("an approval that comes after the gateway is killed runs nothing", func(t *testing.T, session *dshtest.Session) {
 		r.Eval(`globalThis.approval = new Promise((resolve) => { globalThis.approve = resolve })`, nil, nil)
 		r.play(use("ask_first", object{"text": "it"}), scripted.Say("Back."))
