@@ -84,7 +84,7 @@ func senderOf(channel tools.Channel, sessionCreated int64) (latest sender) {
 		if from.id == 0 || input.RouteKey != chat || !pinned || latest.id != 0 && latest.id != from.id {
 			return sender{}
 		}
-		if from.update >= latest.update {
+		if latest.id == 0 || from.update > latest.update {
 			latest = from
 		}
 	}
@@ -116,7 +116,7 @@ func (u update) sender() sender {
 	if u.ID == nil || m.From.IsBot == nil || *m.From.IsBot || m.SenderChat != nil || m.Chat.Type != privateChat || m.Chat.ID != m.From.ID {
 		return sender{}
 	}
-	if *u.ID < 0 || min(m.ID, m.From.ID) < 1 || max(*u.ID, m.ID, m.From.ID) > maxSafeInteger {
+	if m.From.ID < 1 || min(*u.ID, m.ID) < -maxSafeInteger || max(*u.ID, m.ID, m.From.ID) > maxSafeInteger {
 		return sender{}
 	}
 	return sender{id: m.From.ID, update: *u.ID, message: m.ID}

@@ -112,6 +112,7 @@ func TestTheSender(t *testing.T) {
 		"the highest update":   {func(*tools.Channel) {}, "9"},
 		"another turn's row":   {func(c *tools.Channel) { c.Inputs[0].Turn, c.Inputs[0].Blocked = 2, true }, "5"},
 		"an earlier session's": {func(c *tools.Channel) { c.Inputs[0].SessionCreated-- }, "5"},
+		"a message with no id": {edit(`"message_id":105`, `"message_id":0`), "9"},
 		"no open turn":         {func(c *tools.Channel) { c.Turn, c.Inputs[0].Turn = 0, 0 }, none},
 		"no pin":               {func(c *tools.Channel) { c.Pin = "" }, none},
 		"another's pin":        {func(c *tools.Channel) { c.Pin = "gost-8" }, none},
