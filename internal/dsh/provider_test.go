@@ -198,6 +198,11 @@ func TestWebSearch(t *testing.T) {
 		})
 	})
 
+	report, err := r.gateway.Client.Usage(t.Context(), agentstream.UsageQuery{By: agentstream.ByConversation})
+	if err != nil || len(report.Rows) != 1 || report.Rows[0].Key != session.ID {
+		t.Errorf("the ledger has %+v (%v), want all of it for the session", report.Rows, err)
+	}
+
 	t.Log("a search for which no human waits is held")
 	paused := make(chan error, 1)
 	r.gateway.Model.Play(func(*scripted.Call) scripted.Reply {

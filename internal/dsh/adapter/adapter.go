@@ -97,6 +97,8 @@ func (a *Adapter) ask(ctx context.Context, params modelRequest) (stepResult, err
 	defer r.stop()
 	request := a.newRequest(params.Session, &p)
 	request.ToolUse, request.OneShot = agentstream.ToolsNone, params.Purpose != ""
+	// The gateway looks there for a start that it has kept, and its ledger counts the request there.
+	request.ForkOf = cmp.Or(lastWriter(p.history, ""), params.Session.ID)
 	switch purpose {
 	case PurposeTitle:
 		request.Effort = "low"
@@ -105,7 +107,6 @@ func (a *Adapter) ask(ctx context.Context, params modelRequest) (stepResult, err
 		a.offerTools(r, request, p.tools)
 		r.revokeTicket()
 		request.ToolUse, request.MaxTurns = agentstream.ToolsRefuse, summaryCalls
-		request.ForkOf = cmp.Or(lastWriter(p.history, ""), params.Session.ID)
 	}
 	a.post(r, request)
 	return stepResult{}, a.relay(ctx, r, params.Revision)

@@ -102,8 +102,8 @@ func TestWhatEachKindOfRequestAsksFor(t *testing.T) {
 		{"step", "", "subagent", "", asked{"s", "", "goal", "high", "", true, true, true}},
 		{"ask", "compaction", "", "s", asked{"", "s", "summary", "high", agentstream.ToolsRefuse, true, true, true}},
 		{"ask", "compaction", "", "trunk", asked{"", "trunk", "summary", "high", agentstream.ToolsRefuse, true, true, true}},
-		{"ask", "session-title", "", "", asked{"", "", "title", "low", agentstream.ToolsNone, true, false, false}},
-		{"ask", "another-plugin", "", "", asked{"", "", "goal", "high", agentstream.ToolsNone, true, false, false}},
+		{"ask", "session-title", "", "", asked{"", "s", "title", "low", agentstream.ToolsNone, true, false, false}},
+		{"ask", "another-plugin", "", "", asked{"", "s", "goal", "high", agentstream.ToolsNone, true, false, false}},
 	} {
 		_, err := rpc.Call[object](t.Context(), p.conn, "provider/"+test.method, object{
 			"session": object{"id": "s", "origin": test.origin}, "purpose": test.purpose, "effort": "high", "tools": echoTool,

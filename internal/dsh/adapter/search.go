@@ -48,6 +48,7 @@ func (a *Adapter) search(ctx context.Context, params searchRequest) (searchResul
 	request := a.newRequest(params.Session, &prompt{model: searchModel, system: searchPrompt})
 	request.Messages = []agentstream.Message{agentstream.UserText(params.Query)}
 	request.ToolUse, request.OneShot, request.MaxTurns = agentstream.ToolsSearch, true, searchCalls
+	request.ForkOf = params.Session.ID // The ledger counts the search for that conversation.
 	a.post(r, request)
 
 	var answer agentstream.Answer
