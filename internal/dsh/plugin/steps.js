@@ -9,7 +9,7 @@ import { describeSession } from './session.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import {} from '@deepseek-ai/dsh-agent' */
-/** @import { GenerateOptions, Message, StreamChunk, ToolSchema } from '@deepseek-ai/dsh-llm' */
+/** @import { GenerateOptions, Message, StreamChunk, ToolSchema, UserMessage } from '@deepseek-ai/dsh-llm' */
 /** @import { Session, SessionId } from '@deepseek-ai/dsh-session' */
 /** @import {} from '@deepseek-ai/dsh-tools' */
 /** @import { Bridge } from './bridge.js' */
@@ -126,7 +126,7 @@ export class Steps {
     const last = prompt.messages.at(-1)
     // If the turn's run has died with its process, a new run could repeat the engine's tools,
     // unless a note from the limits has told the model that its last commands may have run.
-    const engineToolRan = Boolean(base?.engineToolRan) && !(last && senderName(last) === 'subgate')
+    const engineToolRan = Boolean(base?.engineToolRan) && !(last && senderName(/** @type {UserMessage} */ (last)) === 'subgate')
     if (engineToolRan) base?.connection.closed.throwIfAborted()
     const connection = await this.#bridge.connect()
     /** @type {Step} */
