@@ -92,12 +92,15 @@ func TestTheNearestLimitIsAWindow(t *testing.T) {
 func TestTheErrorLogIsReadAndNotPassedOn(t *testing.T) {
 	var rest bytes.Buffer
 	log := errorLog{rest: &rest}
+	stderr, err := log.open()
+	must(t, err)
+	defer stderr.Close()
 	for _, written := range []string{
 		"2027-01-02T13:54:32.514Z [ERROR] a tool said: PRIVATE" + strings.Repeat(".", 2*logLineBytes),
 		"PRIVATE\n" + `2027-01-02T13:54:32.515Z [ERROR] MCP server "s" Tool "t": the API refused this tool's input schema.` + "\npanic: ",
 		"out of memory",
 	} {
-		_, err := io.WriteString(&log, written)
+		_, err := io.WriteString(stderr, written)
 		must(t, err)
 	}
 	var told []Output

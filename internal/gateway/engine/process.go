@@ -20,8 +20,6 @@ const (
 	stopGrace   = 1200 * time.Millisecond
 	signInGrace = 5 * time.Second
 	signInPoll  = 50 * time.Millisecond
-	// stderrGrace bounds the wait for a standard error that a child has inherited.
-	stderrGrace = 200 * time.Millisecond
 	stderrBytes = 2048
 )
 
@@ -51,8 +49,12 @@ func startProcess(cmd *exec.Cmd, leftovers *leftovers) (*process, error) {
 
 	p := &process{conn: conn, cmd: cmd, leftovers: leftovers, exited: make(chan struct{})}
 	p.log.rest = &p.stderr
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio, stdio, &p.log
-	cmd.WaitDelay = stderrGrace
+	stderr, err := p.log.open()
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	defer stderr.Close()
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio, stdio, stderr
 	// SIGTERM, and not SIGKILL, since only the engine knows which tools it has running.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
 
@@ -74,6 +76,7 @@ func (p *process) supervise(started chan<- error) {
 		return
 	}
 	_ = p.cmd.Wait() // ending reads the outcome from ProcessState.
+	p.log.catchUp()
 	_ = p.conn.CloseRead()
 	p.cleanupErr = p.leftovers.remove(p.cmd.ProcessState)
 	close(p.exited)
