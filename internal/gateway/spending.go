@@ -22,8 +22,10 @@ const (
 func (s *server) meter(ctx context.Context, job *job, emit func(agentstream.Event)) (*spending.Meter, error) {
 	return s.accountant.Begin(ctx, spending.Run{
 		Account: job.credential.Account, Model: job.Setup.Model,
-		Caller: job.caller.String(), Conversation: job.ConversationID, Cause: job.cause,
-		Unattended: job.unattended, Guest: job.Guest, IsProbe: job.isProbe,
+		Caller: job.caller.String(), Cause: job.cause,
+		// A title or a summary is no conversation of its own, and counts for the one that it is about.
+		Conversation: cmp.Or(job.ConversationID, job.ForkOf),
+		Unattended:   job.unattended, Guest: job.Guest, IsProbe: job.isProbe,
 		Probe: func() { s.probe(ctx, job) }, Emit: emit,
 	})
 }

@@ -343,6 +343,16 @@ func TestEstimatesAreTheEnginesOwnPrices(t *testing.T) {
 	}
 }
 
+func TestASummaryCountsForItsConversation(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	summary := lean(user("sum it up"))
+	summary.ForkOf, summary.OneShot = "main", true
+	ask(t, g, summary)
+	_, rows := spent(t, g, agentstream.ByConversation)
+	equal(t, "the conversation's calls", rows["main"].Calls, 1)
+}
+
 func TestCutCallsAreMarked(t *testing.T) {
 	t.Parallel()
 	stalled := scripted.Say("and then")

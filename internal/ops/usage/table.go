@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -15,6 +16,8 @@ const (
 	// shownRows is how many rows a table has, unless they are hours or days.
 	shownRows  = 20
 	labelChars = 44
+	// idChars is how much of the end of a session's ID tells it from another with its title.
+	idChars = 8
 )
 
 // WriteTable prints the report for a person.
@@ -64,6 +67,10 @@ func (r *Report) label(row *Row) string {
 		label = strings.Replace(label, "T", " ", 1) + ":00"
 	}
 	label = printable.Cut(label, labelChars)
+	if row.Title != "" && slices.ContainsFunc(r.Rows, func(other *Row) bool { return other != row && other.Title == row.Title }) {
+		id := []rune(row.Key)
+		label += " (" + string(id[max(0, len(id)-idChars):]) + ")"
+	}
 	if row.Agent != "" && len(r.Agents) > 1 {
 		label = row.Agent + ": " + label
 	}

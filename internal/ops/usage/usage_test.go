@@ -53,6 +53,16 @@ func TestALongTableShowsTheDearest(t *testing.T) {
 	matches(t, table.String(), `\nid  0x+… +1 .*\nid  19x+… [^\n]*\nall others +10 [^\n]*≥\$55.00 .*total +30 .*lower bound: 1 of`)
 }
 
+func TestSessionsWithOneTitleAreToldApart(t *testing.T) {
+	report := usage.Report{By: usage.BySession, Total: agentstream.Spent{Calls: 3}}
+	for _, session := range [][2]string{{"session-1111-aaaaaaaa", "Trip"}, {"b", "Trip"}, {"c", "Taxes"}} {
+		report.Rows = append(report.Rows, &usage.Row{Title: session[1], UsageRow: agentstream.UsageRow{Key: session[0]}})
+	}
+	var table strings.Builder
+	testbed.Must(t, report.WriteTable(&table))
+	matches(t, table.String(), `\nTrip \(aaaaaaaa\) .*\nTrip \(b\) .*\nTaxes  `)
+}
+
 // spend makes a call of that many dollars.
 func spend(t *testing.T, g *trial.Gateway, session, cause string, dollars int64) error {
 	reply := scripted.Say("ok")
