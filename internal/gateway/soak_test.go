@@ -9,6 +9,8 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -135,6 +137,7 @@ func checkLedger(t *testing.T, g *trial.Gateway) {
 			finished[tag] = append(finished[tag], call)
 		}
 	}
+	checkWholeCalls(t, g, finished)
 	total, rows := spent(t, g, agentstream.ByConversation)
 	exact := 0
 	for tag := range begun {
@@ -151,6 +154,37 @@ func checkLedger(t *testing.T, g *trial.Gateway) {
 	t.Logf("the ledger: %+v; no call was cut in %d of %d conversations", total, exact, len(begun))
 	if exact == 0 || total.CutCalls == 0 {
 		t.Error("the soak shows too little of the ledger")
+	}
+}
+
+// checkWholeCalls checks that each call which the ledger doesn't mark as cut has the tokens of one that the model finished.
+func checkWholeCalls(t *testing.T, g *trial.Gateway, finished map[string][]*scripted.Call) {
+	unmatched := map[string]int{}
+	for tag, calls := range finished {
+		for _, call := range calls {
+			u := call.Usage()
+			unmatched[fmt.Sprint(tag, " ", u.InputTokens, u.OutputTokens, u.CacheReadTokens, u.CacheWriteTokens)]++
+		}
+	}
+	paths, _ := filepath.Glob(filepath.Join(g.StateDir, "ledger", "*"))
+	whole := 0
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		must(t, err)
+		for line := range strings.Lines(string(data)) {
+			fields := strings.Split(line, "\t")
+			if tag, calls, cut, tokens := fields[5], fields[10], fields[11], fields[13:17]; calls == "1" && cut == "0" {
+				whole++
+				key := tag + " " + strings.Join(tokens, " ")
+				if unmatched[key]--; unmatched[key] < 0 {
+					t.Errorf("the model finished no call like %q", line)
+				}
+			}
+		}
+	}
+	t.Logf("%d whole calls were compared with the model's", whole)
+	if whole == 0 {
+		t.Error("the ledger has no whole call")
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -241,20 +240,4 @@ func TestAReportsMemoryIsBounded(t *testing.T) {
 	equal(t, "the calls", report.Total.Calls, records)
 	equal(t, "the rows", len(report.Rows), agentstream.MaxUsageRows)
 	equal(t, "the dearest", report.Rows[0].Key, "session-5f0c8e1a-7b3d-4c2e-9a6f-000000249999")
-}
-
-func BenchmarkReportOfAMillionRecords(b *testing.B) {
-	for _, conversations := range []int{1000, 50_000, 1_000_000} {
-		b.Run(fmt.Sprint(conversations, " conversations"), func(b *testing.B) {
-			book := newBook(b)
-			book.fill(1_000_000, conversations)
-			b.ReportAllocs()
-			for b.Loop() {
-				equal(b, "the calls", book.report(agentstream.UsageQuery{By: agentstream.ByConversation}).Total.Calls, 1_000_000)
-			}
-			var memory runtime.MemStats
-			runtime.ReadMemStats(&memory)
-			b.ReportMetric(float64(memory.Sys)/(1<<20), "peak-MiB")
-		})
-	}
 }

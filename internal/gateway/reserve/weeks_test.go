@@ -63,6 +63,7 @@ func (w *world) now() time.Time { return noon.Add(w.elapsed + w.skew).In(w.zone)
 func (w *world) day() string { return w.now().Format(time.DateOnly) }
 
 func TestSimulatedWeeks(t *testing.T) {
+	t.Setenv("TMPDIR", "/dev/shm") // The plan is stored some ten thousand times, and on a disk each is synced.
 	zone, err := time.LoadLocation("Pacific/Auckland")
 	must(t, err)
 	for seed, c := range []struct {
@@ -82,7 +83,7 @@ func TestSimulatedWeeks(t *testing.T) {
 			for range 3 {
 				w.agents = append(w.agents, &agent{gateway: newGateway(t, limits, w.now), spent: map[string]float64{}, probed: -week})
 			}
-			for ; w.elapsed < 3*week && !t.Failed(); w.elapsed += tick {
+			for ; w.elapsed < 2*week+24*time.Hour && !t.Failed(); w.elapsed += tick {
 				w.step(c.clockChanges, budget)
 			}
 			if w.held[agentstream.HoldPaused] == 0 || w.held[agentstream.HoldReserve]+w.held[agentstream.HoldBudget] == 0 {

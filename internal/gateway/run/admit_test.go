@@ -59,6 +59,28 @@ func TestAHoldLetsTheCommandsFinish(t *testing.T) {
 	})
 }
 
+func TestSubagentsTakeTurnsToCallTheModel(t *testing.T) {
+	scenario(t, func(job *run.Job) { job.OneCallAtATime = true }, func(r *rig) {
+		second, third := use("second", "Agent", `{}`), use("third", "WebSearch", `{}`)
+		r.message("1", delegate, second, third)
+		r.check(delegate)
+		r.check(second)
+		r.check(third)
+		r.want("tool agent", "tool second", "tool third", "permit haiku", "allow agent")
+
+		command := bySubagent(shell)
+		command.Parent = delegate.ID
+		r.say(command)
+		r.endBatch("sub", shell)
+		r.want("tool sh", "permit main", "allow second")
+		r.say(engine.DelegationEnded{CallID: second.ID})
+		r.want("permit main", "allow third")
+		r.hold()
+		r.say(engine.DelegationEnded{CallID: third.ID})
+		r.want("permit sub", "stop")
+	})
+}
+
 func TestAHoldEndsAContinuationAtOnce(t *testing.T) {
 	scenario(t, nil, func(r *rig) {
 		r.message("1")
