@@ -19,6 +19,7 @@ import (
 	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/ops/status"
 	"github.com/subgate/subgate/internal/peer"
+	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
@@ -194,6 +195,19 @@ func TestALiveGateway(t *testing.T) {
 		output, err := cmd.CombinedOutput()
 		if row := strings.Join(strings.Fields(string(output)), " "); err != nil || !strings.Contains(row, " ok - - - - - ") || !strings.Contains(row, "may not call") {
 			t.Errorf("got %v:\n%s", err, output)
+		}
+	})
+	t.Run("with one model's window full", func(t *testing.T) {
+		g.Model.SetPlan(scripted.Plan{SevenDayOpus: scripted.Window{Used: 1}})
+		for _, c := range []struct {
+			model      string
+			unattended bool
+		}{{"opus", false}, {"opus", true}, {"sonnet", false}} {
+			request := &agentstream.Request{Model: c.model, Unattended: c.unattended, Messages: []agentstream.Message{agentstream.UserText("hello")}}
+			_, refused := g.Client.Ask(t.Context(), request)
+			if _, verdict := survey(t, owner); (refused != nil) != (c.model == "opus") || (verdict != nil) != (refused != nil) {
+				t.Errorf("%+v: the run gave %v, and the verdict is %v", c, refused, verdict)
+			}
 		}
 	})
 	t.Run("once stopped", func(t *testing.T) {
