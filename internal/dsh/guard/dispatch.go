@@ -86,6 +86,7 @@ func (g *Guard) dispatch(ctx context.Context) {
 }
 
 func (g *Guard) passLocked(r *round) {
+	g.ownerGateway.isWanted, g.guestGateway.isWanted = g.ownerGateway.isAwaited, g.guestGateway.isAwaited
 	var reviewed []*session
 	for _, s := range g.sessions {
 		if s.isStale || g.reviewAll || s.waiter != nil || !s.plan.IsEmpty() {
@@ -124,8 +125,8 @@ func (g *Guard) planLocked(r *round, s *session) {
 		s.plan = hold.Plan{Holds: []hold.Hold{forgotten}}
 	}
 	r.isDue(s.plan.Review)
-	if s.log.IsTroubled() && !s.plan.IsEmpty() && g.learnIfGuestLocked(r, g.rootLocked(s)) {
-		g.watchGatewayLocked(r, s)
+	if failedAt := s.log.FailedAt(); !failedAt.IsZero() && !s.plan.IsEmpty() && g.learnIfGuestLocked(r, g.rootLocked(s)) {
+		g.watchGatewayLocked(r, s, failedAt)
 	}
 }
 
@@ -214,7 +215,7 @@ func (g *Guard) compactLocked(r *round, s *session) {
 		return
 	}
 	if situation.Gateway.CacheLife == 0 {
-		g.watchGatewayLocked(r, s)
+		g.watchGatewayLocked(r, s, r.now)
 		return
 	}
 	if !r.isDue(s.log.CompactAt(situation, reminders[0].Due)) {

@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	statusInterval = 4 * time.Second
-	statusTimeout  = 10 * time.Second
+	statusTimeout = 10 * time.Second
 	// The vendor keeps a prompt for an hour on a plan, and for five minutes with an API key.
 	planCacheLife = time.Hour
 	keyCacheLife  = 5 * time.Minute
@@ -22,8 +21,11 @@ type watchedGateway struct {
 	hold.Gateway
 	// ailments has a word for each thing that kept it from serving at the last look.
 	ailments []string
-	isAsking bool
-	askedAt  time.Time
+	// askedAt is the time of the last request that has ended, with an answer or without.
+	askedAt time.Time
+	// isWanted means that a session needed its status in the last pass, and isAwaited that one needs the
+	// next answer even if nothing has changed. isWatched means that a goroutine keeps asking.
+	isWanted, isAwaited, isWatched bool
 }
 
 func (g *Guard) gatewayOfLocked(s *session) *watchedGateway {
@@ -33,30 +35,48 @@ func (g *Guard) gatewayOfLocked(s *session) *watchedGateway {
 	return &g.ownerGateway
 }
 
-// watchGatewayLocked asks a session's gateway for its status, unless it has just been asked.
-func (g *Guard) watchGatewayLocked(r *round, s *session) {
+// watchGatewayLocked sees to a pass once a session's gateway has been asked after a time, and whenever its status changes.
+func (g *Guard) watchGatewayLocked(r *round, s *session, after time.Time) {
 	gateway := g.gatewayOfLocked(s)
-	if gateway.isAsking || !gateway.askedAt.After(r.now) && !r.isDue(gateway.askedAt.Add(statusInterval)) {
-		return
+	gateway.isWanted, gateway.isAwaited = true, gateway.isAwaited || !gateway.askedAt.After(after)
+	if !gateway.isWatched {
+		gateway.isWatched = true
+		g.tasks.Go(func() {
+			for g.askGateway(r.ctx, gateway) && sleep(r.ctx, pollInterval) {
+			}
+		})
 	}
-	gateway.isAsking, gateway.askedAt = true, r.now
-	g.tasks.Go(func() {
-		ctx, cancel := context.WithTimeout(r.ctx, statusTimeout)
-		defer cancel()
-		status, err := g.Status(ctx, gateway == &g.guestGateway)
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		cacheLife := gateway.CacheLife
-		gateway.isAsking = false
-		gateway.hear(status, err, r.now)
-		// Each pass looks at the sessions that are held. The rest care only for the cache's life.
-		g.reviewAll = g.reviewAll || gateway.CacheLife != cacheLife
-		g.wake()
-	})
+}
+
+// askGateway asks for a gateway's status, unless no session needs it any more: it then reports false.
+func (g *Guard) askGateway(ctx context.Context, gateway *watchedGateway) (asked bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if gateway.isWatched = gateway.isWanted; !gateway.isWatched {
+		return false
+	}
+	g.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	askedAt := time.Now()
+	status, err := g.Status(ctx, gateway == &g.guestGateway)
+	g.mu.Lock()
+
+	before := gateway.Gateway
+	gateway.hear(status, err, askedAt)
+	isSame := func(a, b agentstream.Hold) bool {
+		return a.Reason == b.Reason && a.Model == b.Model && a.Until.Equal(b.Until)
+	}
+	if gateway.isAwaited || !gateway.MendedAt.Equal(before.MendedAt) || !slices.EqualFunc(gateway.Holds, before.Holds, isSame) {
+		gateway.isAwaited = false
+		g.touchAllLocked()
+	}
+	return true
 }
 
 // hear takes in the answer to a request for the status that was made at the given time.
 func (w *watchedGateway) hear(status agentstream.Status, err error, askedAt time.Time) {
+	w.askedAt = askedAt
 	if w.CacheLife == 0 || err == nil { // With no gateway at all, the session is on another provider.
 		w.CacheLife = keyCacheLife
 	}

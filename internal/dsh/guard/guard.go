@@ -18,7 +18,7 @@ import (
 )
 
 // pollInterval is how often the guard looks at what sends it no word: the policy's files,
-// and the claim of another DSH.
+// a gateway that holds work, and the claim of another DSH.
 const pollInterval = 2 * time.Second
 
 // Teller tells the owner, as a [notify.Notifier] does.

@@ -27,6 +27,8 @@ func TestSlowWorkGoesOn(t *testing.T) {
 	})
 }
 
+func TestSlowSimulatedWeeks(t *testing.T) { simulateWeeks(t, 100, 140) }
+
 func TestSlowEightySessionsDueAtOnce(t *testing.T) {
 	t.Parallel()
 	r := startDSH(t, onSubgate, "", nil)

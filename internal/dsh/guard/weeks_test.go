@@ -1,7 +1,6 @@
 package guard_test
 
 import (
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"regexp"
@@ -14,8 +13,6 @@ import (
 	"github.com/subgate/subgate/internal/dsh/policy"
 )
 
-var weeks = flag.Int("weeks", 2, "how many weeks TestSimulatedWeeks goes through, each from its own seed")
-
 const (
 	weekStreak, weekPerDay, weekAutoTurns = 5, 12, 8
 	// mostIdleTries is how many turns and model calls a session may start in an hour in which it finishes
@@ -23,9 +20,11 @@ const (
 	mostIdleTries = 50
 )
 
-// TestSimulatedWeeks has people, reminders, goals, failures and restarts happen at random, and holds the guard to its promises.
-func TestSimulatedWeeks(t *testing.T) {
-	for seed := range uint64(*weeks) {
+func TestSimulatedWeeks(t *testing.T) { simulateWeeks(t, 0, 2) }
+
+// simulateWeeks has people, reminders, goals, failures and restarts happen at random, and holds the guard to its promises.
+func simulateWeeks(t *testing.T, firstSeed, endSeed uint64) {
+	for seed := firstSeed; seed < endSeed; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			limits := fmt.Sprintf("maxConsecutiveCount: %d\nmaxPerDayCount: %d\nmaxAutoTurnsCount: %d", weekStreak, weekPerDay, weekAutoTurns)
 			onFakeClock(t, limits, func(d *twin) { newWeek(d, seed).run() })

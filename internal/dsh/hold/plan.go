@@ -220,8 +220,13 @@ func (l *Log) Overdue(s Situation, reminders []Reminder, before time.Time) (work
 	return slices.DeleteFunc(work, func(w Work) bool { return w.Kind == Unreported || !w.Since.Before(before) })
 }
 
-// IsTroubled reports whether a failure holds the session, so that the gateway's word matters.
-func (l *Log) IsTroubled() bool { return l.trouble != nil }
+// FailedAt returns the time of the failure that holds the session, or zero. The gateway's word since then matters.
+func (l *Log) FailedAt() time.Time {
+	if l.trouble == nil {
+		return time.Time{}
+	}
+	return l.trouble.at
+}
 
 // Forgotten returns the hold on a stored session whose reminders were long overdue at the first
 // run. To bring such a session to life would fire them.
