@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -264,6 +265,34 @@ func TestALossIsToldEvenIfTheNextTurnFollowsAtOnce(t *testing.T) {
 		d.pass(time.Hour)
 		expect(t, "notices", d.owner.noticesOf("failed"), "first", "second")
 	})
+}
+
+func TestASubAgentThatFailsForGoodRaisesAnAlert(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		d.do(func() {
+			d.model = func(s *twinSession, _ int) step {
+				return step{failure: map[string]string{"child": "INVALID_REQUEST"}[s.id]}
+			}
+		})
+		s.delegate("child")
+		expect(t, "alerts", d.owner.allAlerts(), `won't be tried again.*Session main: a sub-agent's task`)
+	})
+}
+
+func TestAnAlertComesAgainOnceAHumanHasAnsweredTheLast(t *testing.T) {
+	for code, want := range map[string]string{"": `sleeps until you write`, "INVALID_REQUEST": `won't be tried again`} {
+		running(t, "maxConsecutiveCount: 1", func(d *twin, s *twinSession) {
+			d.failWith(code)
+			for range 2 {
+				s.remind("tick", 0, 0)
+				d.pass(time.Minute)
+				s.send(human, "Hello.")
+				d.pass(time.Minute)
+			}
+			alerts := slices.DeleteFunc(d.owner.allAlerts(), func(alert string) bool { return !strings.Contains(alert, want) })
+			expect(t, "alerts", alerts, want, want)
+		})
+	}
 }
 
 func TestATurnThatKeepsCrashingDSHIsGivenUp(t *testing.T) {

@@ -28,7 +28,7 @@ func (g *Guard) publishLocked(root *session, now time.Time) {
 			entry.Hold.Work = append(entry.Hold.Work, hold.Names(h.Work)...)
 		}
 	} else if loss := root.log.Loss; loss != nil && loss.At.After(g.record.FirstRun) {
-		entry.Hold = &agenda.Hold{Reason: "failed", Why: loss.Message, Work: hold.Names(loss.Work), Since: loss.At, NeedsHuman: true}
+		entry.Hold = &agenda.Hold{Reason: "failed", Why: loss.Why(), Work: hold.Names(loss.Work), Since: loss.At, NeedsHuman: true}
 	}
 	if goal := root.log.Goal; goal.Phase != "" && goal.Phase != "complete" {
 		runs := root.log.GoalRuns(g.record.FirstRun)

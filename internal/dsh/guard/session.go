@@ -65,6 +65,7 @@ func (g *Guard) Follow(digest Digest) {
 		s = g.openLocked(digest)
 		if s.isLive = true; s.parent == "" {
 			g.tellIfLateLocked(s, time.Now())
+			g.tellOfNewLossLocked(s, time.Now())
 		}
 	case s != nil && s.isLive && digest.Seen <= s.seen: // What came while the guard started may come twice.
 		for _, e := range digest.Events[min(s.seen-digest.Seen, len(digest.Events)):] {
@@ -99,7 +100,7 @@ func (g *Guard) openLocked(digest Digest) *session {
 // addLocked folds an event as it happens.
 func (g *Guard) addLocked(s *session, e hold.Event) {
 	if e.Type == policy.UserMessage && g.policy.EndsStreak(e.Sender) && s.parent == "" {
-		g.summarizeLocked(s)
+		g.tellOfStreaksEndLocked(s)
 	}
 	s.log.Add(g.policy.Policy, e)
 	s.seen++

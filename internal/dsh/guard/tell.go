@@ -23,7 +23,7 @@ const (
 type told struct {
 	// held is when the newest work began to wait that a notice has named.
 	held time.Time
-	loss time.Time
+	loss *hold.Loss
 	late bool
 	// question is the cause of the alert about a question, while that is open.
 	question string
@@ -153,7 +153,7 @@ func (g *Guard) resolveLocked(r *round) {
 			continue
 		}
 		text := ""
-		if root != nil && !heldRoots[id] {
+		if root != nil && !heldRoots[id] && root.log.Loss == nil {
 			reason, _, _ := strings.Cut(strings.TrimPrefix(cause, "held "), " ")
 			text = fmt.Sprintf("The hold (%s) has ended, and unattended work goes on again. %s was the first that it held.", reason, root.name())
 			g.Teller.Notice("resumed", root.name(), text)
@@ -167,10 +167,14 @@ func (g *Guard) resolveLocked(r *round) {
 // isRecent reports whether a loss may not have been told yet. An alert about it isn't repeated for as long.
 func isRecent(loss *hold.Loss, now time.Time) bool { return now.Sub(loss.At) < 24*time.Hour }
 
-func (g *Guard) tellOfNewLossLocked(root *session, now time.Time) {
-	if loss := root.log.Loss; loss != nil && isRecent(loss, now) && loss.At.After(g.record.FirstRun) && !root.told.loss.Equal(loss.At) {
-		root.told.loss = loss.At
-		g.tellOfLossLocked(root, loss)
+func (g *Guard) tellOfNewLossLocked(s *session, now time.Time) {
+	switch loss, known := s.log.Loss, s.told.loss; {
+	case loss == nil && known != nil: // Work has gone well since, or a human has spoken.
+		g.Teller.Resolve(causeOfLoss(s, known), "")
+		s.told.loss = nil
+	case loss != nil && isRecent(loss, now) && loss.At.After(g.record.FirstRun) && (known == nil || !known.At.Equal(loss.At)):
+		s.told.loss = loss
+		g.tellOfLossLocked(s, loss)
 	}
 }
 
@@ -191,12 +195,15 @@ func (g *Guard) tellIfLateLocked(s *session, now time.Time) {
 	})
 }
 
+func causeOfLoss(s *session, loss *hold.Loss) string { return "failed " + loss.Code + " " + s.id }
+
 func (g *Guard) tellOfLossLocked(s *session, loss *hold.Loss) {
-	if loss.At.IsZero() || !loss.At.Before(g.startedAt) { // An earlier process has written the notice of an earlier one.
-		g.Teller.Notice("failed", s.name(), loss.Headline()+"\n"+hold.List(loss.Work)+"\n"+loss.Advice())
+	name := g.rootLocked(s).name()
+	if loss.At.IsZero() || loss.IsByCrash() || !loss.At.Before(g.startedAt) { // An earlier process has written the notice of an earlier one.
+		g.Teller.Notice("failed", name, loss.Headline()+"\n"+hold.List(loss.Work)+"\n"+loss.Advice())
 	}
 	g.Teller.Alert(notify.Alert{
-		Cause: "failed " + loss.Code + " " + s.id, Session: s.name(),
+		Cause: causeOfLoss(s, loss), Session: name,
 		Text: loss.Headline(), Advice: loss.Advice(), Detail: strings.Join(hold.Names(loss.Work), "; "),
 	})
 }
@@ -225,11 +232,13 @@ func (g *Guard) tellOfQuestionsLocked(r *round, s, root *session) {
 
 // tellOfTurnLocked logs a session's counts, and writes a notice if the turn that has ended filled a limit.
 func (g *Guard) tellOfTurnLocked(s *session) {
+	// The next turn may clear a loss before there is a pass. A human who waits for a sub-agent sees it fail.
+	if s.parent == "" || !g.isAttendedLocked(s) {
+		g.tellOfNewLossLocked(s, time.Now())
+	}
 	if s.parent != "" {
 		return
 	}
-	// The next turn may clear a loss before there is a pass.
-	g.tellOfNewLossLocked(s, time.Now())
 	standing := g.policy.Standing(&s.log.Tally, time.Now())
 	var words []string
 	for _, count := range g.countsLocked(s, standing) {
@@ -248,9 +257,10 @@ func (g *Guard) tellOfTurnLocked(s *session) {
 	}
 }
 
-// summarizeLocked writes the notice of a streak that is about to end.
-func (g *Guard) summarizeLocked(s *session) {
+// tellOfStreaksEndLocked writes the notice of a streak that is about to end.
+func (g *Guard) tellOfStreaksEndLocked(s *session) {
 	streak := g.policy.Streak(&s.log.Tally)
+	g.Teller.Resolve("asleep "+s.id, "")
 	if len(streak) == 0 || !g.policy.SummarizeStreak {
 		return
 	}

@@ -199,6 +199,7 @@ func (w *week) observe(s *twinSession, e hold.Event) {
 		}
 	case policy.TurnStart:
 		a.inHand, a.isWakeUp = map[string]int{}, false
+		w.noteLosses(s)
 		w.noteTry(s)
 	case policy.UserMessage:
 		w.noteEntry(s, w.sent[e.ID])
@@ -291,19 +292,25 @@ func (w *week) noteTry(s *twinSession) {
 	}
 }
 
+// noteLosses settles the work of which the owner has been told that it is lost.
+func (w *week) noteLosses(s *twinSession) {
+	a := w.accounts[s.id]
+	losses := slices.DeleteFunc(w.owner.noticesOf("failed"), func(text string) bool { return !strings.HasPrefix(text, "failed "+s.id) })
+	for _, loss := range losses[a.lossesSeen:] {
+		for _, name := range workNames.FindAllString(loss, -1) {
+			a.settled[name] = max(a.settled[name], a.begun[name])
+		}
+		a.goalIsStopped = a.goalIsStopped || strings.Contains(loss, "the goal") && !s.isArmed
+	}
+	a.lossesSeen = len(losses)
+}
+
 // audit checks that all work which fell due is over, under way, or listed as held. At the end it must be over.
 func (w *week) audit(isEnd bool) {
 	w.do(func() {
 		for id, s := range w.sessions {
 			a, held := w.accounts[id], w.owner.holdOn(id)
-			losses := slices.DeleteFunc(w.owner.noticesOf("failed"), func(text string) bool { return !strings.HasPrefix(text, "failed "+id) })
-			for _, loss := range losses[a.lossesSeen:] {
-				for _, name := range workNames.FindAllString(loss, -1) {
-					a.settled[name] = max(a.settled[name], a.begun[name])
-				}
-				a.goalIsStopped = a.goalIsStopped || strings.Contains(loss, "the goal") && !s.isArmed
-			}
-			a.lossesSeen = len(losses)
+			w.noteLosses(s)
 			if s.isRunning && s.isLive && !isEnd {
 				continue
 			}

@@ -66,6 +66,9 @@ type Loss struct {
 	Work []Work
 }
 
+// IsByCrash reports whether the loss came with the end of DSH's process, so that no one could be told at the time.
+func (l Loss) IsByCrash() bool { return l.Code == codeInterrupted }
+
 // Add folds the next event. The policy says whose messages are a human's.
 func (l *Log) Add(p policy.Policy, e Event) {
 	at := e.time()

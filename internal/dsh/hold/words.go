@@ -52,9 +52,12 @@ func (h Hold) Headline() string {
 	return text
 }
 
+// Why is a clause that says what went wrong.
+func (l Loss) Why() string { return l.clause() }
+
 // Headline says what happened.
 func (l Loss) Headline() string {
-	return "Unattended work has stopped, and won't be tried again: " + l.clause() + "."
+	return "Unattended work has stopped, and won't be tried again: " + l.Why() + "."
 }
 
 // Advice says what the owner can do.
