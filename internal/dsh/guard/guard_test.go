@@ -99,6 +99,16 @@ func TestEachCauseHoldsWorkAndTellsTheOwnerOnce(t *testing.T) {
 	}
 }
 
+func TestAnAlertNamesAllThatItsCauseHoldsByThen(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		d.ail("HELD_PAUSED", 0)
+		s.remind("first", 0, 0)
+		d.session("other").remind("second", 4*time.Minute, 0)
+		d.pass(5 * time.Minute)
+		expect(t, "alerts", d.owner.allAlerts(), `first.*second|second.*first`)
+	})
+}
+
 func TestALimitHoldsAndDeletesNothing(t *testing.T) {
 	for policyText, wait := range map[string]time.Duration{"maxPerHourCount: 2": time.Hour, "maxPerDayCount: 2": day} {
 		running(t, policyText, func(d *twin, s *twinSession) {
@@ -344,6 +354,9 @@ func TestAQuestionThatWaitsRaisesAnAlert(t *testing.T) {
 		running(t, "", func(d *twin, s *twinSession) {
 			d.do(func() { d.model = func(*twinSession, int) step { return step{asks: asks} } })
 			s.remind("tick", 0, 0)
+			if question := d.owner.Sessions()[0].Question; question == nil || question.About != "approval of bash" {
+				t.Errorf("the agenda has the question %+v", question)
+			}
 			d.pass(time.Hour)
 			expect(t, "alerts", d.owner.allAlerts(), want...)
 		})

@@ -28,7 +28,7 @@ func (g *Guard) publishLocked(root *session, now time.Time) {
 			entry.Hold.Work = append(entry.Hold.Work, hold.Names(h.Work)...)
 		}
 	} else if loss := root.log.Loss; loss != nil && loss.At.After(g.record.FirstRun) {
-		entry.Hold = &agenda.Hold{Reason: "failed", Why: loss.Why(), Work: hold.Names(loss.Work), Since: loss.At, NeedsHuman: true}
+		entry.Hold = &agenda.Hold{Reason: agenda.Failed, Why: loss.Why(), Work: hold.Names(loss.Work), Since: loss.At, NeedsHuman: true}
 	}
 	if goal := root.log.Goal; goal.Phase != "" && goal.Phase != "complete" {
 		runs := root.log.GoalRuns(g.record.FirstRun)
@@ -40,6 +40,11 @@ func (g *Guard) publishLocked(root *session, now time.Time) {
 	entry.Busy = root.isLive && (root.log.Turn.Open || len(family) > 0)
 	entry.Waiting = entry.Busy && !slices.ContainsFunc(family, func(s *session) bool { return s.waiter == nil }) &&
 		(root.waiter != nil || len(family) > 0 && !(root.log.Turn.Open && root.log.Turn.Attended))
+	for _, s := range append(family, root) {
+		if asked := s.log.Questions; s.isLive && len(asked) > 0 && (entry.Question == nil || asked[0].Since.Before(entry.Question.Since)) {
+			entry.Question = &agenda.Question{About: asked[0].About, Since: asked[0].Since}
+		}
+	}
 	g.Agenda.Set(entry)
 }
 

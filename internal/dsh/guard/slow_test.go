@@ -75,21 +75,28 @@ func TestSlowANightCostsAQuarterWithCompactBeforeSleep(t *testing.T) {
 
 // priceOfNight returns what six wake-ups, two hours apart, cost a session of 150,000 tokens, with any summary.
 func priceOfNight(t *testing.T, compacts bool) float64 {
-	r := startDSH(t, onSubgate, fmt.Sprint("compactBeforeSleep: ", compacts), nil)
+	r := installDSH(t, onSubgate, fmt.Sprint("compactBeforeSleep: ", compacts), nil)
+	r.Options.Config["contextWindow"] = 1_000_000 // In a smaller one DSH would compact by itself.
+	r.Boot()
 	defer r.Stop()
 	model, session := r.gateway.Model, r.NewSession("night")
 	model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.1}})
 	words := func(tokens int) string {
 		return strings.Repeat("The kettle is on now. ", tokens*scripted.BytesPerToken/22)
 	}
-	model.Play(func(*scripted.Call) scripted.Reply { return scripted.Say(words(2000)) })
-	for size := 0; size < 150_000; size = model.LastCall().Cost().Bytes / scripted.BytesPerToken {
-		session.Prompt(words(min(35_000, max(148_000-size, 1))))
+	model.Play(func(call *scripted.Call) scripted.Reply {
+		if strings.Contains(call.LastText(), "kettle") || strings.Contains(call.LastText(), "tick") {
+			return scripted.Say(words(200))
+		}
+		return scripted.Say(words(2000)) // A summary.
+	})
+	for size := 0; size < 149_000; size = model.LastCall().Cost().Bytes / scripted.BytesPerToken {
+		session.Prompt(words(min(35_000, 149_500-size)))
 	}
 	behindTheGuard(session, "schedule_create", `{"prompt":"tick","every_seconds":7200}`, nil)
 	// After a human's turn the guard would wait for most of an hour, by the real clock.
 	evening := len(model.Calls()) + 1
-	session.Eval(`agent.followup(message('The build has ended.', { kind: 'plugin', plugin: 'tool-jobs' }))`, nil, nil)
+	session.Eval(`agent.followup(message('The kettle has boiled.', { kind: 'plugin', plugin: 'tool-jobs' }))`, nil, nil)
 	session.Wait("turn/end")
 	if compacts {
 		r.WaitOutput(`compacted before sleep`)
@@ -101,6 +108,12 @@ func priceOfNight(t *testing.T, compacts bool) float64 {
 		}
 	}
 	night := model.Calls()[evening:]
+	for _, c := range model.Calls() {
+		t.Logf("DEBUG %+v %+v %.60q", c.Cost(), c.Usage(), c.LastText())
+	}
+	if want := map[bool]int{false: 6, true: 7}[compacts]; len(night) != want {
+		t.Errorf("the night had %d model calls, want %d", len(night), want)
+	}
 	t.Logf("compactBeforeSleep %t: %d calls, which missed the cache by %v bytes", compacts, len(night), scripted.MissedBytes(night))
 	return scripted.TotalCost(night).Price
 }

@@ -31,28 +31,23 @@ type told struct {
 
 // tellLocked writes the notices, raises the alerts and publishes the agenda that are due.
 func (g *Guard) tellLocked(r *round, reviewed []*session) {
-	roots := map[*session]bool{}
+	var roots []*session
 	for _, s := range reviewed {
 		root := g.rootLocked(s)
-		roots[root] = root.parent == ""
+		if root.parent == "" && !slices.Contains(roots, root) {
+			roots = append(roots, root)
+		}
 		g.tellOfQuestionsLocked(r, s, root)
 	}
-	for root, isRoot := range roots {
-		if !isRoot {
-			continue
-		}
+	for _, root := range roots {
 		g.publishLocked(root, r.now)
 		g.noteLocked(r, root)
-		for _, h := range g.holdsLocked(root) {
-			if !h.Trying && h.Reason != hold.Earlier && r.isDue(h.Since().Add(patience)) {
-				g.alertOfHoldLocked(root, h)
-			}
-		}
 		g.tellOfNewLossLocked(root, r.now)
 		if err := root.log.Tally.Unreadable; err != nil {
 			g.tellOfUnreadable(root.id, err)
 		}
 	}
+	g.alertOfHoldsLocked(r, roots)
 	g.resolveLocked(r)
 }
 
@@ -127,12 +122,28 @@ func causeOf(root *session, h hold.Hold) string {
 	return fmt.Sprintf("held %s", h.Reason)
 }
 
-func (g *Guard) alertOfHoldLocked(root *session, h hold.Hold) {
-	cause := causeOf(root, h)
-	if _, isKnown := g.record.Alerted[cause]; !isKnown {
-		g.record.Alerted[cause], g.record.isUnsaved = root.id, true
+// alertOfHoldsLocked raises the alert for each cause that has held work for long. It names all that
+// the cause holds by then, since there will be no second one.
+func (g *Guard) alertOfHoldsLocked(r *round, roots []*session) {
+	isDue := map[string]bool{}
+	for _, root := range roots {
+		for _, h := range g.holdsLocked(root) {
+			if h.Trying || h.Reason == hold.Earlier || !r.isDue(h.Since().Add(patience)) {
+				continue
+			}
+			cause := causeOf(root, h)
+			if isDue[cause] = true; g.record.Alerted[cause] == "" {
+				g.record.Alerted[cause], g.record.isUnsaved = root.id, true
+			}
+		}
 	}
-	g.Teller.Alert(notify.Alert{Cause: cause, Session: root.name(), Text: h.Headline(), Advice: h.Advice(), Detail: strings.Join(hold.Names(h.Work), "; ")})
+	for _, root := range roots {
+		for _, h := range g.holdsLocked(root) {
+			if cause := causeOf(root, h); isDue[cause] {
+				g.Teller.Alert(notify.Alert{Cause: cause, Session: root.name(), Text: h.Headline(), Advice: h.Advice(), Detail: strings.Join(hold.Names(h.Work), "; ")})
+			}
+		}
+	}
 }
 
 // resolveLocked tells the owner of each hold that they know of, and that has ended.
