@@ -108,9 +108,6 @@ func priceOfNight(t *testing.T, compacts bool) float64 {
 		}
 	}
 	night := model.Calls()[evening:]
-	for _, c := range model.Calls() {
-		t.Logf("DEBUG %+v %+v %.60q", c.Cost(), c.Usage(), c.LastText())
-	}
 	if want := map[bool]int{false: 6, true: 7}[compacts]; len(night) != want {
 		t.Errorf("the night had %d model calls, want %d", len(night), want)
 	}

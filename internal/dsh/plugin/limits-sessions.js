@@ -1,6 +1,7 @@
 // Keeps the bridge process up to date with each live session's log, and reads stored ones for it.
 
 import { log } from './bridge.js'
+import { watchJobs } from './compat/jobs.js'
 import { ownEventsOf, readStored, storedSessions } from './compat/sessions.js'
 import { isHeadless, storedReminders, watchStoredReminders } from './compat/work.js'
 import { condenser } from './limits-events.js'
@@ -8,9 +9,9 @@ import { messageOf } from './rpc.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
-/** @import {} from '@deepseek-ai/dsh-jobs' */
 /** @import { SessionEvent, SessionHeader, SessionId } from '@deepseek-ai/dsh-session' */
 /** @import { Bridge } from './bridge.js' */
+/** @import { JobList } from './compat/jobs.js' */
 /** @import { CatchUp, Digest, Event } from './contract/limits.js' */
 
 /** DSH kills its jobs as it stops, so a killed job counts as running until it is clear that DSH goes on. */
@@ -47,7 +48,7 @@ export class FollowedSessions {
       // A failure is added by the hook that responds to it, so that it is there in time whenever DSH logs it.
       for (const condensed of entry.condense(event)) if (condensed.type !== 'failed') this.add(entry.agent, condensed)
     })
-    ctx.inject(['jobs'], ({ jobs }) => void jobs.onJobsChanged((owner) => owner && this.#sendJobs(owner, jobs)))
+    watchJobs(ctx, (owner, jobs) => this.#sendJobs(owner, jobs))
     watchStoredReminders(ctx, () => void this.#sendReminders())
 
     /** @type {CatchUp['policy']} */
@@ -117,7 +118,7 @@ export class FollowedSessions {
 
   /**
    * @param {Agent} agent
-   * @param {Context['jobs']} registry
+   * @param {JobList} registry
    */
   #sendJobs(agent, registry) {
     if (this.#entries.get(agent.id)?.agent !== agent) return
