@@ -91,6 +91,9 @@ func (s Session) HasWork() bool {
 	return len(s.Reminders) > 0 || s.Goal != nil || s.Hold != nil || s.Busy
 }
 
+// endTurn forgets what is true only while the DSH that said it runs.
+func (s *Session) endTurn() { s.Busy, s.Waiting, s.Question = false, false, nil }
+
 // Held returns the sessions that have a hold.
 func (a *Agenda) Held() []Session {
 	return a.where(func(s Session) bool { return s.Hold != nil })

@@ -45,6 +45,21 @@ func open(t *testing.T, home string) *Publisher {
 	return p
 }
 
+func TestATurnEndsWithItsDSH(t *testing.T) {
+	home := t.TempDir()
+	for _, id := range []string{"earlier", "own"} {
+		p := open(t, home)
+		p.Set(Session{ID: id, Busy: true, Question: &Question{About: "approval"}})
+		p.Claim()
+		p.Close()
+	}
+	file, err := load(home, asWritten)
+	testbed.Must(t, err)
+	if got := ids((&Agenda{Sessions: file.Sessions}).where(Session.HasWork)); got != "own" {
+		t.Errorf("the sessions with an open turn are %q, want only the last DSH's", got)
+	}
+}
+
 func TestWhyASessionIsQuiet(t *testing.T) {
 	now := time.Date(2027, 1, 2, 8, 0, 0, 0, time.UTC)
 	since := now.Add(-time.Hour)

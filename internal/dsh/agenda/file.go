@@ -53,8 +53,7 @@ func Read(home string) (*Agenda, error) {
 	agenda := &Agenda{Written: file.Written, Running: isClaimed(home), Sessions: file.Sessions}
 	if !agenda.Running {
 		for i := range agenda.Sessions {
-			s := &agenda.Sessions[i]
-			s.Busy, s.Waiting, s.Question = false, false, nil
+			agenda.Sessions[i].endTurn()
 		}
 	}
 	return agenda, nil

@@ -38,7 +38,9 @@ type Publisher struct {
 	unsaved map[string]bool
 	timer   *time.Timer // set while a write is due
 	claim   *os.File
-	closed  bool
+	// inherits is set from a claim until a write succeeds, while the file may show the open turns of a DSH that has ended.
+	inherits bool
+	closed   bool
 }
 
 // Open returns a publisher for a DSH home. Its failures are logged, and stop no work.
@@ -57,6 +59,7 @@ func (p *Publisher) Claim() bool {
 	var err error
 	switch p.claim, err = lock(p.home, runningByte, unix.F_OFD_SETLK); {
 	case err == nil:
+		p.inherits = true
 		p.saveAfterLocked(0) // Even with no session, readers should learn that DSH runs.
 	case !errors.Is(err, unix.EAGAIN):
 		p.log.Error("sessions can't be woken, as the DSH home can't be locked", "error", err)
@@ -154,6 +157,12 @@ func (p *Publisher) write() (saved map[string]bool, err error) {
 			p.unsaved[id] = true
 		}
 	}
+	inherits := p.inherits
+	for i, s := range file.Sessions {
+		if inherits && p.latest[s.ID] == nil {
+			file.Sessions[i].endTurn()
+		}
+	}
 	sessions := p.mergeLocked(file.Sessions)
 	saved, p.unsaved = p.unsaved, map[string]bool{}
 	p.mu.Unlock()
@@ -161,6 +170,11 @@ func (p *Publisher) write() (saved map[string]bool, err error) {
 	data, err := encode(sessions)
 	if err == nil {
 		_, err = diskfile.WriteIfChanged(filepath.Join(p.home, FileName), data, 0o600)
+	}
+	if err == nil && inherits {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.inherits = false
 	}
 	return saved, err
 }
