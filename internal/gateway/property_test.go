@@ -21,6 +21,8 @@ import (
 // chat is one host's conversation.
 type chat struct {
 	id, forkOf string
+	// ancestors holds the IDs of the conversation that it forks, of the one which that forked, and so on.
+	ancestors []string
 	// echoes means that the host keeps tool calls and their results in its history, as DSH does.
 	echoes bool
 	// turns each hold a question and all that answered it.
@@ -42,6 +44,8 @@ type world struct {
 	g     *trial.Gateway
 	host  *trial.Host
 	calls []madeCall
+	// builtinTools is the kind of engine that the chats ask for.
+	builtinTools bool
 	// damaged means that a kept file has been harmed, so that the gateway may have forgotten how a run ended.
 	damaged bool
 	// lastCut holds, for each conversation ID and request, the call of its last run, if that was cut.
@@ -71,7 +75,7 @@ func TestTheModelSeesExactlyTheCallersHistory(t *testing.T) {
 	run := 0
 	rapid.Check(t, func(rt *rapid.T) {
 		run++
-		w.damaged, w.lastCut = false, map[string]string{}
+		w.builtinTools, w.damaged, w.lastCut = run%4 == 3, false, map[string]string{}
 		// Some histories are short, and others cross the length at which they are loaded in another way.
 		opening := append(exchanges(9*(run%2)), user(fmt.Sprint("run ", run)), assistant("ready"))
 		chats := []*chat{{}, {echoes: true}, {id: "a"}, {id: "b", echoes: true}}
@@ -113,6 +117,9 @@ func TestTheModelSeesExactlyTheCallersHistory(t *testing.T) {
 			"fork": func(t *rapid.T) {
 				c := pick(t, 1)
 				fork := &chat{id: fmt.Sprint("fork ", len(chats)), forkOf: c.id, echoes: c.echoes}
+				if c.id != "" {
+					fork.ancestors = append(slices.Clone(c.ancestors), c.id)
+				}
 				for _, turn := range c.turns {
 					fork.turns = append(fork.turns, slices.Clone(turn))
 				}
@@ -165,7 +172,7 @@ func (w *world) damage(t *rapid.T, files []string) {
 func (w *world) send(t *rapid.T, c *chat, question []message) {
 	kind := rapid.SampledFrom([]string{"tool", "plain", "tool", "steer"}).Draw(t, "reply")
 	ending := rapid.SampledFrom([]string{"stop", "yes", "failure", "no", "yes"}).Draw(t, "ending")
-	r := lean(slices.Concat(slices.Concat(c.turns...), question)...)
+	r := &request{Messages: slices.Concat(slices.Concat(c.turns...), question), BuiltinTools: &w.builtinTools}
 	r.ConversationID, r.ForkOf, r.Bridge, r.Stream = c.id, c.forkOf, w.host.Bridge("", echoTool), true
 	made := madeCall{
 		use: scripted.Use("mcp__dsh__echo", object{"kind": kind}), text: fmt.Sprintf("wait %d;", len(w.calls)),
@@ -235,8 +242,7 @@ func (w *world) check(t *rapid.T, c *chat, r *request, live bool) {
 		if !mentions(got, made.use.ID) || mentions(r.Messages, made.use.ID) {
 			continue
 		}
-		// A fork's transcript goes back to those that its parent forked.
-		related := made.chat.id == c.id || c.forkOf != ""
+		related := made.chat.id == c.id || slices.Contains(c.ancestors, made.chat.id)
 		onItsRequest := len(made.request) <= len(sent) && slices.Equal(made.request, sent[:len(made.request)])
 		switch {
 		case !related || !onItsRequest:
