@@ -239,7 +239,7 @@ func TestAnEngineThatQuotesItsSecretsAsItDies(t *testing.T) {
 	t.Parallel()
 	g := startWrapped(t, `read -r line
 		for id in initialize set_max_thinking_tokens; do
-			echo '{"type":"control_response","response":{"subtype":"success","request_id":"'$id'","response":{"settings_applied":true}}}'
+			echo '{"type":"control_response","response":{"subtype":"success","request_id":"'$id'","response":{}}}'
 		done
 		head -n 3 >&2; exit 1`, `GATEWAY_MCP={"web":`+mcpServer(t)+`}`)
 	must(t, g.AwaitSpares(t.Context(), 2))

@@ -2,10 +2,12 @@ package gateway_test
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
@@ -73,6 +75,47 @@ func TestALongHistoryChangesNothingElse(t *testing.T) {
 			}
 		}
 	})
+}
+
+// awaitParked waits until a parked engine has loaded. It says nothing then, but takes no more of the processor.
+func awaitParked(t *testing.T, g *trial.Gateway) {
+	t.Helper()
+	var last []string
+	testbed.Eventually(t, "a parked engine sleeps", func() bool {
+		time.Sleep(200 * time.Millisecond)
+		var times []string
+		for _, pid := range processes(t, g, "--resume=") {
+			data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/schedstat", pid))
+			times = append(times, string(data))
+		}
+		defer func() { last = times }()
+		return status(t, g).Engines.Parked == 1 && slices.Equal(times, last)
+	})
+}
+
+func TestAParkedEngineHasWhatChangedWhileItWaited(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_MAX_LIVE=0")
+	must(t, g.WriteFile("project/CLAUDE.md", "OLD-NOTES"))
+	r := full(user("go"))
+	r.Cwd = g.Path("project")
+	useTools(t, g, r, scripted.Shell("git init; git -c user.name=a -c user.email=a@b commit --allow-empty -m first"))
+	awaitParked(t, g)
+	for path, content := range map[string]string{
+		"project/CLAUDE.md": "FOLDER-NOTES", "project/NEW-FILE": "", ".claude/CLAUDE.md": "USER-NOTES",
+		".claude/skills/s/SKILL.md": "---\nname: s\ndescription: USER-SKILL\n---\n",
+	} {
+		must(t, g.WriteFile(path, content))
+	}
+	answer, _ := useTools(t, g, long(r), scripted.Shell("true"))
+	equal(t, "the engine", answer.Done().Engine, agentstream.EngineSpare)
+	contains(t, "the request", string(g.Model.Calls()[0].Body), "FOLDER-NOTES", "NEW-FILE", "USER-NOTES", "USER-SKILL")
+	lacks(t, "the request", string(g.Model.Calls()[0].Body), "OLD-NOTES")
+
+	awaitParked(t, g)
+	must(t, g.WriteFile(".claude/settings.json", `{"permissions":{"deny":["Bash(id:*)"]}}`))
+	_, results := useTools(t, g, long(r), scripted.Shell("id"))
+	equal(t, "a new rule denies the command", results[0].IsError, true)
 }
 
 func TestALongHistoryKeepsWordsThatTheEngineUsesItself(t *testing.T) {

@@ -16,11 +16,10 @@ type reply struct {
 	Subtype  string `json:"subtype"`
 	Error    string `json:"error"`
 	Response struct {
-		Version         string            `json:"claude_code_version"`
-		Rewound         bool              `json:"rewound"`
-		SettingsApplied bool              `json:"settings_applied"`
-		ServerErrors    map[string]string `json:"errors"`
-		Models          []listedModel     `json:"models"`
+		Version      string            `json:"claude_code_version"`
+		Rewound      bool              `json:"rewound"`
+		ServerErrors map[string]string `json:"errors"`
+		Models       []listedModel     `json:"models"`
 	} `json:"response"`
 }
 
@@ -57,7 +56,7 @@ func (e *Engine) accept(r reply) error {
 	}
 	switch r.Request {
 	case "initialize":
-		e.version, e.settingsApplied = r.Response.Version, r.Response.SettingsApplied
+		e.version = r.Response.Version
 		for _, model := range r.Response.Models {
 			e.models = append(e.models, agentstream.Model(model))
 		}

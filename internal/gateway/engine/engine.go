@@ -27,8 +27,6 @@ type Engine struct {
 	outbox  *outbox
 	tools   toolServer
 
-	// settings go to the engine as it is initialized.
-	settings object
 	// resumed is the transcript that an engine from [Launcher.Park] reads.
 	resumed        *os.File
 	resumedDropped bool
@@ -44,7 +42,6 @@ type Engine struct {
 	externalServers bool
 	version         string
 	models          []agentstream.Model
-	settingsApplied bool
 	secrets         redact.Secrets
 
 	stopOnce sync.Once

@@ -40,6 +40,19 @@ func (in *instructions) watchFolder(dir string) {
 	}
 }
 
+// watchSettings adds the user's and the machine's settings, which a parked engine reads as it starts.
+func (in *instructions) watchSettings(configDir string) {
+	const managed = "/etc/claude-code/managed-settings"
+	dropIns, _ := filepath.Glob(managed + ".d/*") // It fails only for a bad pattern.
+	in.watch(append(dropIns, managed+".d", managed+".json", filepath.Join(configDir, "settings.json"))...)
+}
+
+func (in *instructions) forget() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	clear(in.stamps)
+}
+
 func (in *instructions) watch(paths ...string) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -53,7 +66,7 @@ func (in *instructions) watch(paths ...string) {
 	}
 }
 
-// Outdated reports whether instructions have changed since the engine read them.
+// Outdated reports whether instructions, or a parked engine's settings, have changed since the engine read them.
 // An engine that resumes its transcript reads them again, and tells the model what is new.
 func (e *Engine) Outdated() bool {
 	e.instructions.mu.Lock()

@@ -9,7 +9,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,9 +81,10 @@ func (l *Launcher) Start(ctx context.Context, kind Kind) (*Engine, error) {
 // spawn starts an engine in dir, on the file transcript if that isn't nil.
 func (l *Launcher) spawn(kind Kind, dir string, transcript *os.File, args ...string) (*Engine, error) {
 	leftovers := &leftovers{configDir: l.env.configDir(), sessionID: uuid.NewString()}
-	cmd, pinned, err := l.command(kind, transcript, leftovers)
+	cmd, err := l.command(kind, transcript, leftovers)
 	var process *process
 	if err == nil {
+		defer cmd.ExtraFiles[2].Close()
 		cmd.Dir, cmd.Args = dir, append(cmd.Args, args...)
 		process, err = startProcess(cmd, leftovers)
 	}
@@ -92,39 +92,46 @@ func (l *Launcher) spawn(kind Kind, dir string, transcript *os.File, args ...str
 		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, os.RemoveAll(leftovers.tempDir)))
 	}
 	e := newEngine(process)
-	e.kind, e.settings, e.resumed, e.secrets = kind, l.settings(kind, pinned), transcript, redact.Secrets{kind.APIKey}
+	e.kind, e.resumed, e.secrets = kind, transcript, redact.Secrets{kind.APIKey}
 	return e, nil
 }
 
-// command returns the engine's command, and the variables that the user's settings must not change.
-func (l *Launcher) command(kind Kind, transcript *os.File, leftovers *leftovers) (cmd *exec.Cmd, pinned map[string]string, err error) {
+// command returns the engine's command. Its extra files, descriptors 3 to 5, are the API key, the transcript and our settings.
+func (l *Launcher) command(kind Kind, transcript *os.File, leftovers *leftovers) (cmd *exec.Cmd, err error) {
 	if leftovers.tempDir, err = l.scratch.newDir(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	cmd = exec.Command(l.path, arguments(kind)...)
-	cmd.Env, pinned = l.env.forEngine(kind, leftovers.tempDir)
-
-	// The extra files are descriptors 3 and 4.
-	cmd.ExtraFiles = []*os.File{nil, transcript}
+	if err := leftovers.leadTranscriptTo(os.DevNull); err != nil {
+		return nil, err
+	}
 	flag := "--session-id=" + leftovers.sessionID
 	if transcript != nil {
 		flag = "--resume=" + leftovers.transcriptLink()
 	}
-	cmd.Args = append(cmd.Args, flag)
-	if err := leftovers.leadTranscriptTo(os.DevNull); err != nil {
-		return nil, nil, err
+	cmd = exec.Command(l.path, append(arguments(kind), flag, "--settings=/proc/self/fd/5")...)
+
+	// The settings can't be an argument, since a proxy's URL may hold a password. Nor can they
+	// wait for the first request: a parked engine would put off a third of its loading until then.
+	var pinned map[string]string
+	cmd.Env, pinned = l.env.forEngine(kind, leftovers.tempDir)
+	settings, err := sealedFile("settings", encode(l.settings(kind, pinned)))
+	if err != nil {
+		return nil, err
 	}
+	cmd.ExtraFiles = []*os.File{nil, transcript, settings}
 	if kind.APIKey != "" {
 		cmd.Env = append(cmd.Env, "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR=3")
-		cmd.ExtraFiles[0], err = readOnce(kind.APIKey)
+		if cmd.ExtraFiles[0], err = readOnce(kind.APIKey); err != nil {
+			return nil, errors.Join(err, settings.Close())
+		}
 	}
-	return cmd, pinned, err
+	return cmd, nil
 }
 
 func arguments(kind Kind) []string {
 	args := []string{
 		"--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
-		"--await-initialize", "--initialize-fields=settings", "--strict-mcp-config", "--session-mirror", errorLogFlag, "--permission-prompts=none",
+		"--await-initialize", "--strict-mcp-config", "--session-mirror", errorLogFlag, "--permission-prompts=none",
 	}
 	if kind.SearchOnly {
 		return append(args, "--tools=WebSearch", "--allowedTools=WebSearch", "--setting-sources=", "--permission-mode=dontAsk")
@@ -152,8 +159,7 @@ func (l *Launcher) settings(kind Kind, pinned map[string]string) object {
 // initialize sends the first request that an engine takes. system is the host's prompt, if it is known yet.
 func (e *Engine) initialize(ctx context.Context, system string) error {
 	initialize := object{
-		// The settings go on stdin, since a proxy's URL may hold a password.
-		"settings": e.settings, "hooks": hooks(e.kind.BuiltinTools), "forwardSubagentText": true,
+		"hooks": hooks(e.kind.BuiltinTools), "forwardSubagentText": true,
 		// With a snapshot, a resumed conversation would keep its first system prompt, in silence.
 		"systemPromptSnapshot": false,
 	}
@@ -165,11 +171,7 @@ func (e *Engine) initialize(ctx context.Context, system string) error {
 	}
 	e.request("initialize", initialize)
 	e.request("set_max_thinking_tokens", object{"max_thinking_tokens": nil, "thinking_display": "summarized"})
-	err := e.awaitReplies(ctx)
-	if err == nil && !e.settingsApplied {
-		err = fmt.Errorf("version %s did not take our settings; run `subgate engine install` and unset GATEWAY_ENGINE", cmp.Or(e.version, "unknown"))
-	}
-	if err != nil {
+	if err := e.awaitReplies(ctx); err != nil {
 		return fmt.Errorf("the engine can't start: %w", err)
 	}
 	return nil

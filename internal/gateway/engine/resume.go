@@ -9,8 +9,6 @@ import (
 	"os"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/subgate/subgate/agentstream"
 )
 
@@ -25,11 +23,10 @@ func (s Setup) Place() Place { return Place{s.Cwd, s.Model} }
 
 // Park starts an engine that loads itself and then waits for [Engine.Resume]. It returns at once.
 func (l *Launcher) Park(kind Kind, place Place) (*Engine, error) {
-	fd, err := unix.MemfdCreate("transcript", unix.MFD_CLOEXEC)
+	transcript, err := memoryFile("transcript")
 	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
+		return nil, err
 	}
-	transcript := os.NewFile(uintptr(fd), "transcript")
 	args := []string{"--model=" + place.Model}
 	if place.Cwd != "" {
 		args = append(args, "--add-dir="+place.Cwd)
@@ -38,6 +35,7 @@ func (l *Launcher) Park(kind Kind, place Place) (*Engine, error) {
 	if err != nil {
 		return nil, errors.Join(err, transcript.Close())
 	}
+	e.instructions.watchSettings(l.env.configDir())
 	return e, nil
 }
 
@@ -59,6 +57,7 @@ func (e *Engine) Resume(ctx context.Context, setup Setup, tools func() []agentst
 		return fmt.Errorf("write the transcript for the engine: %w", err)
 	}
 	e.mirror.give(past)
+	e.instructions.forget() // From here on the engine follows its settings by itself.
 	for _, entry := range past {
 		e.instructions.watch(entry.Instructions...)
 	}

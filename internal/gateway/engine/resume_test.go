@@ -107,25 +107,13 @@ func TestConformanceAResumedEngineTakesNewInstructionsAndANewPrompt(t *testing.T
 	equal(t, "outdated after a change in an import", r.Outdated(), true)
 }
 
-func TestConformanceAParkedEngineReadsItsInstructionsOnlyAsItResumes(t *testing.T) {
-	r, setup := newRig(t, scripted.Echo), plainSetup
-	setup.Cwd = t.TempDir()
-	must(t, os.WriteFile(filepath.Join(setup.Cwd, "CLAUDE.md"), []byte("OLD-NOTES"), 0o600))
-	var err error
-	r.Engine, err = r.launcher.Park(Kind{}, setup.Place())
+func TestOurSettingsCannotBeChangedThroughTheEngine(t *testing.T) {
+	r := spare(t, Kind{}, scripted.Echo)
+	path := fmt.Sprintf("/proc/%d/fd/5", r.process.cmd.Process.Pid)
+	equal(t, "a write is refused", errors.Is(os.WriteFile(path, []byte("{}"), 0), fs.ErrPermission), true)
+	data, err := os.ReadFile(path)
 	must(t, err)
-	defer r.Stop()
-	last := ""
-	testbed.Eventually(t, "the engine has loaded, and sleeps", func() bool {
-		time.Sleep(200 * time.Millisecond)
-		times, _ := os.ReadFile(fmt.Sprintf("/proc/%d/schedstat", r.process.cmd.Process.Pid))
-		defer func() { last = string(times) }()
-		return string(times) == last
-	})
-	must(t, os.WriteFile(filepath.Join(setup.Cwd, "CLAUDE.md"), []byte("NEW-NOTES"), 0o600))
-	must(t, r.Resume(t.Context(), setup, func() []agentstream.Tool { return oneTool }, nil))
-	r.greet()
-	equal(t, "the new notes are sent", strings.Contains(string(r.model.LastCall().Body), "NEW-NOTES"), true)
+	equal(t, "they pin the model's address", strings.Contains(string(data), r.model.URL), true)
 }
 
 func TestConformanceEntriesOfOurOwnAreResumed(t *testing.T) {

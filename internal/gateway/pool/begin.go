@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -134,7 +135,13 @@ func (p *Pool) beginFrom(ctx context.Context, l *Lease, past *transcripts.Past) 
 	}
 
 	l.Warmth = agentstream.EngineSpare
-	if s := p.claimSpare(wanted); s == nil || !p.try(ctx, l, s, func() error { return begin(ctx, past, rest) }) {
+	onSpare := func() error {
+		if l.process.Outdated() {
+			return errors.New("the engine's settings have changed since it started")
+		}
+		return begin(ctx, past, rest)
+	}
+	if s := p.claimSpare(wanted); s == nil || !p.try(ctx, l, s, onSpare) {
 		l.Warmth = agentstream.EngineCold
 		if l.process, err = p.start(ctx, wanted); err != nil {
 			return err
