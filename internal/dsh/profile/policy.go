@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/subgate/subgate/internal/diskfile"
 	"github.com/subgate/subgate/internal/dsh/config"
@@ -90,6 +91,11 @@ func preparePolicy(settings *config.Config, expressions []string, oldBridge *row
 		return nil
 	}
 	path, isNew, err := policy.WriteDefault(files.dir, files.agent)
+	// Under systemd an install comes before each start of DSH, and the folder is root's.
+	if (errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.EROFS)) && !hasOldLimits(old) {
+		fmt.Fprintf(out, "%s has no policy, and this user can't write one there, so the strict limits apply.\n", files.dir)
+		return nil
+	}
 	if err != nil {
 		return fmt.Errorf("write the default policy, without which the strict limits apply: %w", err)
 	}
