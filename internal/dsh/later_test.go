@@ -38,3 +38,15 @@ func TestASessionChangesItsFolder(t *testing.T) {
 		}
 	}, "working-directory")
 }
+
+func TestTheModelIsToldOfAJobThatDSHsEndCut(t *testing.T) {
+	dshtest.Later(t, func(t *testing.T) {
+		r := startRig(t, nil)
+		r.play(use("bash", object{"command": "sleep 600", "description": "Wait", "run_in_background": true}), scripted.Say("Started."))
+		expectAnswer(t, r.NewSession("worker").Prompt("Start a job."), "Started.")
+		r.play(scripted.Say("I see."))
+		r.Restart()
+		testbed.Eventually(t, "the model is called", func() bool { return len(r.gateway.Model.Calls()) > 0 })
+		expectInOrder(t, r.lastCall().LastText(), "Background jobs ended", "sleep 600")
+	}, "job-events")
+}
