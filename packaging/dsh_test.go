@@ -135,6 +135,11 @@ func (s *server) policy(t *testing.T) {
 	contains(t, explained, "== ada ==", file+":1", "== bob ==", "limits/bob.yml:1")
 	contains(t, s.must(t, `runuser -l ada -c 'subgate policy explain'`), file+":1")
 	s.fails(t, `runuser -l bob -c 'subgate policy explain ada'`, "use sudo")
+
+	// With no policy DSH still starts, and says what is wrong.
+	s.must(t, `mv "$1" /root && subgate agent upgrade ada`, file)
+	s.awaitOutput(t, `cat /home/ada/alerts`, "no policy file")
+	s.must(t, `mv /root/ada.yml "$1"`, file)
 }
 
 // links has an agent's files lead to one of root's, and runs the commands that write them.
