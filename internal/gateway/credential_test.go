@@ -45,7 +45,7 @@ func TestARotationTakesEffectAtOnce(t *testing.T) {
 		for mode, newRequest := range modes {
 			r := newRequest(user("hi"))
 			r = followUp(r, ask(t, g, r), "more")
-			must(t, g.AwaitSpares(t.Context(), 2))
+			must(t, g.AwaitSpares(t.Context(), 1))
 			setCredential(t, g, auth, rotated+mode)
 			for _, next := range []*request{r, newRequest(user("new"))} {
 				ask(t, g, next)

@@ -19,7 +19,7 @@ func TestTheWire(t *testing.T) {
 	first := scripted.Answer(scripted.Think("hm"), text("<a>"), use)
 	first.Usage = agentstream.Usage{InputTokens: 1, OutputTokens: 2, CacheReadTokens: 3, CacheWriteTokens: 4}
 	g.Model.Play(scripted.Plain(scripted.Steps(first, scripted.Say("b"))))
-	must(t, g.AwaitSpares(t.Context(), 2))
+	must(t, g.AwaitSpares(t.Context(), 1))
 
 	code, body := post(t, g, `{"messages":[{"role":"user","content":"hi"}]}`)
 	equal(t, "status", code, 200)

@@ -87,7 +87,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{t: t, g: g, host: testbed.Host(t, trial.EchoArgs), outcomes: map[string]int{}}
 	g.Model.Allow(scripted.RuleSignature) // Only a refused call may break it, which is checked below.
 	// An engine is parked only once there is a conversation that could resume.
-	s.send(&request{Messages: []message{user("conv-0-0000 say")}, ConversationID: "conv-0-0000"}, testbed.Patience)
+	s.send(&request{Messages: []message{user("conv-0-0000 say")}, ConversationID: "conv-0-0000", BuiltinTools: new(false)}, testbed.Patience)
 	isIdle := func(now agentstream.Status) bool {
 		return now.Engines == agentstream.EngineCounts{Spares: 2, Parked: 1} && now.Runs.Active == 0 && len(processes(t, g, "")) == 3
 	}

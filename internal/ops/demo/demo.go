@@ -43,8 +43,7 @@ func Run(ctx context.Context, enginePath string, out io.Writer) (err error) {
 	if err := gateway.Start(ctx); err != nil {
 		return err
 	}
-	const spares = 2 // one with built-in tools, and one without
-	if err := gateway.AwaitSpares(ctx, spares); err != nil {
+	if err := gateway.AwaitSpares(ctx, 1); err != nil {
 		return err
 	}
 	host, err := trial.StartHost(func(context.Context, agentstream.Invocation) agentstream.Reply {
