@@ -87,11 +87,17 @@ func TestRootInstallsAsTheHomesOwner(t *testing.T) {
 	defer os.RemoveAll(home)
 	testbed.Must(t, os.Chown(home, trial.Nobody, trial.Nobody))
 
-	install := exec.Command(testbed.Binary(t), "dsh", "install", "--profile", "web")
-	install.Env = []string{"DSH_HOME=" + home}
-	printed, err := install.CombinedOutput()
-	testbed.Must(t, err)
-	expectInOrder(t, string(printed), "DSH's OS user, "+peer.User(trial.Nobody).String())
+	install := func(flags ...string) string {
+		command := exec.Command(testbed.Binary(t), append([]string{"dsh", "install", "--profile", "web"}, flags...)...)
+		command.Env = []string{"DSH_HOME=" + home}
+		printed, err := command.CombinedOutput()
+		testbed.Must(t, err)
+		return string(printed)
+	}
+	expectInOrder(t, install(), "DSH's OS user, "+peer.User(trial.Nobody).String())
+	rootsFolder := t.TempDir()
+	testbed.Must(t, os.Chmod(filepath.Dir(rootsFolder), 0o755))
+	expectInOrder(t, install("--limits-dir", rootsFolder), rootsFolder+" has no policy", "the strict limits apply")
 	testbed.Must(t, filepath.Walk(home, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && info.Sys().(*syscall.Stat_t).Uid != trial.Nobody {
 			t.Errorf("%s is not the home's owner's", path)

@@ -46,7 +46,7 @@ func (r *rig) restartWithout(deleted []*dshtest.Session, resumed ...*dshtest.Ses
 
 func TestForksKeepTheirStanding(t *testing.T) {
 	dshtest.EachVersion(t, func(t *testing.T) {
-		r := startRig(t, nil)
+		r := startRig(t)
 		guest, owner := r.NewSession("telegram-gost-7"), r.NewSession("mine")
 		r.expectRefused(guest, `"telegram-gost-"`, "guestGateway")
 		r.expectServed(owner)

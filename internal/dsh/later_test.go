@@ -41,7 +41,7 @@ func TestASessionChangesItsFolder(t *testing.T) {
 
 func TestTheModelIsToldOfAJobThatDSHsEndCut(t *testing.T) {
 	dshtest.Later(t, func(t *testing.T) {
-		r := startRig(t, nil)
+		r := startRig(t)
 		r.play(use("bash", object{"command": "sleep 600", "description": "Wait", "run_in_background": true}), scripted.Say("Started."))
 		expectAnswer(t, r.NewSession("worker").Prompt("Start a job."), "Started.")
 		r.play(scripted.Say("I see."))

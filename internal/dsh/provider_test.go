@@ -41,7 +41,7 @@ func (r *rig) compact(session *dshtest.Session) {
 }
 
 func TestTheCallsOfOneMessageRunTogether(t *testing.T) {
-	r := startRig(t, nil)
+	r := startRig(t)
 	var calls []agentstream.Block
 	for i := range 3 {
 		calls = append(calls, use("subagent", object{"description": "Help", "prompt": fmt.Sprint("You are helper ", i), "run_in_background": false}).Blocks...)
@@ -102,7 +102,7 @@ var noisyPicture = sync.OnceValue(func() []byte {
 })
 
 func TestAPileOfPicturesDoesNotEndASession(t *testing.T) {
-	r := startRig(t, nil)
+	r := startRig(t)
 	testbed.Must(t, os.WriteFile(filepath.Join(r.Work, "scan.png"), noisyPicture(), 0o600))
 	var replies []scripted.Reply
 	for range 3 {
@@ -165,7 +165,7 @@ func TestThePicker(t *testing.T) {
 }
 
 func TestWebSearch(t *testing.T) {
-	r := startRig(t, nil)
+	r := startRig(t)
 	const page = "https://example.org/wiki/Tea_(drink)"
 	var offered atomic.Value
 	r.gateway.Model.Play(func(call *scripted.Call) scripted.Reply {

@@ -17,7 +17,7 @@ import (
 )
 
 func TestRecovery(t *testing.T) {
-	r := startRig(t, nil)
+	r := startRig(t)
 	goesOn := func(t *testing.T, session *dshtest.Session) {
 		t.Helper()
 		r.play(scripted.Say("Back."))

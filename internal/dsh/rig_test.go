@@ -58,9 +58,9 @@ type rig struct {
 // noTitles spares each new session the engine that its title would start.
 var noTitles = []object{{"id": "session-title-llm", "disabled": true}}
 
-func startRig(t testing.TB, config object) *rig {
+func startRig(t testing.TB) *rig {
 	t.Helper()
-	r := newRig(t, testbed.Start(t, trial.Options{}), config)
+	r := newRig(t, testbed.Start(t, trial.Options{}), nil)
 	r.Boot()
 	return r
 }

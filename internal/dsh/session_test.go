@@ -47,7 +47,7 @@ func images(content agentstream.Content) (all []string) {
 func TestSession(t *testing.T) { dshtest.EachVersion(t, testSession) }
 
 func testSession(t *testing.T) {
-	r := startRig(t, nil)
+	r := startRig(t)
 	model := r.gateway.Model
 
 	r.run("ten turns use one engine and its cache", func(t *testing.T, session *dshtest.Session) {

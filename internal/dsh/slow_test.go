@@ -11,7 +11,7 @@ import (
 
 // Several HTTP clients give up after five minutes of silence.
 func TestSlowCallTakesOverFiveMinutes(t *testing.T) {
-	r := startRig(t, nil)
+	r := startRig(t)
 	session := r.NewSession("patient")
 	r.startHolding(session, scripted.Say("Worth the wait."))
 	time.Sleep(310 * time.Second)

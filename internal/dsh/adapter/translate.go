@@ -40,7 +40,7 @@ func (t translator) messages(history []message) []agentstream.Message {
 		content, _ := t.content(m.Content)
 		for i, b := range content {
 			if note := cmp.Or(state.Notes[b.ToolUseID], state.Note); note != "" && b.Type == agentstream.BlockToolResult && !b.IsError {
-				content[i].Content = append(b.Content, agentstream.TextBlock(note))
+				content[i].Content = append(content[i].Content, agentstream.TextBlock(note))
 			}
 		}
 		if len(content) > 0 {

@@ -92,7 +92,7 @@ func (p *profile) bindNew(from sender) error {
 	if len(written) == 1 {
 		own.Username = written[0].Username
 	}
-	p.Messengers = append(others, own)
+	p.Messengers = slices.Concat(others, []messenger{own})
 	return nil
 }
 
@@ -114,7 +114,7 @@ func (p *profile) keepBindings(from sender, stored profile) {
 			}
 		}
 	}
-	p.Messengers = append(others, kept...)
+	p.Messengers = slices.Concat(others, kept)
 }
 
 func withID(entries []messenger, id string) (found []*messenger) {
