@@ -220,13 +220,14 @@ func TestAFollowUpSendsOnlyItsNewPart(t *testing.T) {
 	}
 }
 
-func TestEveryKindOfRequestHasASpare(t *testing.T) {
+func TestEachKindOfRequestInUseHasSpares(t *testing.T) {
 	t.Parallel()
-	g := start(t)
-	for _, r := range []*request{full(user("a")), lean(user("b")), lean(user("c"), assistant("d"), user("e"))} {
-		must(t, g.AwaitSpares(t.Context(), 2))
-		equal(t, "engine", ask(t, g, r).Done().Engine, agentstream.EngineSpare)
-	}
+	g := start(t, "GATEWAY_MAX_LIVE=0")
+	awaitEngines(t, g, agentstream.EngineCounts{Spares: 1})
+	equal(t, "the default kind's engine", ask(t, g, full(user("a"))).Done().Engine, agentstream.EngineSpare)
+	equal(t, "the other kind's first", ask(t, g, lean(user("b"))).Done().Engine, agentstream.EngineCold)
+	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
+	equal(t, "its second", ask(t, g, lean(user("c"), assistant("d"), user("e"))).Done().Engine, agentstream.EngineSpare)
 }
 
 func TestWithNoSparesAnEngineStartsCold(t *testing.T) {

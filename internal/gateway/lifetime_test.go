@@ -242,7 +242,7 @@ func TestAnEngineThatQuotesItsSecretsAsItDies(t *testing.T) {
 			echo '{"type":"control_response","response":{"subtype":"success","request_id":"'$id'","response":{}}}'
 		done
 		head -n 3 >&2; exit 1`, `GATEWAY_MCP={"web":`+mcpServer(t)+`}`)
-	must(t, g.AwaitSpares(t.Context(), 2))
+	must(t, g.AwaitSpares(t.Context(), 1))
 	_, err := g.Client.Ask(t.Context(), lean(user("hi")))
 	wantError(t, err, agentstream.CodeEngineFailed, true, "claim_session", "mcp_set_servers", "[secret]")
 	lacks(t, "the error, the log and the status", fmt.Sprint(err, g.Log(), status(t, g)), trial.Token, mcpSecret)
@@ -264,9 +264,9 @@ func TestAnEngineThatHangs(t *testing.T) {
 	t.Run("as a spare", func(t *testing.T) {
 		t.Parallel()
 		g := start(t)
-		must(t, g.AwaitSpares(t.Context(), 2))
+		must(t, g.AwaitSpares(t.Context(), 1))
 		signalAll(t, engines(t, g), syscall.SIGSTOP)
-		equal(t, "answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+		equal(t, "answer", ask(t, g, full(user("hi"))).Text(), "re: hi")
 	})
 }
 
@@ -279,7 +279,7 @@ func TestASlowReaderSlowsTheEngine(t *testing.T) {
 		reply.Blocks = append(reply.Blocks, text(strings.Repeat("x", 1<<20)))
 	}
 	g.Model.Play(scripted.Steps(reply))
-	must(t, g.AwaitSpares(t.Context(), 2))
+	must(t, g.AwaitSpares(t.Context(), 1))
 
 	conn, err := net.Dial("tcp", strings.TrimPrefix(g.URL, "http://"))
 	must(t, err)
@@ -321,7 +321,7 @@ func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 		wait := startLongTool(ctx, t, g)
 		hangUp()
 		_ = wait()
-		must(t, g.AwaitSpares(t.Context(), 2))
+		must(t, g.AwaitSpares(t.Context(), 1))
 		must(t, g.Stop())
 		return lastingFiles(t, g)
 	}

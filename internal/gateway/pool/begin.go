@@ -86,6 +86,7 @@ func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
 	if !request.Kind.SearchOnly {
 		p.demand.note(l.kept.Engine, request.OneShot)
 	}
+	p.balanceLocked()
 	return l, nil
 }
 

@@ -10,7 +10,7 @@ import (
 const (
 	// inUseFor is how long a conversation's last request keeps spares of its kind, unless it was the last of all.
 	inUseFor = time.Hour
-	// askedFor is how long one spare of a kind is kept after the gateway's start, or a request with no follow-up.
+	// askedFor is how long one spare of a kind is kept after a request with no follow-up, and one of the default kind after the gateway's start.
 	askedFor = 5 * time.Minute
 	maxUses  = 16
 )
@@ -19,19 +19,21 @@ const (
 type demand struct {
 	// uses holds the engines that conversations have had, newest first.
 	uses []use
-	// asked holds the last request for each kind.
+	// asked holds the last request for each kind. The first is the kind that a request gets by default.
 	asked []use
 }
 
 type use struct {
 	transcripts.Engine
-	at time.Time
+	at       time.Time
+	unparked bool
 }
 
 func newDemand(kinds []bool) (d demand) {
 	for _, builtinTools := range kinds {
-		d.asked = append(d.asked, use{transcripts.Engine{BuiltinTools: builtinTools}, time.Now()})
+		d.asked = append(d.asked, use{Engine: transcripts.Engine{BuiltinTools: builtinTools}})
 	}
+	d.asked[0].at = time.Now()
 	return d
 }
 
@@ -42,27 +44,32 @@ func (d *demand) note(e transcripts.Engine, oneShot bool) {
 		}
 	}
 	if !oneShot {
-		d.forget(e)
-		d.uses = slices.Insert(d.uses[:min(len(d.uses), maxUses-1)], 0, use{e, time.Now()})
+		d.uses = slices.DeleteFunc(d.uses, func(u use) bool { return u.Engine == e })
+		d.uses = slices.Insert(d.uses[:min(len(d.uses), maxUses-1)], 0, use{Engine: e, at: time.Now()})
 	}
 }
 
-func (d *demand) forget(e transcripts.Engine) {
-	d.uses = slices.DeleteFunc(d.uses, func(u use) bool { return u.Engine == e })
+// stopParking wants no more parked engines for e, until a conversation has had it again.
+func (d *demand) stopParking(e transcripts.Engine) {
+	for i := range d.uses {
+		d.uses[i].unparked = d.uses[i].unparked || d.uses[i].Engine == e
+	}
 }
 
 // wanted returns how many engines to keep ready: spares by their kind, and parked ones by kind and place.
 func (d *demand) wanted(spares int) map[transcripts.Engine]int {
 	wanted := map[transcripts.Engine]int{}
+	if len(d.uses) == 0 {
+		wanted[d.asked[0].Engine] = min(spares, 1)
+	}
 	for _, kind := range d.asked {
-		// Until there has been a conversation, the first may be of either kind.
-		if len(d.uses) == 0 || time.Since(kind.at) < askedFor {
+		if time.Since(kind.at) < askedFor {
 			wanted[kind.Engine] = min(spares, 1)
 		}
 		for i, use := range d.uses {
 			if use.BuiltinTools == kind.BuiltinTools && (i == 0 || time.Since(use.at) < inUseFor) {
 				wanted[kind.Engine] = spares
-				if i < spares {
+				if i < spares && !use.unparked {
 					wanted[use.Engine] = 1
 				}
 			}

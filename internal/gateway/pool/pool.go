@@ -73,7 +73,7 @@ type Pool struct {
 	// starts admits as many starting engines as there are cores, so that
 	// in a burst the first requests don't wait for the last.
 	starts chan struct{}
-	// probed is closed once each kind of engine has started, or failed to.
+	// probed is closed once an engine of the default kind has started, or failed to.
 	probed   chan struct{}
 	endProbe func()
 

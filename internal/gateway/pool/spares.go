@@ -17,7 +17,7 @@ const (
 	longestHold = time.Second
 )
 
-// kinds lists the kinds of spare, by whether they have built-in tools.
+// kinds lists the kinds of spare, by whether they have built-in tools. The default comes first.
 func (c Config) kinds() []bool {
 	if c.NoBuiltinTools {
 		return []bool{false}
@@ -54,9 +54,9 @@ func (p *Pool) balance() {
 // balanceLocked stops the spares that aren't wanted, and starts those that are missing.
 func (p *Pool) balanceLocked() {
 	missing := p.demand.wanted(p.config.Spares)
-	for _, builtinTools := range p.config.kinds() {
+	for i, builtinTools := range p.config.kinds() {
 		// Even with no spares wanted, one engine is started to learn whether engines can.
-		if kind, record := (transcripts.Engine{BuiltinTools: builtinTools}), p.recordLocked(builtinTools); !record.worked || record.failures > 0 {
+		if kind, record := (transcripts.Engine{BuiltinTools: builtinTools}), p.recordLocked(builtinTools); i == 0 && !record.worked || record.failures > 0 {
 			missing[kind] = max(missing[kind], 1)
 		}
 	}
@@ -88,7 +88,7 @@ func (p *Pool) spareStarted(s *slot) {
 func (p *Pool) spareLostLocked(s *slot) {
 	if s.shape.parked() {
 		// Its folder may be gone, which is no fault of other engines.
-		p.demand.forget(s.shape.use())
+		p.demand.stopParking(s.shape.use())
 	} else {
 		p.backOffLocked()
 	}

@@ -20,7 +20,7 @@ var errBroken = errors.New("broken")
 func TestSparesAreOnlyOfTheKindsInUse(t *testing.T) {
 	withPool(t, func(f *fixture) {
 		f.wait(2 * inUseFor)
-		f.wantRunning("before any conversation", "spare none", "spare tools")
+		f.wantRunning("before any conversation", "spare tools")
 
 		f.want("the first engine", f.chat("a").turn(), spare)
 		f.wait(10 * time.Minute)
@@ -71,10 +71,10 @@ func TestAfterARestartAnEngineIsParkedForTheLastConversation(t *testing.T) {
 	})
 }
 
-func TestWithNoSparesOneEngineOfEachKindIsTriedAndStopped(t *testing.T) {
+func TestWithNoSparesOneEngineIsTriedAndStopped(t *testing.T) {
 	withPool(t, func(f *fixture) {
 		<-f.Probed()
-		f.want("starts", len(f.launches), 2)
+		f.want("starts", len(f.launches), 1)
 		f.want("engines", f.running(), nil)
 		f.want("the engine", f.chat("a").turn(), cold)
 		f.wantRunning("after a turn", "live tools")
@@ -105,7 +105,7 @@ func TestStartsBackOffWhileTheyFailAndTheStatusSaysWhy(t *testing.T) {
 		f.failLaunches(nil)
 		f.want("the engine once they start again", c.turn(), cold)
 		counts, _ = f.Status()
-		f.want("the status, with no wait for the back-off", counts, agentstream.EngineCounts{Spares: 3, Parked: 1, Live: 1})
+		f.want("the status, with no wait for the back-off", counts, agentstream.EngineCounts{Spares: 2, Parked: 1, Live: 1})
 	})
 }
 
@@ -138,13 +138,14 @@ func TestAnIdleEngineThatRefusesItsPromptIsReplaced(t *testing.T) {
 func TestARequestThatIsSlowToSetUpKeepsNoSpareFromStarting(t *testing.T) {
 	withPool(t, func(f *fixture) {
 		for _, e := range f.alive() {
-			e.promptTime = time.Minute
+			e.promptTime = 10 * time.Second
 		}
 		go f.chat("slow").turn()
 		f.wait(longestHold)
 		counts, _ := f.Status()
-		f.want("spares", counts.Spares, 2)
-		f.wait(2 * time.Minute)
+		f.want("spares", counts.Spares, 1)
+		f.wait(11 * time.Second)
+		f.wantRunning("once it has been answered", "live tools", "parked tools in /work", "spare tools", "spare tools")
 	})
 }
 
@@ -153,9 +154,9 @@ func TestSparesWaitForARequestThatIsSettingUp(t *testing.T) {
 		c := f.chat("a")
 		lease := c.begin()
 		f.wait(requestTime / 2)
-		f.wantRunning("as the model is called", "live tools", "spare none")
+		f.wantRunning("as the model is called", "live tools")
 		f.wait(time.Second)
-		f.wantRunning("while it answers", "live tools", "parked tools in /work", "spare none", "spare tools", "spare tools")
+		f.wantRunning("while it answers", "live tools", "parked tools in /work", "spare tools", "spare tools")
 		c.finish(lease)
 	})
 }

@@ -2,7 +2,6 @@ package pool
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
@@ -85,7 +84,7 @@ func (p *Pool) recordLocked(builtinTools bool) *record {
 }
 
 func (p *Pool) probingLocked() bool {
-	return slices.ContainsFunc(p.config.kinds(), func(builtinTools bool) bool { return p.recordLocked(builtinTools).untried() })
+	return p.recordLocked(p.config.kinds()[0]).untried()
 }
 
 // Probed is closed once it is known whether engines can start.
