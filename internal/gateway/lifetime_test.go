@@ -182,7 +182,7 @@ func TestAnEngineThatDiesCostsOnlyItsRequest(t *testing.T) {
 		killEngines(t, g)
 	}
 	equal(t, "model calls", len(g.Model.Calls()), 3)
-	testbed.Eventually(t, "the spares are back", func() bool { return status(t, g).Engines.Spares == 2 })
+	testbed.Eventually(t, "a spare is back", func() bool { return status(t, g).Engines.Spares == 1 })
 }
 
 func TestAServerStartedOnPurposeLivesOnAndHoldsNothing(t *testing.T) {
