@@ -1,6 +1,7 @@
 # Each part of the product keeps its own targets in make/.
 
 GOLANGCI_VERSION := v2.15.0
+GOVULNCHECK_VERSION := v1.10.0
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/subgate-dev
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
@@ -16,6 +17,7 @@ test: setup lint say-root ## Install what the tests need, lint, and run them
 # A test that starts subgate, the engine or DSH skips itself under -short. An example can't, and they all start a gateway.
 test-fast: say-root ## Run every test that needs no engine
 	go test -short -skip '^Example' ./...
+	@echo "The tests that start subgate, the engine or DSH were left out; make test runs them."
 
 # Tests that act as several users fail for anyone but root, unless they are told to skip.
 ifneq ($(shell id -u),0)
@@ -32,7 +34,7 @@ lint-go: $(GOLANGCI)
 	GOOS=darwin go build ./agentstream
 
 vulncheck: ## Look for known vulnerabilities in the modules and in Go itself
-	go run golang.org/x/vuln/cmd/govulncheck@latest ./...
+	go run golang.org/x/vuln/cmd/govulncheck@$(GOVULNCHECK_VERSION) ./...
 
 setup: ## Install what the tests need
 

@@ -9,8 +9,8 @@ import (
 )
 
 func ExampleClient_Stream() {
-	gateway := startGateway() // Yours is at agentstream.DefaultURL.
-	defer gateway.Close()
+	gateway, stop := startGateway() // Yours is at agentstream.DefaultURL.
+	defer stop()
 
 	client := &agentstream.Client{URL: gateway.URL, Owner: gateway.Owner()}
 	defer client.Close()

@@ -9,7 +9,8 @@ import (
 )
 
 // startGateway starts a real gateway on a scripted model, for the examples.
-func startGateway() *trial.Gateway {
+// Stopping it fails the example if a request broke the vendor's rules.
+func startGateway() (gateway *trial.Gateway, stop func()) {
 	gateway, err := testbed.New(trial.Options{})
 	if err == nil {
 		err = gateway.Start(context.Background())
@@ -17,5 +18,9 @@ func startGateway() *trial.Gateway {
 	if err != nil {
 		log.Panic(err)
 	}
-	return gateway
+	return gateway, func() {
+		if err := gateway.Close(); err != nil {
+			log.Panic(err)
+		}
+	}
 }
