@@ -92,7 +92,13 @@ func TestTheVendorsFailures(t *testing.T) {
 	}
 
 	t.Run("after a tool it is passing and not retryable", func(t *testing.T) {
-		g.Model.Play(scripted.Steps(scripted.Answer(scripted.Shell("true")), scripted.Fail(500, "oops")))
+		// A list of steps could lose its first to a late call of the last case's engine.
+		g.Model.Play(func(call *scripted.Call) scripted.Reply {
+			if len(call.Results()) == 0 {
+				return scripted.Answer(scripted.Shell("true"))
+			}
+			return scripted.Fail(500, "oops")
+		})
 		_, failure := fail[*agentstream.Error](t, g, full(user("go")))
 		equal(t, "code, passing and retryable", []any{failure.Code, failure.Passing, failure.Retryable}, []any{agentstream.CodeUpstream, true, false})
 	})
