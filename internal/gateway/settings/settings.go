@@ -112,6 +112,7 @@ func Load(environ []string) (*Settings, error) {
 		DailyUSD:   read(l, "DAILY_USD", nil, parseDollars),
 		ExtraUsage: read(l, "EXTRA_USAGE", ExtraUsageAttended, oneOf(ExtraUsageAttended, ExtraUsageNever, ExtraUsageAlways)),
 	}
+	l.refuseForeign()
 	s.Report, s.Unknown = l.report, slices.Sorted(maps.Keys(l.given))
 	return s, errors.Join(l.errs...)
 }

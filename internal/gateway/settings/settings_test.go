@@ -25,7 +25,8 @@ func load(t *testing.T, environ ...string) *settings.Settings {
 
 func TestSettingsAsPeopleSaveThem(t *testing.T) {
 	s := load(t, "\ufeffGATEWAY_PORT=9000\r", "gateway_auth= API-Key ", "GATEWAY_ALLOW_USERS=root, 1234,\r", "GATEWAY_LIVE_IDLE=5M",
-		"GATEWAY_MAX_TURNS=\r", "GATEWAY_MCP=\ufeff{\r\n\"a\": {\"command\": \"x\"}\r\n}\r\n", "GATEWAY_PROT=1", "HOME=/home/a")
+		"GATEWAY_MAX_TURNS=\r", "GATEWAY_MCP=\ufeff{\r\n\"a\": {\"command\": \"x\"}\r\n}\r\n", "GATEWAY_PROT=1", "HOME=/home/a",
+		"GATEWAY_POSTAVSHIK=Anthropic", "GATEWAY_MASKA_PDN=")
 	got := []any{s.Port, s.Auth, s.AllowUsers, s.LiveIdle, s.MaxTurns, s.MCP.String(), s.Unknown, s.WorkDir}
 	want := []any{9000, credential.APIKey, []peer.User{0, 1234}, 5 * time.Minute, 60, "a", []string{"GATEWAY_PROT"}, "/home/a"}
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -53,6 +54,8 @@ func TestBadSettingsAreNamedAndSecretsAreNot(t *testing.T) {
 		"GATEWAY_MAX_TURNS=0":                "GATEWAY_MAX_TURNS: must be a whole number from 1",
 		"GATEWAY_AUTH=hush":                  "GATEWAY_AUTH: must be token, login or api-key",
 		"GATEWAY_INSTRUMENTY_DVIZHKA=no":     "must be one of [da net]",
+		"GATEWAY_MASKA_PDN=1":                "can't mask personal data",
+		"GATEWAY_POSTAVSHIK=openai":          "serves only anthropic",
 		"GATEWAY_DAILY_USD=2,50":             "such as 20 or 2.50",
 		"GATEWAY_DAILY_USD=NaN":              "such as 20 or 2.50",
 		"GATEWAY_RESERVE=0.2":                "from 0 to 100",
