@@ -63,7 +63,8 @@ func TestAgainstTheKernel(t *testing.T) {
 		}
 		seen[reads]++
 	})
-	if seen[true] < 50 || seen[false] < 50 {
+	// With -short there are fewer cases.
+	if least := (seen[true] + seen[false]) / 20; min(seen[true], seen[false]) <= least {
 		t.Errorf("the cases are one-sided: %v", seen)
 	}
 }
