@@ -97,6 +97,18 @@ func TestDSHWebAppsSessionComesToLifeWithItsOwnToolsAndModel(t *testing.T) {
 	}
 }
 
+func TestDSHHeadlessRunWakesNoSession(t *testing.T) {
+	t.Parallel()
+	r := startDSH(t, onSubgate, "", nil)
+	behindTheGuard(r.NewSession("main"), "schedule_create", `{"prompt":"tick","after_seconds":9000}`, nil)
+	r.Stop()
+	r.Subgate("dsh", "install", "--profile", "headless", "--gateway", r.gateway.URL, "--gateway-user", r.gateway.Owner())
+	printed := string(must(r.Command("--profile", "headless", "Hello.").CombinedOutput()))
+	if !strings.Contains(printed, `"turn ended"`) || strings.Contains(printed, "stored sessions read") {
+		t.Errorf("a headless run printed:\n%s", printed)
+	}
+}
+
 func TestDSHWithAStoreOfReminders(t *testing.T) {
 	dshtest.Later(t, func(t *testing.T) {
 		t.Parallel()

@@ -490,7 +490,17 @@ func TestOnlyOneDSHWakesAHomesSessions(t *testing.T) {
 		d.boot()
 		d.pass(time.Hour)
 		s.expectCount(policy.TurnStart, 0)
+
+		t.Log("A DSH that has let go of the lock, as its bridge process starts again, still has its sessions.")
+		writeRecord := func(process string) {
+			text := fmt.Sprintf(`{"version":1,"firstRun":"1999-01-01T00:00:00Z","process":%q}`, process)
+			must(0, os.WriteFile(filepath.Join(d.home, "subgate-holds.json"), []byte(text), 0o600))
+		}
+		writeRecord(guard.ProcessName(os.Getpid()))
 		d.owner.setClaimed(false)
+		d.pass(time.Minute)
+		s.expectCount(policy.TurnStart, 0)
+		writeRecord(fmt.Sprint(os.Getpid(), " from before a reboot"))
 		d.pass(time.Minute)
 		s.expectCount(policy.TurnStart, 1)
 	})

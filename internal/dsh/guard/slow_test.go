@@ -27,7 +27,7 @@ func TestSlowWorkGoesOn(t *testing.T) {
 	})
 }
 
-func TestSlowSimulatedWeeks(t *testing.T) { simulateWeeks(t, 100, 150) }
+func TestSlowSimulatedWeeks(t *testing.T) { simulateWeeks(t, 100, 130) }
 
 func TestSlowEightySessionsDueAtOnce(t *testing.T) {
 	t.Parallel()
