@@ -115,7 +115,9 @@ func serveLimits(conn *rpc.Conn, g *guard.Guard) {
 		return g.Check(call.Session, call.Tool, call.Args), nil
 	})
 	methodAdmit.Handle(conn, func(ctx context.Context, ref aboutSession) (guard.Admission, error) { return g.Admit(ctx, ref.Session) })
-	methodRespond.Handle(conn, func(ctx context.Context, ref aboutSession) (guard.Response, error) { return g.Respond(ctx, ref.Session) })
+	methodRespond.Handle(conn, func(ctx context.Context, ref aboutSession) (guard.Response, error) {
+		return g.Respond(ctx, ref.Session)
+	})
 }
 
 // guardLimits is the guard as the adapter sees it.

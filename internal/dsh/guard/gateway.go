@@ -42,7 +42,10 @@ func (g *Guard) watchGatewayLocked(r *round, s *session, after time.Time) {
 	if !gateway.isWatched {
 		gateway.isWatched = true
 		g.tasks.Go(func() {
-			for g.askGateway(r.ctx, gateway) && sleep(r.ctx, pollInterval) {
+			for g.askGateway(r.ctx, gateway) {
+				if !sleep(r.ctx, pollInterval) {
+					return
+				}
 			}
 		})
 	}

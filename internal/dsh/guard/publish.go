@@ -39,7 +39,7 @@ func (g *Guard) publishLocked(root *session, now time.Time) {
 	family := slices.DeleteFunc(g.familyLocked(root), func(s *session) bool { return !s.log.Turn.Open })
 	entry.Busy = root.isLive && (root.log.Turn.Open || len(family) > 0)
 	entry.Waiting = entry.Busy && !slices.ContainsFunc(family, func(s *session) bool { return s.waiter == nil }) &&
-		(root.waiter != nil || len(family) > 0 && !(root.log.Turn.Open && root.log.Turn.Attended))
+		(root.waiter != nil || len(family) > 0 && (!root.log.Turn.Open || !root.log.Turn.Attended))
 	for _, s := range append(family, root) {
 		if asked := s.log.Questions; s.isLive && len(asked) > 0 && (entry.Question == nil || asked[0].Since.Before(entry.Question.Since)) {
 			entry.Question = &agenda.Question{About: asked[0].About, Since: asked[0].Since}
