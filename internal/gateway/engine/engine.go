@@ -89,7 +89,7 @@ func (e *Engine) Stop() {
 		close(e.stopping)
 		e.process.stop()
 		// An engine writes the end of its transcript as it exits, and the reader must get that.
-		e.process.conn.CloseWrite()
+		_ = e.process.conn.CloseWrite() // It only frees a write that is stuck.
 		e.workers.Wait()
 		e.process.conn.Close()
 		e.resumed.Close()

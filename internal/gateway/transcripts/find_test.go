@@ -32,9 +32,16 @@ func TestWhomAPointServes(t *testing.T) {
 		owner, id, forkOf string
 		served            bool
 	}{
-		{"1000", "a", "", true}, {"1000", "b", "a", true}, {"1000", "", "a", true},
-		{"1000", "b", "", false}, {"1000", "", "", false}, {"1000", "b", "c", false}, {"1000", "A", "", false},
-		{"1001", "a", "", false}, {"1001", "b", "a", false}, {"100", "0a", "", false},
+		{"1000", "a", "", true},
+		{"1000", "b", "a", true},
+		{"1000", "", "a", true},
+		{"1000", "b", "", false},
+		{"1000", "", "", false},
+		{"1000", "b", "c", false},
+		{"1000", "A", "", false},
+		{"1001", "a", "", false},
+		{"1001", "b", "a", false},
+		{"100", "0a", "", false},
 	} {
 		c.Owner, c.ConversationID, c.ForkOf = other.owner, other.id, other.forkOf
 		equal(t, fmt.Sprintf("%+v", other), strings.Contains(c.recalls(), "R1"), other.served)
