@@ -91,7 +91,7 @@ func (a *Adapter) show(r *run, event agentstream.Event, out *answer) {
 // finish ends a run's last step. failed is nil if the run succeeded.
 func (r *run) finish(failed *failure, out *answer) {
 	if failed == nil {
-		out.finish(finishReason{Kind: "stop"}, responseState{Session: r.session.ID})
+		out.finish(finishReason{Kind: "stop"}, responseState{Version: stateVersion, Session: r.session.ID})
 		return
 	}
 	r.log.Warn("run failed", "code", failed.Code, "error", failed.Message)
@@ -111,7 +111,7 @@ func describeTool(call agentstream.ToolCall) string {
 
 // handBack ends the step with calls for DSH's own loop to run, unless there are none.
 func (a *Adapter) handBack(ctx context.Context, r *run, calls []*tickets.Call, revision int, out *answer) {
-	state := responseState{Session: r.session.ID, Notes: map[string]string{}}
+	state := responseState{Version: stateVersion, Session: r.session.ID, Notes: map[string]string{}}
 	for _, call := range calls {
 		if err := checkNumbers(call.Args); err != nil {
 			call.Answer(agentstream.Reply{Error: err.Error()})

@@ -38,7 +38,7 @@ func TestTheCallsOfOneMessageAreOneStep(t *testing.T) {
 		instant(e)
 	})
 	p.first(echoTool, message("user", text("Go.")))
-	p.expect(`"id":"noted"`, `"id":"second"`, `"tool-calls"`, `"notes":{"noted":"A note."}`)
+	p.expect(`"id":"noted"`, `"id":"second"`, `"tool-calls"`, `"response":{"version":1,"session":"s","notes":{"noted":"A note."}}`)
 	answer := written(object{"notes": object{"noted": "A note."}}, toolCall("noted"), toolCall("second"))
 	p.next(1, answer, called("noted", text("one"))[1], called("second", text("two"))[1], message("user", text("Also this.")))
 	p.expect(`"stop"`)
@@ -116,12 +116,4 @@ func TestWhatEachKindOfRequestAsksFor(t *testing.T) {
 			t.Errorf("%+v (-want +got):\n%s", test, diff)
 		}
 	}
-}
-
-func TestANoteThatTheFirstReleaseLoggedStillReachesTheModel(t *testing.T) {
-	p := start(t, nil, func(e exchange) {
-		e.send(agentstream.Text{Text: e.request().Messages[2].Content[0].Content[1].Text}, agentstream.Done{})
-	})
-	p.first(echoTool, message("user", text("Go.")), written(object{"note": "An old note."}, toolCall("c1")), called("c1", text("one"))[1])
-	p.expect("An old note.")
 }

@@ -88,21 +88,6 @@ type block struct {
 	IsError    bool    `json:"isError,omitzero"`
 }
 
-// replayState is an adapter's own to fill. DSH keeps it with the message in the session's
-// log, and shows it to no other adapter.
-type replayState struct {
-	Response responseState `json:"response,omitzero"`
-}
-
-type responseState struct {
-	// Session is the one in which the message was written. A fork inherits it with the message.
-	Session string `json:"session,omitzero"`
-	// Notes are for the results of the message's tool calls, by their ids.
-	Notes map[string]string `json:"notes,omitempty"`
-	// Note is only read: the first release kept the note for a message's one call here.
-	Note string `json:"note,omitzero"`
-}
-
 type chunk struct {
 	Type      string `json:"type"`
 	Index     *int   `json:"index,omitzero"`
