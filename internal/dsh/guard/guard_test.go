@@ -337,6 +337,17 @@ func TestAWakeUpWithNoAnswerCountsAgainstNoLimit(t *testing.T) {
 	})
 }
 
+func TestANoteThatDSHLeavesOutIsNotOfferedOverAndOver(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		d.do(func() { s.dropsNotes = true })
+		d.ail("HELD_PAUSED", 0)
+		s.remind("tick", 0, 0)
+		if d.pass(time.Hour); d.notes != 1 {
+			t.Errorf("it was offered %d times", d.notes)
+		}
+	})
+}
+
 func TestAGuestGetsNoNoteButTheOwnerIsTold(t *testing.T) {
 	running(t, "", func(d *twin, _ *twinSession) {
 		d.ail("HELD_BUDGET", time.Hour)

@@ -27,7 +27,7 @@ func TestSlowWorkGoesOn(t *testing.T) {
 	})
 }
 
-func TestSlowSimulatedWeeks(t *testing.T) { simulateWeeks(t, 100, 130) }
+func TestSlowSimulatedWeeks(t *testing.T) { simulate(t, 100, 130, 7*day) }
 
 func TestSlowEightySessionsDueAtOnce(t *testing.T) {
 	t.Parallel()

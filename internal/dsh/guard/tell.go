@@ -25,6 +25,8 @@ type told struct {
 	held time.Time
 	loss *hold.Loss
 	late bool
+	// notedAt is where DSH last took a note. It logs none in a history that can't start with one.
+	notedAt Position
 	// question is the cause of the alert about a question, while that is open.
 	question string
 }
@@ -99,16 +101,20 @@ func (g *Guard) noticeLocked(root *session) *hold.Note {
 // call and its result there is no room for one.
 func (g *Guard) noteLocked(r *round, root *session) {
 	note := g.noticeLocked(root)
-	if note == nil || !root.isLive || root.log.Turn.Open && root.waiter == nil {
+	if note == nil || !root.isLive || root.log.Turn.Open && root.waiter == nil || root.told.notedAt == root.position() {
 		return
 	}
 	if g.learnIfGuestLocked(r, root) && !*root.isGuest {
 		at := root.position()
 		g.askLocked(r, root, "add a notice to it", func(ctx context.Context) error {
-			_, err := g.Host.Note(ctx, at, *note)
+			isCurrent, err := g.Host.Note(ctx, at, *note)
 			g.mu.Lock()
 			defer g.mu.Unlock()
-			root.pauseUnlessMoved(at)
+			if isCurrent {
+				root.told.notedAt = at
+			} else {
+				root.pauseUnlessMoved(at)
+			}
 			return err
 		})
 	}

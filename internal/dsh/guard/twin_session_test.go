@@ -38,6 +38,7 @@ type twinSession struct {
 	*twin
 	id, parent             string
 	readError, reviveError error
+	dropsNotes             bool
 
 	events    []hold.Event
 	inbox     map[string][]hold.Message

@@ -43,7 +43,7 @@ type twin struct {
 	guard   *guard.Guard
 	kept    policy.Snapshot
 
-	boots, reads, modelCalls int
+	boots, reads, notes, modelCalls int
 }
 
 // lifetime is a process, as the goroutines that end with it.
@@ -301,7 +301,9 @@ func (d *twin) Note(_ context.Context, at guard.Position, note hold.Note) (bool,
 	if !s.isLive || len(s.events) != at.Seen {
 		return false, nil
 	}
-	s.addNote(&note)
+	if d.notes++; !s.dropsNotes {
+		s.addNote(&note)
+	}
 	return true, nil
 }
 

@@ -20,14 +20,20 @@ const (
 	mostIdleTries = 50
 )
 
-func TestSimulatedWeeks(t *testing.T) { simulateWeeks(t, 0, 2) }
+func TestSimulatedWeeks(t *testing.T) {
+	if testing.Short() {
+		simulate(t, 0, 1, 3*day)
+	} else {
+		simulate(t, 0, 2, 7*day)
+	}
+}
 
-// simulateWeeks has people, reminders, goals, failures and restarts happen at random, and holds the guard to its promises.
-func simulateWeeks(t *testing.T, firstSeed, endSeed uint64) {
+// simulate has people, reminders, goals, failures and restarts happen at random, and holds the guard to its promises.
+func simulate(t *testing.T, firstSeed, endSeed uint64, length time.Duration) {
 	for seed := firstSeed; seed < endSeed; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			limits := fmt.Sprintf("maxConsecutiveCount: %d\nmaxPerDayCount: %d\nmaxAutoTurnsCount: %d", weekStreak, weekPerDay, weekAutoTurns)
-			onFakeClock(t, limits, func(d *twin) { newWeek(d, seed).run() })
+			onFakeClock(t, limits, func(d *twin) { newWeek(d, seed).run(length) })
 		})
 	}
 }
@@ -76,9 +82,9 @@ func newWeek(d *twin, seed uint64) *week {
 	return w
 }
 
-func (w *week) run() {
+func (w *week) run(length time.Duration) {
 	w.boot()
-	for end := time.Now().Add(7 * 24 * time.Hour); time.Now().Before(end) && !w.t.Failed(); {
+	for end := time.Now().Add(length); time.Now().Before(end) && !w.t.Failed(); {
 		w.act()
 		// Short gaps make things meet.
 		w.pass(w.upTo([]time.Duration{30 * time.Second, 5 * time.Minute, time.Hour, 3 * time.Hour}[w.dice.IntN(4)]))
