@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
-	"github.com/subgate/subgate/internal/gateway/engine"
+	"github.com/subgate/subgate/internal/gateway/engine/withheld"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
@@ -41,7 +41,7 @@ func (s *stage) settle() {
 
 // engineEnv is the environment of an engine that subgate doesn't start, with the same features switched off.
 func (s *stage) engineEnv() []string {
-	return append(engine.Environ(s.Env),
+	return append(withheld.Remove(s.Env),
 		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS=1", "CLAUDE_CODE_DISABLE_CRON=1")
 }
 
