@@ -66,6 +66,10 @@ func TestSimulatedWeeks(t *testing.T) {
 	t.Setenv("TMPDIR", "/dev/shm") // The plan is stored some ten thousand times, and on a disk each is synced.
 	zone, err := time.LoadLocation("Pacific/Auckland")
 	must(t, err)
+	length := 15 * 24 * time.Hour
+	if testing.Short() {
+		length /= 3
+	}
 	for seed, c := range []struct {
 		plan, clockChanges bool
 		budget             *float64
@@ -83,7 +87,7 @@ func TestSimulatedWeeks(t *testing.T) {
 			for range 3 {
 				w.agents = append(w.agents, &agent{gateway: newGateway(t, limits, w.now), spent: map[string]float64{}, probed: -week})
 			}
-			for ; w.elapsed < 2*week+24*time.Hour && !t.Failed(); w.elapsed += tick {
+			for ; w.elapsed < length && !t.Failed(); w.elapsed += tick {
 				w.step(c.clockChanges, budget)
 			}
 			if w.held[agentstream.HoldPaused] == 0 || w.held[agentstream.HoldReserve]+w.held[agentstream.HoldBudget] == 0 {
