@@ -1,6 +1,9 @@
 package dsh_test
 
 import (
+	"net/http"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
@@ -49,4 +52,67 @@ func TestTheModelIsToldOfAJobThatDSHsEndCut(t *testing.T) {
 		testbed.Eventually(t, "the model is called", func() bool { return len(r.gateway.Model.Calls()) > 0 })
 		expectInOrder(t, r.lastCall().LastText(), "Background jobs ended", "sleep 600")
 	}, "job-events")
+}
+
+func TestWhatAHumanDoesInThePageIsNeverHeld(t *testing.T) {
+	dshtest.Later(t, func(t *testing.T) {
+		r := startRig(t)
+		session := r.NewSession("owner")
+		slash(session, "/subgate pause 2h")
+		r.play(scripted.Fail(http.StatusBadRequest, "no"))
+		if ending := session.Prompt("Work.").Ending(); ending.Kind != "error" {
+			t.Fatalf("the turn ended as %+v", ending)
+		}
+		for _, action := range []string{"continue", "answerLate"} {
+			r.play(scripted.Say("Done."))
+			session.Eval(`ctx.get('dshtestPage')[arg](agent)`, action, nil)
+			expectAnswer(t, session.Wait("turn/end"), "Done.")
+		}
+
+		t.Log("A plugin that retries by itself is no human.")
+		session.Eval(`agent.followup(message('Again.', { kind: 'retry' }))`, nil, nil)
+		expectFailure(t, session.Wait("turn/end"), "HELD_PAUSED", "paused")
+
+		t.Log("Some versions log the press as an event of its own, and not as a message.")
+		var condensed string
+		r.Eval(`const event = { type: 'agent/retry', time: 1, data: { inputId: 'm1', source: { kind: 'retry', rpcId: 'r1' } } }
+			return JSON.stringify((await import(arg)).condenser()(event))`, filepath.Join(r.Home, "profiles/test/subgate/limits-events.js"), &condensed)
+		if want := `[{"type":"user/message","time":1,"id":"m1","source":{"kind":"user","typed":true}}]`; condensed != want {
+			t.Errorf("the event became %s, want %s", condensed, want)
+		}
+	}, "page-inputs")
+}
+
+func TestAChangeToAReminderIsNoWakeUp(t *testing.T) {
+	dshtest.Later(t, func(t *testing.T) {
+		d := dshtest.Start(t, dshtest.Options{Model: greet})
+		session := d.NewSession("owner")
+		session.Eval(`ctx.get('dshtestPage').changeReminder(agent)`, nil, nil)
+		inputs := session.Prompt("Hello.").Inputs()
+		if !slices.ContainsFunc(inputs, func(m dshtest.Message) bool { return m.Source["kind"] == "schedule" }) {
+			t.Errorf("the model wasn't told of the change: %+v", inputs)
+		}
+		session.Eval(`agent.followup(message('[SCHEDULE REMINDER]', { kind: 'schedule' }))`, nil, nil)
+		expectInOrder(t, d.WaitOutput(`turn ended.* session=owner counts="streak 1/.*`)[0], "day 1/")
+	}, "page-inputs")
+}
+
+func greet(dshtest.Request) dshtest.Answer { return dshtest.Answer{Text: "Hi."} }
+
+// Later versions can neither read nor upgrade a log that has a message before its first step.
+func TestNoNoteComesBeforeASessionsFirstStep(t *testing.T) {
+	d := dshtest.Start(t, dshtest.Options{Model: greet})
+	session := d.NewSession("fresh")
+	addNote := func() {
+		session.Eval(`(await import(arg)).addNote(agent.session, { summary: 'Held', text: 'Work is held.' })`,
+			filepath.Join(d.Home, "profiles/test/subgate/limits-work.js"), nil)
+	}
+	if addNote(); len(session.Events().Inputs()) > 0 {
+		t.Errorf("a session with no step has the messages %+v", session.Events().Inputs())
+	}
+	session.Prompt("Hello.")
+	addNote()
+	if inputs := session.Events().Inputs(); inputs[len(inputs)-1].Content.Text() != "Work is held." {
+		t.Errorf("after a step, the session has the messages %+v", inputs)
+	}
 }

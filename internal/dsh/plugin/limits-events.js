@@ -1,6 +1,6 @@
 // DSH's events, cut down to what package hold reads.
 
-import { callIdOf, modelCallIn, reminderOf } from './compat/work.js'
+import { callIdOf, inputIn, modelCallIn, reminderOf, sourceOf } from './compat/work.js'
 
 /** @import { LlmFailure, UserMessage } from '@deepseek-ai/dsh-llm' */
 /** @import {} from '@deepseek-ai/dsh-goal' */
@@ -30,14 +30,14 @@ export function condenser() {
  * @returns {Partial<Event> | undefined}
  */
 function fieldsOf({ type, data }, questions) {
+  const input = inputIn({ type, data })
+  if (input) return { type: 'user/message', id: input.id, source: senderOf(input) }
   switch (type) {
     case 'turn/start':
     case 'session/end-seed':
       return {}
     case 'turn/end':
       return { ending: data.reason.kind, by: data.reason.reason?.kind, failure: data.reason.error && failureOf(data.reason.error) }
-    case 'user/message':
-      return { id: data.id, source: senderOf(data) }
     case 'agent/inbox/spliced': {
       const inserted = data.inserted.map((/** @type {UserMessage} */ m) => ({ id: m.id, source: senderOf(m), text: gistOf(m) }))
       return { splice: { queue: data.target, start: data.start, removed: data.removedCount, discarded: data.outcome === 'canceled', inserted } }
@@ -87,7 +87,8 @@ export function failureOf({ code, message, providerRetryAfterMs }) {
  * @param {{ source?: any }} message
  * @returns {Sender}
  */
-function senderOf({ source }) {
+function senderOf(message) {
+  const source = sourceOf(message)
   const kind = source?.kind
   if (kind === 'plugin') return { kind, plugin: source.plugin }
   if (kind === 'goal') return { kind, round: source.round }
@@ -99,8 +100,9 @@ function senderOf({ source }) {
  * Returns what the owner is shown of a message that is held. A human's is never held, and a goal's round is never sent again.
  * @param {UserMessage} message
  */
-function gistOf({ source, content }) {
+function gistOf(message) {
+  const source = sourceOf(message)
   if (source?.kind === 'user' || source?.kind === 'goal') return undefined
-  if (source && 'summary' in source && typeof source.summary === 'string') return source.summary
-  return content.map((block) => (block.type === 'text' ? block.text : '')).join('\n')
+  if (typeof source?.summary === 'string') return source.summary
+  return message.content.map((block) => (block.type === 'text' ? block.text : '')).join('\n')
 }

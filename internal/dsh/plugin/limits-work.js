@@ -1,7 +1,7 @@
 // What the bridge process asks of DSH to go on with held work.
 
 import { eventsOf, readStored } from './compat/sessions.js'
-import { ourMessage, revive, senderName, sendToSubAgent, serviceFor } from './compat/work.js'
+import { ourMessage, revive, senderName, sendToSubAgent, serviceFor, takesNotes } from './compat/work.js'
 import { describeSession } from './session.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
@@ -59,12 +59,12 @@ function deliver(ctx, agent, { messages = [], note, resumeGoal }) {
 }
 
 /**
- * Adds a note to the history. It starts no turn.
+ * Adds a note to the history, if that has begun. It starts no turn.
  * @param {Agent['session']} session
  * @param {Note} note
  */
 export function addNote(session, note) {
-  session.append('user/message', ourMessage(session, note), { surfaceOp: 'append' })
+  if (takesNotes(session)) session.append('user/message', ourMessage(session, note), { surfaceOp: 'append' })
 }
 
 /**

@@ -26,10 +26,43 @@ export function ourMessage(session, { summary, text }) {
 }
 
 /**
+ * Reports whether a session's history may take a message from outside a step. Later versions
+ * can neither read nor upgrade a log in which such a message comes before the first step's.
+ * @param {Session} session
+ */
+export function takesNotes(session) {
+  return session.surface.nodes.length > 0
+}
+
+/**
+ * Returns a message's source, with the kind "user" for all that a human does in the page, and "schedule" only for a wake-up.
+ * Later versions have other kinds for a late answer to a question, and for the button that continues a failed turn.
+ * The newest also tell a session, as the scheduler, that someone has changed one of its reminders.
+ * @param {{ source?: any, content?: readonly any[] }} message
+ * @returns {any}
+ */
+export function sourceOf({ source, content }) {
+  if (source?.kind === 'schedule' && content?.[0]?.text?.startsWith('[SCHEDULE CHANGE]')) return { kind: 'schedule-change' }
+  const isHumans = source?.kind === 'user-question-reply' || (source?.kind === 'retry' && source.rpcId)
+  return isHumans ? { ...source, kind: 'user' } : source
+}
+
+/**
+ * Returns the message that an event lets into a step, if any. Some versions log the continuing of a turn as an event of its own.
+ * @param {{ type: string, data: any }} event
+ * @returns {{ id: string, source?: unknown } | undefined}
+ */
+export function inputIn({ type, data }) {
+  if (type === 'agent/retry') return { id: data.inputId, source: data.source }
+  return type === 'user/message' ? data : undefined
+}
+
+/**
  * @param {UserMessage} message
  * @returns {string} who sent it, as policy.Sender.Name says
  */
-export function senderName({ source }) {
+export function senderName(message) {
+  const source = sourceOf(message)
   return (source?.kind === 'plugin' ? source.plugin : source?.kind)?.replace(/^plugin:/, '') ?? ''
 }
 
