@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/subgate/subgate/internal/dsh/dshtest"
@@ -95,6 +96,40 @@ func TestAChangeToAReminderIsNoWakeUp(t *testing.T) {
 		session.Eval(`agent.followup(message('[SCHEDULE REMINDER]', { kind: 'schedule' }))`, nil, nil)
 		expectInOrder(t, d.WaitOutput(`turn ended.* session=owner counts="streak 1/.*`)[0], "day 1/")
 	}, "page-inputs")
+}
+
+// Only a message of ours takes up a sub-agent's unfinished work, so under its parent's name that work would be sent again.
+func TestOurMessageToASubAgentStaysOurs(t *testing.T) {
+	dshtest.EachVersion(t, func(t *testing.T) {
+		var delegated atomic.Bool
+		d := dshtest.Start(t, dshtest.Options{Model: func(request dshtest.Request) dshtest.Answer {
+			if delegated.Swap(true) {
+				return greet(request)
+			}
+			return dshtest.Answer{Tool: "subagent", Args: object{"description": "Help", "prompt": "Help.", "run_in_background": true}}
+		}})
+		parent := d.NewSession("parent")
+		parent.Prompt("Delegate.")
+		var child string
+		testbed.Eventually(t, "the sub-agent has ended", func() bool {
+			for _, input := range parent.Events().Inputs() {
+				child, _ = input.Source["senderSessionId"].(string)
+				if child != "" {
+					break
+				}
+			}
+			return child != ""
+		})
+		var sender string
+		parent.Eval(`const { ourMessage, senderName, sendToSubAgent } = await import(arg.module)
+			const received = new Promise((resolve) => ctx.on('session/event', (session, { type, data }) =>
+				session.id === arg.child && type === 'user/message' && data.content[0].text === 'Go on.' && resolve(senderName(data))))
+			await sendToSubAgent(ctx, agent, arg.child, ourMessage(agent.session, { summary: 'Go on', text: 'Go on.' }), new AbortController().signal)
+			return received`, object{"module": filepath.Join(d.Home, "profiles/test/subgate/compat/work.js"), "child": child}, &sender)
+		if sender != "subgate" {
+			t.Errorf("the message came from %q", sender)
+		}
+	}, "host-prompts")
 }
 
 func greet(dshtest.Request) dshtest.Answer { return dshtest.Answer{Text: "Hi."} }

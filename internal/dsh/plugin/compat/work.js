@@ -12,6 +12,8 @@ import { readStored } from './sessions.js'
 /** From this format on, a log with the source kind "plugin" can't be read back. Before it, one with a kind of our own can't be upgraded. */
 const OWN_KINDS_FORMAT = 4
 const REMINDERS_PAGE = 500
+/** Names the method by which later versions give a sub-agent a message that keeps its own source. */
+const DELIVER_PROMPT = Symbol.for('dsh.subagent.deliverPrompt')
 
 /**
  * Makes a message from subgate, which the page shows as one row.
@@ -169,7 +171,10 @@ export async function revive(ctx, sessionId) {
 export async function sendToSubAgent(ctx, parent, id, { content, source }, signal) {
   /** @type {any} */
   const subagents = ctx.get('subagents')
-  await (subagents.followup ? subagents.followup(parent, id, content, { source, signal }) : subagents.sendMessage(parent, id, content, { signal }))
+  if (subagents.followup) await subagents.followup(parent, id, content, { source, signal })
+  else if (subagents[DELIVER_PROMPT]) await subagents[DELIVER_PROMPT](parent, id, content, source, signal, 'queue')
+  // That method is not public. This one is, but it makes the message the parent's.
+  else await subagents.sendMessage(parent, id, content, { signal })
 }
 
 /**
