@@ -49,9 +49,6 @@ func newEnvironment(environ []string, auth credential.Kind) environment {
 	return env
 }
 
-// Environ is [withheld.Remove].
-func Environ(environ []string) []string { return withheld.Remove(environ) }
-
 func (env environment) configDir() string {
 	return cmp.Or(env.inherited["CLAUDE_CONFIG_DIR"], filepath.Join(env.inherited["HOME"], credential.EngineDir))
 }
