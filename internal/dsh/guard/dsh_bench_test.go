@@ -52,9 +52,9 @@ func BenchmarkDSHDecision(b *testing.B) {
 	}
 }
 
-// BenchmarkDSHStart times DSH's start, up to the end of a first turn. It does so in an empty home, and in
-// one with 500 sessions of which five have a reminder. There, the first start reads them all, and a later one
-// only those that have changed. The metrics are medians; those with "scan" run on until the five are live.
+// BenchmarkDSHStart starts DSH in an empty home, and in one with 500 sessions of which five have a reminder.
+// There, the first start reads them all, and a later one only those that have changed. The metrics are the
+// median times until DSH is ready, until a first turn has its answer, and until the five are live.
 func BenchmarkDSHStart(b *testing.B) {
 	start := func(b *testing.B, stored int) (d *dshtest.DSH) {
 		d = dshtest.Start(b, dshtest.Options{Config: map[string]any{"gateway": absentGateway(b)}, Model: func(dshtest.Request) dshtest.Answer { return dshtest.Answer{Text: "done"} }})
@@ -66,34 +66,32 @@ func BenchmarkDSHStart(b *testing.B) {
 	}
 	empty, full := start(b, 0), start(b, 500)
 	var boots int
-	timeStart := func(d *dshtest.DSH, wantLive int) (answered, scanned time.Duration) {
+	samples := map[string][]time.Duration{}
+	timeStart := func(name string, d *dshtest.DSH, wantLive int) {
 		boots++
 		began, scans := time.Now(), strings.Count(d.Output(), "stored sessions read")
+		reach := func(stage string) { samples[name+"-"+stage] = append(samples[name+"-"+stage], time.Since(began)) }
 		d.Boot()
+		reach("ready")
 		d.NewSession(fmt.Sprint("new-", boots)).Prompt("Hello.")
-		answered = time.Since(began)
+		reach("answer")
 		var live int
 		testbed.Eventually(b, "the sessions with work are live", func() bool {
 			d.Eval(`return ctx.agents.list().length - 1`, nil, &live)
 			return live >= wantLive && strings.Count(d.Output(), "stored sessions read") > scans
 		})
-		if scanned = time.Since(began); live != wantLive {
+		if reach("live"); live != wantLive {
 			b.Errorf("%d sessions came to life, want %d", live, wantLive)
 		}
 		d.Stop()
-		return answered, scanned
 	}
 
 	// The three take turns, so that other load on the machine falls on them alike.
-	samples := map[string][]time.Duration{}
 	for b.Loop() {
-		alone, _ := timeStart(empty, 0)
+		timeStart("empty", empty, 0)
 		must(0, os.Remove(filepath.Join(full.Home, "subgate-holds.json")))
-		first, firstScan := timeStart(full, 5)
-		later, laterScan := timeStart(full, 5)
-		for name, took := range map[string]time.Duration{"empty": alone, "first": first, "first-scan": firstScan, "later": later, "later-scan": laterScan} {
-			samples[name] = append(samples[name], took)
-		}
+		timeStart("first", full, 5)
+		timeStart("later", full, 5)
 	}
 	for name, took := range samples {
 		slices.Sort(took)

@@ -10,6 +10,9 @@ import (
 	"github.com/subgate/subgate/internal/dsh/notify"
 )
 
+// yieldTime is the pause before each read of a stored log while a human waits, since DSH has one thread for both.
+const yieldTime = 250 * time.Millisecond
+
 // stage is how far a process is with bringing its home's stored sessions to life.
 type stage int
 
@@ -86,7 +89,11 @@ func (g *Guard) scan(ctx context.Context) error {
 		revisions[one.ID] = one.Revision
 		g.mu.Lock()
 		isIdle := g.record.Idle[one.ID] == one.Revision && len(g.record.CutJobs[one.ID])+len(g.reminders[one.ID]) == 0
+		mustYield := !isIdle && g.humanWaitsLocked()
 		g.mu.Unlock()
+		if mustYield {
+			sleep(ctx, yieldTime)
+		}
 		if !isIdle {
 			g.load(ctx, one, false)
 		}
@@ -151,6 +158,15 @@ func (g *Guard) load(ctx context.Context, stored Stored, isNeeded bool) {
 		g.publishLocked(s, now)
 	}
 	g.setAsideLocked(s, stored.Revision)
+}
+
+func (g *Guard) humanWaitsLocked() bool {
+	for _, s := range g.sessions {
+		if s.isLive && s.log.Turn.Open && s.log.Turn.Attended {
+			return true
+		}
+	}
+	return false
 }
 
 func (g *Guard) knows(id string) bool {
