@@ -250,6 +250,14 @@ func TestAReminderDeletedInThePageIsCalledOffWhileItsTurnWaits(t *testing.T) {
 	})
 }
 
+func TestAReminderThatOpensANewSessionWakesIt(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		d.guard.SetReminders([]guard.StoredReminder{{Reminder: hold.Reminder{ID: "tick"}, Status: "active"}})
+		s.remind("tick", 0, 0)
+		s.expectCount(hold.Output, 1)
+	})
+}
+
 func TestWorkIsGivenUpWithAnAlert(t *testing.T) {
 	for code, tries := range map[string]int{"INVALID_REQUEST": 1, "SERVER_FINAL": 1, "NEVER_SEEN": 1, "SERVER": 5, "ENGINE_DOWN_CUT": 5} {
 		running(t, "", func(d *twin, s *twinSession) {

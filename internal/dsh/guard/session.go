@@ -234,7 +234,8 @@ func (g *Guard) situationLocked(s *session, now time.Time) hold.Situation {
 // isWithdrawnLocked reports whether the reminder or the sub-agent that a message came from has made it needless.
 func (g *Guard) isWithdrawnLocked(s *session, source string, sender policy.Sender) bool {
 	if sender == policy.Scheduler && g.reminders != nil {
-		return !slices.ContainsFunc(g.reminders[s.id], func(r StoredReminder) bool { return r.ID == source && r.Status != "paused" })
+		// One that opens a new session each time belongs to none.
+		return !slices.ContainsFunc(slices.Concat(g.reminders[s.id], g.reminders[""]), func(r StoredReminder) bool { return r.ID == source && r.Status != "paused" })
 	}
 	// As DSH stops, it tells a parent that its sub-agent has ended. That one is about to go on.
 	return sender.Agent != "" && s.log.WasReopened && (g.stage == scanning || g.sessions[source] != nil)
