@@ -169,7 +169,8 @@ func TestSlowTheOwnerIsToldOfALongWait(t *testing.T) {
 		}
 		return inputs
 	}, "work is held", "Water them")
-	a.await(a.agenda, `DSH is running`, `Cats \(cats\)\n +Held since .*paused.*Feed them`, `Goal, .*"Mend the tests"`, `Counts: streak 0/`)
+	a.await(a.agenda, `DSH is running`, `Cats \(cats\)\n +Held since .*paused.*Feed them`, `Goal, .*"Mend the tests"`, `Counts: streak 0/`,
+		`Deploy \(deploy\)\n +A turn has waited for you since .*approval of ask_first`)
 	a.await(a.status, "paused", "work is held in 3 sessions", "exit status 0$")
 
 	time.Sleep(time.Until(started.Add(4*time.Minute + 45*time.Second)))
@@ -177,13 +178,16 @@ func TestSlowTheOwnerIsToldOfALongWait(t *testing.T) {
 		t.Errorf("an alert came within five minutes: %q", early)
 	}
 	a.await(a.alerts, named+"A turn has waited five minutes", `Session "Deploy"`, "ask_first", "Open the session")
-	a.await(a.alerts, named+"Unattended work is held", `Session "Plants".*Water them`, "subgate resume")
+	a.await(a.alerts, named+"Unattended work is held", `Session "Plants".*Water them`, "Feed them", "Mend the tests", "subgate resume")
 	a.expectAlerts(2)
 	a.await(a.agenda, "DSH is not running", "Water them")
 	a.await(a.status, "work is due in 3 sessions", "exit status 1$")
 
 	a.Boot()
 	a.await(a.agenda, "DSH is running", "Water them")
+	if shown := a.agenda()[0]; strings.Contains(shown, "Deploy") {
+		t.Errorf("the agenda shows a turn that ended with the last DSH:\n%s", shown)
+	}
 	_, err = a.gateway.Client.Resume(t.Context())
 	testbed.Must(t, err)
 	a.await(a.alerts, named+".*goes on again")
