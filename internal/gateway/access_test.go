@@ -101,7 +101,7 @@ func TestTheClientChecksWhoHoldsThePort(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	client := &agentstream.Client{URL: g.URL, Owner: fmt.Sprint(stranger)}
-	if _, err := client.Ask(t.Context(), lean(user("hi"))); !errors.Is(err, agentstream.ErrWrongOwner) {
+	if _, err := client.Ask(t.Context(), toolless(user("hi"))); !errors.Is(err, agentstream.ErrWrongOwner) {
 		t.Errorf("got %v, want ErrWrongOwner", err)
 	}
 	if runs := status(t, g).Runs; runs != (agentstream.RunCounts{}) || strings.Contains(g.Log(), "refused") {

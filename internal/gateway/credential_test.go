@@ -78,7 +78,7 @@ func TestARejectedCredential(t *testing.T) {
 	g := start(t, "CLAUDE_CODE_MAX_RETRIES=0")
 	reject := func(reply scripted.Reply, advice string) {
 		g.Model.Play(scripted.Steps(reply))
-		answer, failure := fail[*agentstream.Error](t, g, lean(user(reply.Error)))
+		answer, failure := fail[*agentstream.Error](t, g, toolless(user(reply.Error)))
 		equal(t, "code, passing and text", []any{failure.Code, failure.Passing, answer.Text()}, []any{agentstream.CodeAuth, false, ""})
 		problem := status(t, g).Credential.Problem
 		contains(t, "the error", failure.Message, advice)
@@ -97,7 +97,7 @@ func TestARejectedCredential(t *testing.T) {
 	} {
 		reject(reply, advice)
 		g.Model.Play(scripted.Echo)
-		ask(t, g, lean(user("hi")))
+		ask(t, g, toolless(user("hi")))
 		wantHealth(t, g, 200, healthy)
 	}
 
@@ -113,11 +113,11 @@ func TestATokenFileThatOnlyRootCanOpen(t *testing.T) {
 	lacks(t, "the shell's output", shell(t, g, fmt.Sprintf("cat %s /proc/%d/fd/0 - 2>&1", g.TokenFile, g.PID())), trial.Token)
 	equal(t, "credential", g.Model.LastCall().Credential(), trial.Token)
 	must(t, credential.WriteSecret(g.TokenFile, rotated))
-	ask(t, g, lean(user("hi")))
+	ask(t, g, toolless(user("hi")))
 	equal(t, "credential", g.Model.LastCall().Credential(), rotated)
 
 	must(t, errors.Join(os.WriteFile(g.TokenFile+".new", []byte("x"), 0o600), os.Rename(g.TokenFile+".new", g.TokenFile)))
-	_, refusal := fail[*agentstream.Refusal](t, g, lean(user("hi")))
+	_, refusal := fail[*agentstream.Refusal](t, g, toolless(user("hi")))
 	contains(t, "the refusal", refusal.Message, "restarted")
 }
 

@@ -77,7 +77,7 @@ func TestTheVendorsFailures(t *testing.T) {
 				}
 				return c.reply
 			})
-			answer, failure := fail[*agentstream.Error](t, g, lean(user("earlier"), assistant("ok"), user(t.Name()+".")))
+			answer, failure := fail[*agentstream.Error](t, g, toolless(user("earlier"), assistant("ok"), user(t.Name()+".")))
 			equal(t, "code, passing and retryable", []any{failure.Code, failure.Passing, failure.Retryable}, []any{c.code, c.passing, c.passing})
 			contains(t, "the warnings and the message", warnings(answer)+failure.Message, c.says)
 			lacks(t, "the text", answer.Text(), "API Error")
@@ -118,7 +118,7 @@ func TestAModelsOwnLimit(t *testing.T) {
 	g := start(t)
 	resets := time.Now().Add(time.Hour)
 	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.1}, SevenDay: scripted.Window{Used: 0.4}, SevenDayOpus: scripted.Window{Used: 1, Resets: resets}})
-	_, failure := fail[*agentstream.Error](t, g, lean(user("hi")))
+	_, failure := fail[*agentstream.Error](t, g, toolless(user("hi")))
 	equal(t, "code, passing, and the wait is known", []any{failure.Code, failure.Passing, failure.RetryAfterSeconds > 3000}, []any{agentstream.CodeRateLimit, true, true})
 	used := map[string]float64{}
 	for _, window := range status(t, g).Windows {
@@ -145,7 +145,7 @@ func TestWhatEndsWellWithAWarning(t *testing.T) {
 		contains(t, "the warnings", warnings(answer), want)
 	}
 	g.Model.Play(scripted.Steps(scripted.Answer()))
-	contains(t, "the warnings", warnings(ask(t, g, lean(user("hi")))), "empty answer")
+	contains(t, "the warnings", warnings(ask(t, g, toolless(user("hi")))), "empty answer")
 }
 
 func TestAHoldAdmitsNoCallAndCutsNoCommand(t *testing.T) {

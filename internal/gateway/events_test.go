@@ -41,7 +41,7 @@ func TestDeltasOrWholeBlocks(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{scripted.Think("hmhm"), text("abcd")}, DeltaBytes: 2}))
-	r := lean(user("hi"))
+	r := toolless(user("hi"))
 	equal(t, "whole blocks", ask(t, g, r).Events[:2], []agentstream.Event{agentstream.Thinking{Text: "hmhm"}, agentstream.Text{Text: "abcd"}})
 	r.Stream = true
 	equal(t, "deltas", ask(t, g, r).Events[:4], []agentstream.Event{
@@ -65,7 +65,7 @@ func TestACutStream(t *testing.T) {
 		for _, stream := range []bool{true, false} {
 			t.Run(fmt.Sprint(name, " stream=", stream), func(t *testing.T) {
 				g.Model.Play(scripted.Plain(scripted.Steps(c.first, scripted.Say("end"))))
-				r := lean(user(t.Name()))
+				r := toolless(user(t.Name()))
 				r.Stream = stream
 				answer := ask(t, g, r)
 				var want []agentstream.Retract
@@ -154,7 +154,7 @@ func TestTheTurnLimit(t *testing.T) {
 
 	t.Run("answers that run out of tokens count", func(t *testing.T) {
 		g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{text("on")}, StopReason: "max_tokens"}))
-		r := lean(user("go"))
+		r := toolless(user("go"))
 		r.MaxTurns = 2
 		answer, failure := fail[*agentstream.Error](t, g, r)
 		equal(t, "code and text", []any{failure.Code, answer.Text()}, []any{agentstream.CodeMaxTurns, "onon"})
@@ -169,8 +169,8 @@ func TestStatusAndMetrics(t *testing.T) {
 	reply := scripted.Say("hi")
 	reply.Usage = agentstream.Usage{InputTokens: 10, OutputTokens: 5, CacheReadTokens: 75, CacheWriteTokens: 15}
 	g.Model.Play(scripted.Steps(reply, scripted.Fail(400, "bad thing")))
-	contains(t, "the warnings", warnings(ask(t, g, lean(user("PROMPT")))), "five_hour limit is close")
-	_, _ = fail[*agentstream.Error](t, g, lean(user("PROMPT 2")))
+	contains(t, "the warnings", warnings(ask(t, g, toolless(user("PROMPT")))), "five_hour limit is close")
+	_, _ = fail[*agentstream.Error](t, g, toolless(user("PROMPT 2")))
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1, Live: 1})
 
 	got := status(t, g)

@@ -45,14 +45,14 @@ func start(t *testing.T, env ...string) *trial.Gateway {
 	return testbed.Start(t, trial.Options{Env: env})
 }
 
-// full and lean are requests with and without built-in tools.
+// full and toolless are requests with and without built-in tools.
 func full(messages ...message) *request { return &request{Messages: messages} }
 
-func lean(messages ...message) *request {
+func toolless(messages ...message) *request {
 	return &request{Messages: messages, BuiltinTools: new(false)}
 }
 
-var modes = map[string]func(...message) *request{"full": full, "lean": lean}
+var modes = map[string]func(...message) *request{"full": full, "toolless": toolless}
 
 func newHost(t *testing.T, answer trial.HostFunc) *trial.Host {
 	return testbed.Host(t, answer)

@@ -59,7 +59,7 @@ func TestCallIDsThatTheEngineWouldDropAreMended(t *testing.T) {
 		return from("assistant", block{Type: agentstream.BlockToolUse, ID: id, Name: "f", Input: []byte(`{}`)})
 	}
 	result := func(id, words string) message { return from("user", toolResult(id, text(words))) }
-	ask(t, g, lean(user("q"), use("f:0"), result("f:0", "first"), use("f:0"), result("f:0", "second")))
+	ask(t, g, toolless(user("q"), use("f:0"), result("f:0", "first"), use("f:0"), result("f:0", "second")))
 	wantSeen(t, g, user("q"), use("f_0"), result("f_0", "first"), use("f_0_3_0"), result("f_0_3_0", "second"))
 }
 
@@ -68,9 +68,9 @@ func TestAnImageOverTheVendorsLimitIsScaledDownWhereverItIs(t *testing.T) {
 	g := start(t)
 	large, use := pictureOfSide(t, 2300), scripted.Use("f", object{})
 	for name, r := range map[string]*request{
-		"in a prompt":       lean(from("user", large)),
-		"in a past result":  lean(user("q"), from("assistant", use), from("user", toolResult(use.ID, large)), assistant("seen"), user("go")),
-		"in a long history": lean(slices.Concat([]message{from("user", large), assistant("seen")}, exchanges(60), []message{user("go")})...),
+		"in a prompt":       toolless(from("user", large)),
+		"in a past result":  toolless(user("q"), from("assistant", use), from("user", toolResult(use.ID, large)), assistant("seen"), user("go")),
+		"in a long history": toolless(slices.Concat([]message{from("user", large), assistant("seen")}, exchanges(60), []message{user("go")})...),
 	} {
 		ask(t, g, r)
 		seen := strings.Join(transcript(g.Model.LastCall().History()), "\n")
@@ -105,7 +105,7 @@ func TestSystemPrompt(t *testing.T) {
 		ask(t, g, r)
 		system := scripted.Text(g.Model.LastCall().System)
 		contains(t, mode+" system prompt", system, long+"\n\nfrom a message")
-		if mode == "lean" {
+		if mode == "toolless" {
 			lacks(t, "the opening of a prompt that is the host's alone", system, "Claude Code")
 		}
 		if enginesOwn := len(system) - len(long); (enginesOwn > 1000) != (mode == "full") {
@@ -122,11 +122,11 @@ func TestSystemPrompt(t *testing.T) {
 func TestModelAndEffortReachTheEngine(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	equal(t, "default model", ask(t, g, lean(user("hi"))).Done().Model, "claude-opus-5")
+	equal(t, "default model", ask(t, g, toolless(user("hi"))).Done().Model, "claude-opus-5")
 	equal(t, "default model upstream", g.Model.LastCall().Model, "claude-opus-5")
 
 	g.Model.Play(scripted.Echo)
-	r := lean(user("hi"))
+	r := toolless(user("hi"))
 	r.Model, r.Effort = "claude-sonnet-5", "low"
 	equal(t, "model", ask(t, g, r).Done().Model, r.Model)
 	calls := g.Model.Calls()
@@ -136,7 +136,7 @@ func TestModelAndEffortReachTheEngine(t *testing.T) {
 func TestAnUndoneTurnIsForgotten(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	first := lean(user("U1"))
+	first := toolless(user("U1"))
 	answer := ask(t, g, first)
 	equal(t, "engine", ask(t, g, followUp(first, answer, "secret")).Done().Engine, agentstream.EngineLive)
 	other := followUp(first, answer, "other")
@@ -148,7 +148,7 @@ func TestAnUndoneTurnIsForgotten(t *testing.T) {
 func TestTwinConversationsShareNoEngine(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	twin := lean(user("same"))
+	twin := toolless(user("same"))
 	ask(t, g, twin)
 	answer := ask(t, g, twin)
 	wantSeen(t, g, user("same"))
@@ -193,7 +193,7 @@ func TestWhichChangesKeepTheEngine(t *testing.T) {
 		"the answer":     {func(r *request) { r.Messages[1] = assistant("edited") }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			first := lean(user(name))
+			first := toolless(user(name))
 			first.Bridge = host.Bridge("", echoTool)
 			next := followUp(first, ask(t, g, first), "next")
 			change.apply(next)
@@ -225,9 +225,9 @@ func TestEachKindOfRequestInUseHasSpares(t *testing.T) {
 	g := start(t, "GATEWAY_MAX_LIVE=0")
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 1})
 	equal(t, "the default kind's engine", ask(t, g, full(user("a"))).Done().Engine, agentstream.EngineSpare)
-	equal(t, "the other kind's first", ask(t, g, lean(user("b"))).Done().Engine, agentstream.EngineCold)
+	equal(t, "the other kind's first", ask(t, g, toolless(user("b"))).Done().Engine, agentstream.EngineCold)
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
-	equal(t, "its second", ask(t, g, lean(user("c"), assistant("d"), user("e"))).Done().Engine, agentstream.EngineSpare)
+	equal(t, "its second", ask(t, g, toolless(user("c"), assistant("d"), user("e"))).Done().Engine, agentstream.EngineSpare)
 }
 
 func TestWithNoSparesAnEngineStartsCold(t *testing.T) {
@@ -235,7 +235,7 @@ func TestWithNoSparesAnEngineStartsCold(t *testing.T) {
 	g := start(t, "GATEWAY_SPARES=0")
 	wantHealth(t, g, 200, healthy)
 	testbed.Eventually(t, "no engine is left", func() bool { return len(engines(t, g)) == 0 })
-	equal(t, "engine", ask(t, g, lean(user("a"))).Done().Engine, agentstream.EngineCold)
+	equal(t, "engine", ask(t, g, toolless(user("a"))).Done().Engine, agentstream.EngineCold)
 }
 
 func TestEvictionByCount(t *testing.T) {
@@ -243,7 +243,7 @@ func TestEvictionByCount(t *testing.T) {
 	g := start(t, "GATEWAY_MAX_LIVE=2")
 	var next []*request
 	for _, question := range []string{"oldest", "middle", "newest"} {
-		r := lean(user(question))
+		r := toolless(user(question))
 		next = append(next, followUp(r, ask(t, g, r), "more"))
 	}
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1, Live: 2})
@@ -255,7 +255,7 @@ func TestEvictionByCount(t *testing.T) {
 func TestEvictionByIdleTime(t *testing.T) {
 	t.Parallel()
 	g := start(t, "GATEWAY_LIVE_IDLE=200ms")
-	r := lean(user("hi"))
+	r := toolless(user("hi"))
 	next := followUp(r, ask(t, g, r), "more")
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
 	equal(t, "engine", ask(t, g, next).Done().Engine, agentstream.EngineSpare)

@@ -56,7 +56,7 @@ func TestNoPastMakesAConversationFailForEver(t *testing.T) {
 		past = append(past, say("assistant", call(fmt.Sprint(i))), say("user", result(fmt.Sprint(i), small)))
 	}
 	past[len(past)-1] = say("user", result("109", pictureOfSide(t, 2100)))
-	r := lean(append(past, assistant("seen"), user("go on"))...)
+	r := toolless(append(past, assistant("seen"), user("go on"))...)
 	answer := ask(t, g, r)
 	equal(t, "the answer", answer.Text(), "re: go on")
 	contains(t, "the warnings", warnings(answer), "its image is left out", "its tool_result is left out", "the 26 oldest images")
@@ -80,7 +80,7 @@ func TestLargeBodiesAtOnceShareABudget(t *testing.T) {
 			}
 		})
 	}
-	equal(t, "a small request meanwhile", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+	equal(t, "a small request meanwhile", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	posts.Wait()
 	equal(t, "model calls", len(g.Model.Calls()), 1)
 	if peak := metric(t, g, "go_memstats_heap_sys_bytes"); peak > 10*size {
@@ -101,7 +101,7 @@ func TestARunThatWaitsForItsHostShutsNoOneOut(t *testing.T) {
 		return trial.EchoArgs(ctx, call)
 	})
 	g.Model.Play(scripted.Steps(scripted.Answer(scripted.Use("mcp__dsh__echo", object{})), scripted.Say("here")))
-	waiting := lean(user("ask me"))
+	waiting := toolless(user("ask me"))
 	waiting.Bridge = host.Bridge("", echoTool)
 	ended := make(chan error, 1)
 	go func() {
@@ -113,7 +113,7 @@ func TestARunThatWaitsForItsHostShutsNoOneOut(t *testing.T) {
 	case err := <-ended:
 		t.Fatalf("the run ended before it called its host: %v", err)
 	}
-	equal(t, "another run's answer", ask(t, g, lean(user("hi"))).Text(), "here")
+	equal(t, "another run's answer", ask(t, g, toolless(user("hi"))).Text(), "here")
 	close(answered)
 	must(t, <-ended)
 }
@@ -122,12 +122,12 @@ func TestUnattendedRunsLeaveRoomForPeople(t *testing.T) {
 	t.Parallel()
 	g := start(t, "GATEWAY_MAX_RUNS=4")
 	finish := holdRuns(t, g, 3)
-	unattended := lean(user("tick"))
+	unattended := toolless(user("tick"))
 	unattended.Unattended = true
 	_, refusal := fail[*agentstream.Refusal](t, g, unattended)
 	equal(t, "the refusal", refusal.Type, agentstream.RefusedBusy)
 	testbed.Eventually(t, "the refused run has gone", func() bool { return status(t, g).Runs.Active == 3 })
-	equal(t, "a person's answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+	equal(t, "a person's answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	_, err := finish()
 	must(t, err)
 }
@@ -181,7 +181,7 @@ func TestTheEnginesOwnModelsAreListed(t *testing.T) {
 	must(t, err)
 	var ids []string
 	for _, model := range models {
-		r := lean(user("hi"))
+		r := toolless(user("hi"))
 		r.Model = model.ID
 		ask(t, g, r)
 		equal(t, "the model that answers for "+model.ID, g.Model.LastCall().Model, strings.TrimSuffix(model.Resolved, "[1m]"))

@@ -72,7 +72,7 @@ func TestAKeptTranscriptServesOnlyItsConversationAndItsForks(t *testing.T) {
 func TestWhatIsOnDisk(t *testing.T) {
 	t.Parallel()
 	g := testbed.Start(t, trial.Options{Auth: credential.APIKey, Env: []string{"GATEWAY_MAX_LIVE=0"}})
-	guest, title := lean(user("UNKEPT")), lean(user("UNKEPT"))
+	guest, title := toolless(user("UNKEPT")), toolless(user("UNKEPT"))
 	guest.Guest, guest.ConversationID, title.OneShot = true, "guest", true
 	ask(t, g, guest)
 	ask(t, g, long(guest))
@@ -189,7 +189,7 @@ func TestAReplacedEngineLetsGoFirst(t *testing.T) {
 		g.Path("lock"), g.Path("server.sh")))
 	must(t, g.Start(t.Context()))
 	for _, question := range []string{"first", "edited", "edited again"} {
-		r := lean(user(question))
+		r := toolless(user(question))
 		r.ConversationID = "a"
 		_, results := useTools(t, g, r, scripted.Use("mcp__local__greet", object{}))
 		equal(t, "the result", scripted.Text(results), "hello")

@@ -84,7 +84,7 @@ func TestAHangUpStopsEverything(t *testing.T) {
 
 	t.Run("the model call", func(t *testing.T) {
 		g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{text("start")}, Fault: scripted.Stall}))
-		r := lean(user("hi"))
+		r := toolless(user("hi"))
 		r.Stream = true
 		for _, err := range g.Client.Stream(t.Context(), r) {
 			must(t, err)
@@ -152,7 +152,7 @@ func TestSIGTERMEndsLongRunsWithALastEvent(t *testing.T) {
 func TestSIGKILLLeavesNothingRunning(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	ask(t, g, lean(user("a live engine")))
+	ask(t, g, toolless(user("a live engine")))
 	wait := startLongTool(t.Context(), t, g)
 	g.Kill()
 	if err := wait(); !errors.Is(err, agentstream.ErrCutShort) {
@@ -208,7 +208,7 @@ func TestAnEngineThatCannotStart(t *testing.T) {
 	t.Parallel()
 	g := startWrapped(t, `[ -e mended ] || { echo "no such library" >&2; exit 3; }`)
 	wantHealth(t, g, 503, `{"ok":false,"token":"present","sdk":false}`)
-	_, err := g.Client.Ask(t.Context(), lean(user("hi")))
+	_, err := g.Client.Ask(t.Context(), toolless(user("hi")))
 	wantError(t, err, agentstream.CodeEngineFailed, true, "exit status 3", "no such library")
 
 	began := time.Now()
@@ -220,7 +220,7 @@ func TestAnEngineThatCannotStart(t *testing.T) {
 	}
 
 	must(t, g.WriteFile("mended", ""))
-	equal(t, "answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+	equal(t, "answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	testbed.Eventually(t, "the gateway is healthy", func() bool { return status(t, g).Health.OK })
 }
 
@@ -229,9 +229,9 @@ func TestAnEngineThatPrintsRubbish(t *testing.T) {
 	g := startWrapped(t, `[ ! -e rubbish ] || { rm rubbish; echo 'Segmentation fault'; exec sleep 304; }`, "GATEWAY_SPARES=0")
 	wantHealth(t, g, 200, healthy)
 	must(t, g.WriteFile("rubbish", ""))
-	_, err := g.Client.Ask(t.Context(), lean(user("hi")))
+	_, err := g.Client.Ask(t.Context(), toolless(user("hi")))
 	wantError(t, err, agentstream.CodeEngineFailed, true, "isn't its protocol")
-	equal(t, "the next answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+	equal(t, "the next answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	awaitGone(t, g, "sleep 304")
 }
 
@@ -243,7 +243,7 @@ func TestAnEngineThatQuotesItsSecretsAsItDies(t *testing.T) {
 		done
 		head -n 3 >&2; exit 1`, `GATEWAY_MCP={"web":`+mcpServer(t)+`}`)
 	must(t, g.AwaitSpares(t.Context(), 1))
-	_, err := g.Client.Ask(t.Context(), lean(user("hi")))
+	_, err := g.Client.Ask(t.Context(), toolless(user("hi")))
 	wantError(t, err, agentstream.CodeEngineFailed, true, "claim_session", "mcp_set_servers", "[secret]")
 	lacks(t, "the error, the log and the status", fmt.Sprint(err, g.Log(), status(t, g)), trial.Token, mcpSecret)
 }
@@ -255,9 +255,9 @@ func TestAnEngineThatHangs(t *testing.T) {
 		g := startWrapped(t, `[ ! -e hang ] || { rm hang; trap '' TERM; exec sleep 305; }`, "GATEWAY_SPARES=0")
 		wantHealth(t, g, 200, healthy)
 		must(t, g.WriteFile("hang", ""))
-		wait := inBackground(t.Context(), g, lean(user("first")))
+		wait := inBackground(t.Context(), g, toolless(user("first")))
 		testbed.Eventually(t, "an engine hangs", func() bool { return len(processes(t, g, "sleep 305")) > 0 })
-		equal(t, "another request's answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+		equal(t, "another request's answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 		wantError(t, wait(), agentstream.CodeEngineFailed, true, "no answer in 15s")
 		awaitGone(t, g, "sleep 305")
 	})
@@ -311,7 +311,7 @@ func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 	question := from("user", text("hi"), picture(t))
 	round := func() []string {
 		must(t, g.Start(t.Context()))
-		for _, r := range []*request{full(question), lean(question), long(full(question)), long(lean(question))} {
+		for _, r := range []*request{full(question), toolless(question), long(full(question)), long(toolless(question))} {
 			r.Bridge = host.Bridge("", echoTool, agentstream.Tool{Name: "large"})
 			useTools(t, g, r, scripted.Shell("yes | head -c 200000; rm -f note"), scripted.Use("Write", object{"file_path": g.Path("note"), "content": "a"}),
 				delegate().Blocks[0], scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__dsh__large", object{}), scripted.Use("mcp__web__ping", object{}))

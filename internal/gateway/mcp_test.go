@@ -80,7 +80,7 @@ func TestExternalServers(t *testing.T) {
 		contains(t, mode+" follow-up's warnings", warnings(ask(t, g, followUp(r, answer, "more"))), `"broken"`)
 	}
 
-	clash := lean(user("go"))
+	clash := toolless(user("go"))
 	clash.Bridge = host.Bridge("web", echoTool)
 	contains(t, "the warnings", warnings(ask(t, g, clash)), `bridge is not mounted`, `"web"`)
 	offered := g.Model.LastCall()

@@ -122,7 +122,7 @@ func TestRealMCPServers(t *testing.T) {
 	} {
 		bridge := bridgeTo(t, server, commands[server])
 		for route, g := range map[string]*trial.Gateway{"GATEWAY_MCP": g, "bridged": plain} {
-			r := lean(user("go"))
+			r := toolless(user("go"))
 			if g == plain {
 				r.Bridge = bridge
 			}
@@ -146,10 +146,10 @@ func TestRealMCPServers(t *testing.T) {
 	}
 
 	// The manual states this rule: a server that takes roots serves the request's folder, whatever its arguments.
-	r := lean(user("which?"))
+	r := toolless(user("which?"))
 	r.Cwd = g.Path("docs")
 	_, results := useTools(t, g, r, scripted.Use("mcp__files__list_allowed_directories", object{}))
 	contains(t, "the folders served", scripted.Text(results), g.Path("docs"))
-	_, results = useTools(t, g, lean(user("which?")), scripted.Use("mcp__files__list_allowed_directories", object{}))
+	_, results = useTools(t, g, toolless(user("which?")), scripted.Use("mcp__files__list_allowed_directories", object{}))
 	lacks(t, "the folders served", scripted.Text(results), g.Path("docs"))
 }

@@ -43,7 +43,7 @@ func holdRuns(t *testing.T, g *trial.Gateway, count int) (finish func() (string,
 			client := &agentstream.Client{URL: g.URL}
 			defer client.Close()
 			var err error
-			answers[i], err = client.Ask(t.Context(), lean(user("held")))
+			answers[i], err = client.Ask(t.Context(), toolless(user("held")))
 			ended <- err
 		}()
 		select {
@@ -188,7 +188,7 @@ func TestLimitsAreRefusedUnread(t *testing.T) {
 	wantRefusal(t, code, body, 429, agentstream.RefusedBusy, "GATEWAY_MAX_RUNS")
 	_, err := finish()
 	must(t, err)
-	equal(t, "the next answer", ask(t, g, lean(user("hi"))).Text(), "re: hi")
+	equal(t, "the next answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 }
 
 func TestACallerThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
@@ -213,7 +213,7 @@ func TestACallerThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
 func TestAFolderThatOnlyThePlatformCanOpen(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	r := lean(user("hi"))
+	r := toolless(user("hi"))
 	r.Cwd = "/no/such/folder"
 	equal(t, "answer", ask(t, g, r).Text(), "re: hi")
 }

@@ -149,7 +149,7 @@ func TestALongHistoryKeepsWordsThatTheEngineUsesItself(t *testing.T) {
 		"the most allowed": slices.Concat(exchanges(agentstream.MaxMessages/2-1), []message{user("go")}),
 	} {
 		t.Run(name, func(t *testing.T) {
-			ask(t, g, lean(messages...))
+			ask(t, g, toolless(messages...))
 			wantSeen(t, g, messages...)
 		})
 	}

@@ -53,7 +53,7 @@ func TestSlowRetriesEndInATypedError(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	g.Model.Play(scripted.Steps(withHeader(scripted.Fail(429, "slow down"), "Retry-After", "20")))
-	answer, failure := fail[*agentstream.Error](t, g, lean(user("hi")))
+	answer, failure := fail[*agentstream.Error](t, g, toolless(user("hi")))
 	// The engine waits up to a quarter longer than it is told to.
 	equal(t, "code, and the wait is known", []any{failure.Code, failure.RetryAfterSeconds >= 20}, []any{agentstream.CodeRateLimit, true})
 	equal(t, "a warning for each retry", len(agentstream.EventsOf[agentstream.Warning](answer)), len(g.Model.Calls())-1)
@@ -76,7 +76,7 @@ func TestSlowSilenceEndsInAnError(t *testing.T) {
 			g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{text("par")}, Fault: c.fault}))
 			ctx, cancel := context.WithTimeout(t.Context(), c.bound+testbed.Patience)
 			defer cancel()
-			answer, err := g.Client.Ask(ctx, lean(user("hi")))
+			answer, err := g.Client.Ask(ctx, toolless(user("hi")))
 			t.Logf("%d model calls, and the warnings: %s", len(g.Model.Calls()), warnings(answer))
 			contains(t, "the error", fmt.Sprint(err), "upstream: the vendor ", fmt.Sprintf("for %.0f minutes", c.bound.Minutes()))
 		})

@@ -90,7 +90,7 @@ func TestTheReserveHoldsALoopAndLetsAHumanThrough(t *testing.T) {
 	equal(t, "the ledger after a kill", total, agentstream.Spent{
 		Calls: 5, Usage: usageOf(g.Model.Calls()), USD: total.UnattendedUSD, UnattendedUSD: status(t, g).Today.USD, Runs: 1, HeldRuns: 1,
 	})
-	equal(t, "a human's answer", ask(t, g, lean(user("hello"))).Text(), "re: hello")
+	equal(t, "a human's answer", ask(t, g, toolless(user("hello"))).Text(), "re: hello")
 	s := status(t, g)
 	if len(s.Holds) != 1 || s.Holds[0].Until.IsZero() || s.WindowsAt.IsZero() || s.Today.BudgetUSD != 0 || s.Runs.Held != 1 || len(s.LastErrors) != 0 {
 		t.Errorf("the status is %+v", s)
@@ -171,7 +171,7 @@ func TestFourUnattendedRunsCallTheModelAtOnce(t *testing.T) {
 		})
 	}
 	testbed.Eventually(t, "all places are taken", func() bool { return calling.Load() >= reserve.Places && status(t, g).Runs.Active == runs })
-	ask(t, g, lean(user("a human needs no place")))
+	ask(t, g, toolless(user("a human needs no place")))
 	equal(t, "the most calls at once", most.Load(), reserve.Places)
 	close(answer)
 	testbed.Eventually(t, "runs that wait for tools have made room", func() bool { return len(host.Calls()) == runs })
@@ -186,7 +186,7 @@ func TestTheBudgetHoldsUnattendedRunsAndGuests(t *testing.T) {
 		reply.Usage = agentstream.Usage{InputTokens: 1, OutputTokens: 800_000} // $20
 		return reply
 	}})
-	ask(t, g, lean(user("a human's turn counts against no budget")))
+	ask(t, g, toolless(user("a human's turn counts against no budget")))
 	held := wantHeld(t, g, withEcho(unattended("loop"), testbed.Host(t, trial.EchoArgs)), agentstream.HoldBudget)
 	equal(t, "the calls", len(g.Model.Calls()), 1+3)
 	contains(t, "the message", held.Message, "$60.00", "$50.00")
@@ -194,7 +194,7 @@ func TestTheBudgetHoldsUnattendedRunsAndGuests(t *testing.T) {
 	must(t, g.Restart(t.Context()))
 	wantHeld(t, g, &request{Messages: []message{user("hi")}, Guest: true}, agentstream.HoldBudget)
 	equal(t, "today", status(t, g).Today, agentstream.Today{USD: 80.00002, UnattendedUSD: 60.000015, BudgetUSD: 50})
-	ask(t, g, lean(user("a human")))
+	ask(t, g, toolless(user("a human")))
 }
 
 func TestExtraUsage(t *testing.T) {
@@ -202,7 +202,7 @@ func TestExtraUsage(t *testing.T) {
 	g := testbed.Start(t, trial.Options{})
 	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 1}, ExtraUsage: true})
 	for range 2 {
-		contains(t, "a human's warnings", warnings(ask(t, g, lean(user("hi")))), "extra usage")
+		contains(t, "a human's warnings", warnings(ask(t, g, toolless(user("hi")))), "extra usage")
 	}
 	if held := wantHeld(t, g, unattended("hi"), agentstream.HoldExtraUsage); held.RetryAfterSeconds == 0 {
 		t.Error("the hold has no end")
@@ -213,7 +213,7 @@ func TestExtraUsage(t *testing.T) {
 
 	g.Env = append(g.Env, "GATEWAY_EXTRA_USAGE=never")
 	must(t, g.Restart(t.Context()))
-	wantHeld(t, g, lean(user("hi")), agentstream.HoldExtraUsage)
+	wantHeld(t, g, toolless(user("hi")), agentstream.HoldExtraUsage)
 	equal(t, "the billed calls", g.Model.Plan().ExtraCalls, 2)
 }
 
@@ -332,7 +332,7 @@ func TestEstimatesAreTheEnginesOwnPrices(t *testing.T) {
 		return trial.EchoArgs(ctx, call)
 	})
 	for _, model := range []string{agentstream.DefaultModel, "opus", "sonnet", "haiku", "fable"} {
-		r := withEcho(lean(user("hi")), host)
+		r := withEcho(toolless(user("hi")), host)
 		r.Model, r.MaxTurns = model, 1
 		_, failure := fail[*agentstream.Error](t, g, r)
 		equal(t, "the code", failure.Code, agentstream.CodeMaxTurns)
@@ -346,7 +346,7 @@ func TestEstimatesAreTheEnginesOwnPrices(t *testing.T) {
 func TestASummaryCountsForItsConversation(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	summary := lean(user("sum it up"))
+	summary := toolless(user("sum it up"))
 	summary.ForkOf, summary.OneShot = "main", true
 	ask(t, g, summary)
 	_, rows := spent(t, g, agentstream.ByConversation)
@@ -358,7 +358,7 @@ func TestCutCallsAreMarked(t *testing.T) {
 	stalled := scripted.Say("and then")
 	stalled.Fault = scripted.Stall
 	g := testbed.Start(t, trial.Options{Script: scripted.Steps(scripted.Answer(scripted.Use("mcp__dsh__echo", object{})), stalled)})
-	r := withEcho(lean(user("hi")), testbed.Host(t, trial.EchoArgs))
+	r := withEcho(toolless(user("hi")), testbed.Host(t, trial.EchoArgs))
 	r.Stream = true
 	for event, err := range g.Client.Stream(t.Context(), r) {
 		if _, isText := event.(agentstream.Text); isText || errors.Is(err, context.Canceled) {

@@ -23,7 +23,7 @@ import (
 )
 
 func bridged(host *trial.Host, tools ...agentstream.Tool) *request {
-	r := lean(user("go"))
+	r := toolless(user("go"))
 	r.Bridge = host.Bridge("", tools...)
 	return r
 }
@@ -244,7 +244,7 @@ func TestWhatTheModelGetsOfEachReply(t *testing.T) {
 	for range cases {
 		uses = append(uses, scripted.Use("mcp__dsh__echo", object{}))
 	}
-	r := lean(user("go"))
+	r := toolless(user("go"))
 	r.Bridge = &agentstream.Bridge{URL: host.URL, Ticket: "t", Tools: []agentstream.Tool{echoTool}}
 	_, results := useTools(t, g, r, uses...)
 	for i, c := range cases {

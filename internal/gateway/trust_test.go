@@ -46,7 +46,7 @@ func TestNothingInTheFolderConfiguresTheEngine(t *testing.T) {
 	} {
 		must(t, g.WriteFile("project/"+name, content))
 	}
-	for mode, r := range map[string]*request{"full": full(user("go")), "lean": lean(user("go")), "full, long": long(full(user("go"))), "lean, long": long(lean(user("go")))} {
+	for mode, r := range map[string]*request{"full": full(user("go")), "toolless": toolless(user("go")), "full, long": long(full(user("go"))), "toolless, long": long(toolless(user("go")))} {
 		r.Cwd = g.Path("project")
 		_, results := useTools(t, g, r, scripted.Shell("echo allowed"))
 		upstream := g.Model.LastCall()
@@ -94,7 +94,7 @@ func TestTheUsersSettingsLoadButCannotTouchTheCredential(t *testing.T) {
 
 			ask(t, g, long(full(user("hi"))))
 			equal(t, "credential with a long history", g.Model.LastCall().Credential(), secret)
-			ask(t, g, lean(user("hi")))
+			ask(t, g, toolless(user("hi")))
 			equal(t, "credential without built-in tools", g.Model.LastCall().Credential(), secret)
 			lacks(t, "the request without built-in tools", string(g.Model.LastCall().Body), "USER-NOTES", "USER-SKILL")
 			must(t, g.Stop())

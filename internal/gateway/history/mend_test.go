@@ -32,6 +32,7 @@ func assistant(blocks ...string) string {
 }
 func text(words string) string { return fmt.Sprintf(`{"type":"text","text":%q}`, words) }
 func call(id string) string    { return fmt.Sprintf(`{"type":"tool_use","id":%q,"name":"a.b"}`, id) }
+
 func result(id, more string) string {
 	return fmt.Sprintf(`{"type":"tool_result","tool_use_id":%q%s}`, id, more)
 }

@@ -8,14 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"image"
-	_ "image/gif" // Each of these registers a format that the vendor takes.
+	_ "image/gif" // The vendor takes this format.
 	"image/jpeg"
-	_ "image/png"
+	_ "image/png" // The vendor takes this format.
 	"io"
 	"strings"
 
 	"golang.org/x/image/draw"
-	_ "golang.org/x/image/webp"
+	_ "golang.org/x/image/webp" // The vendor takes this format.
 	"golang.org/x/sync/semaphore"
 )
 
