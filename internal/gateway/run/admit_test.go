@@ -81,6 +81,19 @@ func TestSubagentsTakeTurnsToCallTheModel(t *testing.T) {
 	})
 }
 
+func TestAHiddenAgentWorksWithinAnothersTurn(t *testing.T) {
+	scenario(t, func(job *run.Job) { job.OneCallAtATime = true }, func(r *rig) {
+		r.message("1", delegate)
+		r.check(delegate)
+		r.want("tool agent", "permit haiku", "allow agent")
+
+		search := use("search", "WebSearch", `{}`)
+		r.check(search)
+		r.endBatch("compactor", search)
+		r.want("permit main", "allow search", "tool search", "permit compactor", "continue")
+	})
+}
+
 func TestAHoldEndsAContinuationAtOnce(t *testing.T) {
 	scenario(t, nil, func(r *rig) {
 		r.message("1")

@@ -15,8 +15,11 @@ type delegation struct {
 }
 
 // delegate calls decide now or, in a run that makes one model call at a time, when it is that delegation's turn.
+//
+// An empty callID stands for an agent whose blocks haven't been shown, such as the one that compacts a context.
+// It may be working within another's turn, which would never end if it waited.
 func (r *run) delegate(callID string, decide func() bool) {
-	if !r.OneCallAtATime {
+	if !r.OneCallAtATime || callID == "" {
 		decide()
 		return
 	}

@@ -48,6 +48,14 @@ func (r *run) track(block agentstream.Block) *call {
 	return r.calls[block.ID]
 }
 
+// shownID returns the call's ID, or "" if the engine has not shown its block.
+func (c *call) shownID() string {
+	if c.Subagent && c.Parent == "" {
+		return ""
+	}
+	return c.ID
+}
+
 // toolUse announces a built-in tool's call. A bridged call waits until it is known whether it will be posted.
 func (r *run) toolUse(block engine.Block) {
 	c := r.track(block.Block)
@@ -106,7 +114,7 @@ func (r *run) toolCheck(ctx context.Context, check engine.ToolCheck) {
 		return false
 	}
 	if engine.Delegates(c.Name) {
-		r.afterStream(func() { r.delegate(c.ID, decide) })
+		r.afterStream(func() { r.delegate(c.shownID(), decide) })
 	} else {
 		decide()
 	}
