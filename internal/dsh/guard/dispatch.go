@@ -195,6 +195,7 @@ func (g *Guard) deliverLocked(r *round, s *session) (asked bool) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		switch {
+		case !delivered && s.log.Turn.Open: // DSH has started a turn by itself, which keeps the place until it ends.
 		case !delivered:
 			s.placeUntil = time.Time{}
 		case next[0].Kind == hold.Unreported:

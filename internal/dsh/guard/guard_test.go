@@ -450,6 +450,28 @@ func TestACrowdWakesAFewAtATimeOldestFirst(t *testing.T) {
 	})
 }
 
+func TestATurnThatOvertakesItsDeliveryKeepsItsPlace(t *testing.T) {
+	running(t, "", func(d *twin, _ *twinSession) {
+		d.do(func() { d.deliveryTakes = time.Second })
+		for i := range 8 {
+			// The guard sees the wake-up in the inbox, and sets out to deliver it, before DSH starts the turn.
+			s := d.session(fmt.Sprint("due-", i))
+			d.do(func() { s.splice(hold.NextTurn, 0, 0, false, d.newMessage(policy.Scheduler, "tick")) })
+			d.do(func() {
+				s.isRunning = true
+				s.lookAgain()
+			})
+		}
+		if d.pass(5 * time.Second); d.modelCalls != 4 {
+			t.Errorf("%d ran at once, want 4", d.modelCalls)
+		}
+		d.pass(time.Minute)
+		for i := range 8 {
+			d.session(fmt.Sprint("due-", i)).expectCount(hold.Answer, 2)
+		}
+	})
+}
+
 func TestOnlySessionsWithWorkComeToLife(t *testing.T) {
 	running(t, "", func(d *twin, _ *twinSession) {
 		for i := range 50 {

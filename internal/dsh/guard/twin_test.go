@@ -31,8 +31,11 @@ type twin struct {
 	model      func(s *twinSession, n int) step
 	// watch, if set, sees each event as it is logged.
 	watch func(*twinSession, hold.Event)
+	// deliveryTakes is how long a delivery is on its way to DSH.
+	deliveryTakes time.Duration
 
-	// mu is DSH's one thread. It guards the rest, and the sessions.
+	// mu is DSH's one thread. It guards the rest, and the sessions. After [twin.do] or [twin.pass] all
+	// else is at rest, so the test needs no lock until its next such call, which takes it.
 	mu       sync.Mutex
 	sessions map[string]*twinSession
 	sent     map[string]hold.Message
@@ -92,8 +95,9 @@ func (d *twin) setPolicy(text string) {
 }
 
 // pass lets time pass, and all that is then due happen.
-func (*twin) pass(d time.Duration) {
-	time.Sleep(d)
+func (d *twin) pass(length time.Duration) {
+	d.locked(func() {}) // This orders what the test has read and written before all that a timer sets off.
+	time.Sleep(length)
 	synctest.Wait()
 }
 
@@ -267,6 +271,9 @@ func (d *twin) Deliver(ctx context.Context, delivery guard.Delivery) (bool, erro
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.sessions[delivery.Session]
+	if d.deliveryTakes > 0 {
+		s.sleep(ctx, d.deliveryTakes, nil)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return false, ctx.Err()

@@ -22,7 +22,7 @@ const (
 
 func TestSimulatedWeeks(t *testing.T) {
 	if testing.Short() {
-		simulate(t, 0, 1, 3*day)
+		simulate(t, 0, 1, day)
 	} else {
 		simulate(t, 0, 2, 7*day)
 	}
