@@ -472,6 +472,18 @@ func TestATurnThatOvertakesItsDeliveryKeepsItsPlace(t *testing.T) {
 	})
 }
 
+func TestADeclinedDeliveryDelaysNothingOnceItsSessionHasMoved(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		d.ail("HELD_PAUSED", 0)
+		d.do(func() { // DSH is about to start a turn, so it declines the delivery and logs nothing.
+			s.splice(hold.NextTurn, 0, 0, false, d.newMessage(jobs, "done"))
+			s.isRunning = true
+		})
+		d.do(s.lookAgain)
+		expect(t, "the note in the session", s.heard(us), `work is held`)
+	})
+}
+
 func TestOnlySessionsWithWorkComeToLife(t *testing.T) {
 	running(t, "", func(d *twin, _ *twinSession) {
 		for i := range 50 {

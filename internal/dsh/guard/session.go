@@ -104,6 +104,9 @@ func (g *Guard) addLocked(s *session, e hold.Event) {
 	}
 	s.log.Add(g.policy.Policy, e)
 	s.seen++
+	if s.askErrors == 0 {
+		s.askAfter = time.Time{} // The session has moved, so a request to DSH would be no repeat.
+	}
 	if e.Type == hold.TurnEnd {
 		clear(s.judgedAt)
 		s.placeUntil = time.Time{}
