@@ -43,6 +43,7 @@ func TestLargeBodiesTakeTurnsAndSmallOnesNeverWait(t *testing.T) {
 			t.Errorf("a body waited %s for the first to be passed on: %v", waited, err)
 		}
 
+		synctest.Wait()
 		first.Release()
 		second.Close()
 		if _, waited, err := read(large, agentstream.MaxBodyBytes); waited != 0 || err != nil {

@@ -115,7 +115,7 @@ func TestAFullDiskCostsOnlyTheRunThatMetIt(t *testing.T) {
 	r := c.begin()
 	r.call("before", "R2")
 	r.Sync()
-	r.lines.Reset(full)
+	r.jobs <- func() { r.lines.Reset(full) }
 	r.call("after", "R3")
 	equal(t, "written", r.Sync(), false)
 	equal(t, "the point, and files", []any{r.end(CutShort), len(s.list())}, []any{Point{}, 1})
