@@ -2,6 +2,7 @@ package hosttools
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"regexp"
@@ -11,7 +12,10 @@ import (
 
 	"github.com/dlclark/regexp2/v2"
 	"github.com/go-json-experiment/json/jsontext"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/subgate/subgate/agentstream"
 )
 
 const (
@@ -23,13 +27,23 @@ const (
 // propertyName is what the engine demands of a top-level property.
 var propertyName = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,64}$`)
 
+// soundSchemas holds the digests of schemas that are good as they stand. A host sends the same ones with each conversation.
+var soundSchemas, _ = lru.New[[sha256.Size]byte, struct{}](4 * agentstream.MaxTools) // It fails only for a size below 1.
+
 // vetSchema returns a tool's schema as the engine is to get it, if arguments can be checked against it.
 func vetSchema(raw jsontext.Value) (jsontext.Value, error) {
-	raw, document, err := parseSchema(raw)
+	digest := sha256.Sum256(raw)
+	if soundSchemas.Contains(digest) {
+		return raw, nil
+	}
+	vetted, document, err := parseSchema(raw)
 	if err == nil {
 		_, err = compileDocument(newCompiler(nil), schemaURL, document)
 	}
-	return raw, err
+	if err == nil && bytes.Equal(vetted, raw) {
+		soundSchemas.Add(digest, struct{}{})
+	}
+	return vetted, err
 }
 
 // parseSchema returns a schema as the engine is to get it, and decoded. The only change

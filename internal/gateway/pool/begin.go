@@ -21,7 +21,7 @@ import (
 
 const (
 	// requestTime is ample for an engine that has begun a turn to call the model.
-	requestTime = 100 * time.Millisecond
+	requestTime = 400 * time.Millisecond
 
 	// A spare runs a whole turn, less the model call, for each exchange that is replayed to it. These are the
 	// lengths, in messages, from which a transcript is faster: on a parked engine, and on one that has yet to start.
