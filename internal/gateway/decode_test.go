@@ -55,8 +55,9 @@ func FuzzDecodeRequest(f *testing.F) {
 
 // BenchmarkRequest times what the gateway does with a body before an engine hears of it.
 func BenchmarkRequest(b *testing.B) {
+	const pngHeader = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJ" // in base64
 	words := strings.Repeat("Some \"words\", naïve and plain.\n", 12)
-	image := agentstream.Block{Type: "image", Source: &agentstream.Source{Type: "base64", MediaType: "image/png", Data: strings.Repeat("AAAA", 1_700_000)}}
+	image := agentstream.Block{Type: "image", Source: &agentstream.Source{Type: "base64", MediaType: "image/png", Data: pngHeader + strings.Repeat("AAAA", 1_700_000)}}
 	exchange := []agentstream.Message{agentstream.AssistantText(words), agentstream.UserText(words)}
 	for name, messages := range map[string][]agentstream.Message{
 		"exchanges=40":  slices.Repeat(exchange, 40),

@@ -70,8 +70,10 @@ func TestExternalServers(t *testing.T) {
 	must(t, g.Start(t.Context()))
 	host := newHost(t, trial.EchoArgs)
 
-	for mode, newRequest := range modes {
-		r := newRequest(user("go"))
+	// Each kind's second conversation gets a spare that has loaded the host's tools already.
+	for _, mode := range []string{"full", "full", "toolless", "toolless"} {
+		must(t, g.AwaitSpares(t.Context(), 1))
+		r := modes[mode](user("go"))
 		r.Bridge = host.Bridge("", echoTool)
 		answer, results := useTools(t, g, r,
 			scripted.Use("mcp__web__ping", object{}), scripted.Use("mcp__local__greet", object{}), scripted.Use("mcp__dsh__echo", object{}))

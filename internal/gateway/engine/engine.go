@@ -26,6 +26,9 @@ type Engine struct {
 	process *process
 	outbox  *outbox
 	tools   toolServer
+	// guessed is what a spare loaded as it started, and guess takes its conversation's tools for the next.
+	guessed toolset
+	guess   *guess
 
 	// resumed is the transcript that an engine from [Launcher.Park] reads.
 	resumed        *os.File

@@ -41,6 +41,8 @@ type Launcher struct {
 	path    string
 	env     environment
 	scratch *scratch
+	// withTools and withoutTools are the guesses for engines with and without built-in tools.
+	withTools, withoutTools guess
 }
 
 // NewLauncher returns a launcher of the engine at path. Engines inherit environ, a list
@@ -71,7 +73,11 @@ func (l *Launcher) Start(ctx context.Context, kind Kind) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !kind.SearchOnly {
+		e.guessed = e.guess.get()
+	}
 	if err := e.initialize(ctx, ""); err != nil {
+		e.guess.set(toolset{}) // It may be to blame.
 		e.Stop()
 		return nil, err
 	}
@@ -92,7 +98,10 @@ func (l *Launcher) spawn(kind Kind, dir string, transcript *os.File, args ...str
 		return nil, fmt.Errorf("the engine can't start: %w", errors.Join(err, os.RemoveAll(leftovers.tempDir)))
 	}
 	e := newEngine(process)
-	e.kind, e.resumed, e.secrets = kind, transcript, redact.Secrets{kind.APIKey}
+	e.kind, e.resumed, e.secrets, e.guess = kind, transcript, redact.Secrets{kind.APIKey}, &l.withoutTools
+	if kind.BuiltinTools {
+		e.guess = &l.withTools
+	}
 	return e, nil
 }
 
@@ -162,6 +171,10 @@ func (e *Engine) initialize(ctx context.Context, system string) error {
 		"hooks": hooks(e.kind.BuiltinTools), "forwardSubagentText": true,
 		// With a snapshot, a resumed conversation would keep its first system prompt, in silence.
 		"systemPromptSnapshot": false,
+	}
+	if server := e.guessed.server; server != "" {
+		e.tools.offer(e.guessed.tools)
+		initialize["sdkMcpServers"], initialize["sdkMcpServerConfigs"] = []string{server}, object{server: object{"timeout": toolTimeout}}
 	}
 	switch {
 	case !e.kind.BuiltinTools:

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"math"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -35,7 +34,7 @@ type Setup struct {
 func (s Setup) folder() string { return cmp.Or(s.Cwd, "/") }
 
 // Claim gives an engine from [Launcher.Start] a new conversation.
-// The engine asks for tools only when it needs them, so the work of listing them overlaps its own.
+// It calls tools once the engine has its claim, so that the work of listing them overlaps the engine's own.
 // Prompt reports any refusal.
 func (e *Engine) Claim(setup Setup, tools func() []agentstream.Tool) {
 	e.process.leftovers.divertTranscript(setup.folder())
@@ -74,19 +73,11 @@ func (e *Engine) equip(setup Setup, tools func() []agentstream.Tool) {
 	if setup.Effort != "" {
 		e.request("apply_flag_settings", object{"settings": object{"effortLevel": setup.Effort}})
 	}
-
-	servers := object{}
-	for name, config := range setup.Servers {
-		servers[name] = config
-		e.externalServers = true
-	}
+	var hosts []agentstream.Tool
 	if setup.ToolServer != "" {
-		e.tools.offer(tools)
-		servers[setup.ToolServer] = object{"type": "sdk", "name": setup.ToolServer, "timeout": math.MaxInt32}
+		hosts = tools()
 	}
-	if len(servers) > 0 {
-		e.request("mcp_set_servers", object{"servers": servers})
-	}
+	e.mount(setup, hosts)
 }
 
 // Prompt adds messages to the conversation and starts a turn on the last, which must be

@@ -16,8 +16,8 @@ const rpcMethodNotFound = -32601
 // even a notification, in a control request that takes one answer, so there is no
 // transport or session for an MCP library to manage.
 type toolServer struct {
-	mu      sync.Mutex
-	list    func() []agentstream.Tool
+	mu      sync.Mutex // guards the rest
+	tools   []agentstream.Tool
 	running map[string]context.CancelFunc // by JSON-RPC ID
 }
 
@@ -35,10 +35,10 @@ type mcpMessage struct {
 	} `json:"params"`
 }
 
-func (s *toolServer) offer(list func() []agentstream.Tool) {
+func (s *toolServer) offer(tools []agentstream.Tool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.list = list
+	s.tools = tools
 }
 
 func (s *toolServer) serve(message mcpMessage, answer func(object), emit func(Output)) {
@@ -78,14 +78,10 @@ func (s *toolServer) serve(message mcpMessage, answer func(object), emit func(Ou
 
 func (s *toolServer) listing() []object {
 	s.mu.Lock()
-	list := s.list
-	s.mu.Unlock()
-	if list == nil {
-		return nil
-	}
+	defer s.mu.Unlock()
 	meta := object{"anthropic/alwaysLoad": true, "anthropic/maxResultSizeChars": MaxResultChars}
 	var listing []object
-	for _, tool := range list() {
+	for _, tool := range s.tools {
 		listing = append(listing, object{"name": tool.Name, "description": tool.Description, "inputSchema": tool.InputSchema, "_meta": meta})
 	}
 	return listing
