@@ -8,6 +8,7 @@ import (
 	"image/png"
 	"math/rand/v2"
 	"regexp"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -131,7 +132,7 @@ func TestTheOldestImagesGiveWayInFewSteps(t *testing.T) {
 		messages = append(messages, user(media("image", "base64", "image/gif", gif)))
 		h := mustParse(t, messages...)
 		replay := h.Replay()
-		if !cmp.Equal(previous, replay[:len(previous)]) && turn > 1 {
+		if !reflect.DeepEqual(previous, replay[:len(previous)]) && turn > 1 {
 			changes = append(changes, turn)
 		}
 		images := len(slices.DeleteFunc(slices.Clone(replay), func(m agentstream.Message) bool { return m.Content[0].Source == nil }))

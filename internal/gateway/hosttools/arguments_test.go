@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -33,7 +34,8 @@ const (
 )
 
 func TestCheckingArguments(t *testing.T) {
-	t.Parallel()
+	defer func(usual time.Duration) { patternTimeout = usual }(patternTimeout)
+	patternTimeout = 50 * time.Millisecond
 	hard := `"` + strings.Repeat("a", 60) + `!"`
 	for name, c := range map[string]struct{ schema, args, want string }{
 		"a match":                   {`{"properties":{"n":{"type":"integer"}}}`, `{"n":1}`, ""},

@@ -18,11 +18,10 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-const (
-	schemaURL = "tool:///input"
-	// patternTimeout stops a pattern that backtracks without end.
-	patternTimeout = time.Second
-)
+const schemaURL = "tool:///input"
+
+// patternTimeout stops a pattern that backtracks without end. A test shortens it.
+var patternTimeout = time.Second
 
 // propertyName is what the engine demands of a top-level property.
 var propertyName = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,64}$`)
