@@ -75,6 +75,10 @@ func TestTheVendorsFailures(t *testing.T) {
 				if c.reply.Fault != 0 && !call.Stream {
 					return scripted.Fail(500, "oops")
 				}
+				// The engine goes on from a full context unasked. At once, it could do so again before it is stopped.
+				if c.reply.StopReason == "model_context_window_exceeded" && call.LastText() != t.Name()+"." {
+					return scripted.Reply{Blocks: c.reply.Blocks, Fault: scripted.Stall}
+				}
 				return c.reply
 			})
 			answer, failure := fail[*agentstream.Error](t, g, toolless(user("earlier"), assistant("ok"), user(t.Name()+".")))

@@ -17,9 +17,6 @@ const OutputTokens = 42
 // FixedUsage is a usage that doesn't depend on the prompt; see [Plain].
 var FixedUsage = agentstream.Usage{InputTokens: 10, OutputTokens: OutputTokens}
 
-// DefaultUsage is the former name of [FixedUsage].
-var DefaultUsage = FixedUsage
-
 // Reply is the model's answer to one call.
 type Reply struct {
 	// Blocks holds text, tool calls and thinking, whose words go in Text.
