@@ -10,10 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/ledger"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 const model = "claude-opus-5"
@@ -48,7 +47,7 @@ func (b *book) file() string { return filepath.Join(b.dir, b.now.Format(time.Dat
 func (b *book) report(query agentstream.UsageQuery) agentstream.UsageReport {
 	b.Helper()
 	report, err := b.Report(b.Context(), query)
-	must(b, err)
+	testbed.Must(b, err)
 	return report
 }
 
@@ -63,41 +62,27 @@ func today(l *ledger.Ledger) [2]float64 {
 	return [2]float64{all, unattended}
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func equal[T any](tb testing.TB, what string, got, want T) {
-	tb.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		tb.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func TestVersion1Opens(t *testing.T) {
 	b := newBook(t)
-	must(t, os.Remove(b.file()))
-	must(t, os.CopyFS(b.dir, os.DirFS("testdata/version1")))
-	equal(t, "the rows", b.report(agentstream.UsageQuery{By: agentstream.ByConversation}).Rows, []agentstream.UsageRow{
+	testbed.Must(t, os.Remove(b.file()))
+	testbed.Must(t, os.CopyFS(b.dir, os.DirFS("testdata/version1")))
+	testbed.Equal(t, "the rows", b.report(agentstream.UsageQuery{By: agentstream.ByConversation}).Rows, []agentstream.UsageRow{
 		{Key: "session\t1", Spent: agentstream.Spent{
 			Calls: 1, USD: 0.007, UnattendedUSD: 0.007, Runs: 1, HeldRuns: 1,
 			Usage: agentstream.Usage{InputTokens: 10, OutputTokens: 200, CacheReadTokens: 3000, CacheWriteTokens: 400},
 		}},
 		{Spent: agentstream.Spent{Calls: 1, CutCalls: 1, EstimatedCalls: 1, USD: 0.001, Runs: 1, CancelledRuns: 1, Usage: agentstream.Usage{InputTokens: 10_000}}},
 	})
-	equal(t, "today", today(b.Ledger), [2]float64{0.008, 0.007})
+	testbed.Equal(t, "today", today(b.Ledger), [2]float64{0.008, 0.007})
 	for by, want := range map[agentstream.Grouping]string{
 		agentstream.ByCaller: "ada", agentstream.ByCause: "wake-up", agentstream.ByModel: "claude-opus-5-6",
 		agentstream.ByHour: "2027-01-02T09", agentstream.ByDay: "2027-01-02",
 	} {
-		equal(t, string(by), b.report(agentstream.UsageQuery{By: by}).Rows[0].Key, want)
+		testbed.Equal(t, string(by), b.report(agentstream.UsageQuery{By: by}).Rows[0].Key, want)
 	}
 	ten := noon.Add(-2 * time.Hour)
-	equal(t, "since ten", b.report(agentstream.UsageQuery{Since: ten.UTC()}).Total.USD, 0.001)
-	equal(t, "until ten", b.report(agentstream.UsageQuery{Until: ten.UTC()}).Total.USD, 0.007)
+	testbed.Equal(t, "since ten", b.report(agentstream.UsageQuery{Since: ten.UTC()}).Total.USD, 0.001)
+	testbed.Equal(t, "until ten", b.report(agentstream.UsageQuery{Until: ten.UTC()}).Total.USD, 0.007)
 }
 
 func TestTheEnginesBillReplacesTheEstimates(t *testing.T) {
@@ -105,13 +90,13 @@ func TestTheEnginesBillReplacesTheEstimates(t *testing.T) {
 	tab := b.Begin(ledger.Run{Audience: ledger.Unattended})
 	tab.Call(model+"-20260101", dollar, ledger.Whole)
 	tab.Call("claude-haiku-4-5", agentstream.Usage{InputTokens: 1_000_000, OutputTokens: 1}, ledger.Opening)
-	equal(t, "the estimate", today(b.Ledger), [2]float64{2.000005, 2.000005})
+	testbed.Equal(t, "the estimate", today(b.Ledger), [2]float64{2.000005, 2.000005})
 
 	haiku, hidden := agentstream.Usage{InputTokens: 1_000_000, OutputTokens: 50}, agentstream.Usage{InputTokens: 7}
 	tab.Settle(map[string]ledger.Bill{model + "[1m]": {dollar, 3}, "claude-haiku-4-5": {haiku, 2}, "claude-sonnet-5": {hidden, 0.5}})
 	tab.Close(model, ledger.Done)
-	equal(t, "the bill", today(b.Ledger), [2]float64{5.5, 5.5})
-	equal(t, "the rows", b.report(agentstream.UsageQuery{By: agentstream.ByModel}).Rows, []agentstream.UsageRow{
+	testbed.Equal(t, "the bill", today(b.Ledger), [2]float64{5.5, 5.5})
+	testbed.Equal(t, "the rows", b.report(agentstream.UsageQuery{By: agentstream.ByModel}).Rows, []agentstream.UsageRow{
 		{Key: model, Spent: agentstream.Spent{Calls: 1, Usage: dollar, USD: 3, UnattendedUSD: 3, Runs: 1}},
 		{Key: "claude-haiku-4-5", Spent: agentstream.Spent{Calls: 1, Usage: haiku, USD: 2, UnattendedUSD: 2}},
 		{Key: "claude-sonnet-5", Spent: agentstream.Spent{Usage: hidden, USD: 0.5, UnattendedUSD: 0.5}},
@@ -126,7 +111,7 @@ func TestWithNoBillTheEstimatesStand(t *testing.T) {
 	tab.Call(model, dollar, ledger.Opening)
 	tab.Call(model, dollar, ledger.Cut)
 	tab.Close(model, "upstream")
-	equal(t, "the total", b.total(), agentstream.Spent{
+	testbed.Equal(t, "the total", b.total(), agentstream.Spent{
 		Calls: 3, CutCalls: 2, EstimatedCalls: 3, Usage: agentstream.Usage{InputTokens: 600_000}, USD: 3, Runs: 1, FailedRuns: 1,
 	})
 }
@@ -145,9 +130,9 @@ func TestADamagedLineCostsOnlyItself(t *testing.T) {
 	b := newBook(t)
 	spendDollar(b.Ledger, ledger.Guest)
 	line, err := os.ReadFile(b.file())
-	must(t, err)
+	testbed.Must(t, err)
 	for _, damage := range [][]byte{line[:len(line)-1], line[:len(line)-3], line[:40], make([]byte, 200_000), bytes.Replace(line, []byte("1"), []byte("2"), 1)} {
-		must(t, os.WriteFile(b.file(), append(bytes.Clone(line), damage...), 0o600))
+		testbed.Must(t, os.WriteFile(b.file(), append(bytes.Clone(line), damage...), 0o600))
 		b.Ledger = b.open(ledger.Plan)
 		spendDollar(b.Ledger, ledger.Guest)
 		report := b.report(agentstream.UsageQuery{})
@@ -169,21 +154,21 @@ func TestGatewaysShareALedger(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	equal(t, "all dollars", b.total().USD, 900)
-	equal(t, "the plan's day", today(b.Ledger), [2]float64{600, 300})
-	equal(t, "the key's day", today(guests), [2]float64{300, 300})
+	testbed.Equal(t, "all dollars", b.total().USD, 900)
+	testbed.Equal(t, "the plan's day", today(b.Ledger), [2]float64{600, 300})
+	testbed.Equal(t, "the key's day", today(guests), [2]float64{300, 300})
 }
 
 func TestRecordsWaitForAFolderThatCantBeWritten(t *testing.T) {
 	for name, block := range map[string]func(*book) (obstacle string){
 		"a full disk": func(b *book) string {
-			must(t, os.Remove(b.file()))
-			must(t, os.Symlink("/dev/full", b.file()))
+			testbed.Must(t, os.Remove(b.file()))
+			testbed.Must(t, os.Symlink("/dev/full", b.file()))
 			return b.file()
 		},
 		"no folder": func(b *book) string {
-			must(t, os.RemoveAll(b.dir))
-			must(t, os.WriteFile(b.dir, nil, 0o600))
+			testbed.Must(t, os.RemoveAll(b.dir))
+			testbed.Must(t, os.WriteFile(b.dir, nil, 0o600))
 			return b.dir
 		},
 	} {
@@ -194,13 +179,13 @@ func TestRecordsWaitForAFolderThatCantBeWritten(t *testing.T) {
 		if b.Flush() == nil {
 			t.Errorf("%s: no problem is reported", name)
 		}
-		equal(t, name+": today", today(b.Ledger), [2]float64{2, 1})
-		equal(t, name+": the report", b.total().USD, 2)
+		testbed.Equal(t, name+": today", today(b.Ledger), [2]float64{2, 1})
+		testbed.Equal(t, name+": the report", b.total().USD, 2)
 
-		must(t, os.Remove(obstacle))
-		must(t, b.Flush())
-		equal(t, name+": today, once mended", today(b.Ledger), [2]float64{2, 1})
-		equal(t, name+": today, after a restart", today(b.open(ledger.Plan)), [2]float64{2, 1})
+		testbed.Must(t, os.Remove(obstacle))
+		testbed.Must(t, b.Flush())
+		testbed.Equal(t, name+": today, once mended", today(b.Ledger), [2]float64{2, 1})
+		testbed.Equal(t, name+": today, after a restart", today(b.open(ledger.Plan)), [2]float64{2, 1})
 	}
 }
 
@@ -209,13 +194,13 @@ func TestRecordsAreKeptFor400Days(t *testing.T) {
 	for day := range 420 {
 		b.now = noon.AddDate(0, 0, day)
 		spendDollar(b.Ledger, ledger.Unattended)
-		equal(t, "a day's spending", today(b.Ledger), [2]float64{1, 1})
+		testbed.Equal(t, "a day's spending", today(b.Ledger), [2]float64{1, 1})
 	}
-	equal(t, "the calls of today and the 400 days before", b.total().Calls, 401)
+	testbed.Equal(t, "the calls of today and the 400 days before", b.total().Calls, 401)
 
 	b.now = b.now.AddDate(30, 0, 0)
 	spendDollar(b.Ledger, ledger.Unattended)
-	equal(t, "the calls after the clock has leapt", b.total().Calls, 401)
+	testbed.Equal(t, "the calls after the clock has leapt", b.total().Calls, 401)
 }
 
 // fill writes records over 400 days, in that many conversations.
@@ -228,7 +213,7 @@ func (b *book) fill(records, conversations int) {
 			text = fmt.Appendf(text, "1\t%s\tRUNAAAAAAA\tplan\tada\tsession-5f0c8e1a-7b3d-4c2e-9a6f-%012d\twake-up\tunattended\tclaude-opus-5-6\t\t1\t0\t1\t12\t345\t123456\t7890\t%d\n",
 				b.now.Format("2006-01-02T15:04:05.000Z07:00"), i%conversations, 50_000_000+i%conversations)
 		}
-		must(b, os.WriteFile(b.file(), text, 0o600))
+		testbed.Must(b, os.WriteFile(b.file(), text, 0o600))
 	}
 }
 
@@ -237,7 +222,7 @@ func TestAReportsMemoryIsBounded(t *testing.T) {
 	b := newBook(t)
 	b.fill(records, records)
 	report := b.report(agentstream.UsageQuery{By: agentstream.ByConversation})
-	equal(t, "the calls", report.Total.Calls, records)
-	equal(t, "the rows", len(report.Rows), agentstream.MaxUsageRows)
-	equal(t, "the dearest", report.Rows[0].Key, "session-5f0c8e1a-7b3d-4c2e-9a6f-000000249999")
+	testbed.Equal(t, "the calls", report.Total.Calls, records)
+	testbed.Equal(t, "the rows", len(report.Rows), agentstream.MaxUsageRows)
+	testbed.Equal(t, "the dearest", report.Rows[0].Key, "session-5f0c8e1a-7b3d-4c2e-9a6f-000000249999")
 }

@@ -7,11 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/ledger"
 	"github.com/subgate/subgate/internal/gateway/reserve"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 const credential = "0123456789abcdef"
@@ -42,29 +41,15 @@ func (g *gateway) decide(call reserve.Call) string { return spell(g.Account(cred
 
 func atNoon() time.Time { return noon }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func equal[T any](tb testing.TB, what string, got, want T) {
-	tb.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		tb.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func TestVersion1Opens(t *testing.T) {
 	g := newGateway(t, defaults, atNoon)
-	must(t, os.CopyFS(g.dir, os.DirFS("testdata/version1")))
+	testbed.Must(t, os.CopyFS(g.dir, os.DirFS("testdata/version1")))
 	g.restart()
 	status := g.Account(credential).Status()
 	for i := range status.Holds {
 		status.Holds[i].Message = ""
 	}
-	equal(t, "the status", status, agentstream.Spending{
+	testbed.Equal(t, "the status", status, agentstream.Spending{
 		Windows:    []agentstream.PlanWindow{{Name: "five_hour", Utilization: 0.83, ResetsAt: noon.Add(2 * time.Hour)}},
 		WindowsAt:  noon.Add(-20 * time.Minute),
 		ExtraUsage: agentstream.ExtraUsage{Available: true, InUse: true},
@@ -81,18 +66,18 @@ func TestANewCredentialForgetsTheWindowsButNotThePause(t *testing.T) {
 	old := g.Account(credential)
 	old.Learn(reserve.Report{Windows: windows{"five_hour": window(0.9, time.Hour)}})
 	g.restart()
-	equal(t, "with the credential missing", spell(g.Account("").Decide(robot)), "reserve 1h0m0s")
-	equal(t, "with a new one", spell(g.Account("new").Decide(robot)), "go")
-	equal(t, "a run that began on the old one", spell(old.Decide(robot)), "reserve 1h0m0s")
+	testbed.Equal(t, "with the credential missing", spell(g.Account("").Decide(robot)), "reserve 1h0m0s")
+	testbed.Equal(t, "with a new one", spell(g.Account("new").Decide(robot)), "go")
+	testbed.Equal(t, "a run that began on the old one", spell(old.Decide(robot)), "reserve 1h0m0s")
 
 	// The default budget is for a credential with no windows, and this one hasn't been asked.
 	g.ledger.Begin(ledger.Run{Audience: ledger.Unattended}).Call(opus, agentstream.Usage{InputTokens: 20_000_000}, ledger.Whole)
-	equal(t, "past the default budget", spell(g.Account("new").Decide(robot)), "budget 12h0m0s probe")
+	testbed.Equal(t, "past the default budget", spell(g.Account("new").Decide(robot)), "budget 12h0m0s probe")
 	g.Account("new").Learn(reserve.Report{Windows: windows{"five_hour": window(0.1, time.Hour)}})
-	equal(t, "once it has windows", spell(g.Account("new").Decide(robot)), "go")
+	testbed.Equal(t, "once it has windows", spell(g.Account("new").Decide(robot)), "go")
 
 	g.SetPause(reserve.Pause{On: true})
-	equal(t, "paused", spell(g.Account("newer").Decide(robot)), "paused 0s")
+	testbed.Equal(t, "paused", spell(g.Account("newer").Decide(robot)), "paused 0s")
 }
 
 func TestGatewaysInOneFolderShareThePause(t *testing.T) {
@@ -100,41 +85,41 @@ func TestGatewaysInOneFolderShareThePause(t *testing.T) {
 	second := *g
 	second.restart()
 	g.SetPause(reserve.Pause{On: true})
-	equal(t, "the second", second.decide(robot), "paused 0s")
+	testbed.Equal(t, "the second", second.decide(robot), "paused 0s")
 	second.SetPause(reserve.Pause{})
-	equal(t, "the first", g.decide(robot), "go")
+	testbed.Equal(t, "the first", g.decide(robot), "go")
 }
 
 func TestDamagedFiles(t *testing.T) {
 	for _, text := range []string{"", "{", `{"version":2}`} {
 		g := newGateway(t, defaults, atNoon)
-		must(t, os.WriteFile(filepath.Join(g.dir, "plan-token.json"), []byte(text), 0o600))
+		testbed.Must(t, os.WriteFile(filepath.Join(g.dir, "plan-token.json"), []byte(text), 0o600))
 		g.restart()
-		equal(t, "with no plan", g.decide(robot), "go")
-		must(t, os.WriteFile(filepath.Join(g.dir, "pause.json"), []byte(text), 0o600))
-		equal(t, "with what may be a pause", g.decide(robot), "paused 0s")
+		testbed.Equal(t, "with no plan", g.decide(robot), "go")
+		testbed.Must(t, os.WriteFile(filepath.Join(g.dir, "pause.json"), []byte(text), 0o600))
+		testbed.Equal(t, "with what may be a pause", g.decide(robot), "paused 0s")
 		g.SetPause(reserve.Pause{})
-		equal(t, "after resume", g.decide(robot), "go")
+		testbed.Equal(t, "after resume", g.decide(robot), "go")
 	}
 }
 
 func TestHoldsWorkWithNoStateFolder(t *testing.T) {
 	g := newGateway(t, defaults, atNoon)
-	must(t, os.RemoveAll(g.dir))
-	must(t, os.WriteFile(g.dir, nil, 0o600))
+	testbed.Must(t, os.RemoveAll(g.dir))
+	testbed.Must(t, os.WriteFile(g.dir, nil, 0o600))
 	g.restart()
-	equal(t, "at first", g.decide(robot), "go")
+	testbed.Equal(t, "at first", g.decide(robot), "go")
 	g.Account(credential).Learn(reserve.Report{Windows: windows{"five_hour": window(0.9, time.Hour)}})
 	g.SetPause(reserve.Pause{On: true})
-	equal(t, "paused", g.decide(robot), "paused 0s")
+	testbed.Equal(t, "paused", g.decide(robot), "paused 0s")
 	if g.Flush() == nil {
 		t.Error("no problem is reported")
 	}
 
-	must(t, os.Remove(g.dir))
-	must(t, g.Flush())
+	testbed.Must(t, os.Remove(g.dir))
+	testbed.Must(t, g.Flush())
 	g.restart()
-	equal(t, "the holds, once mended and restarted", len(g.Account(credential).Status().Holds), 2)
+	testbed.Equal(t, "the holds, once mended and restarted", len(g.Account(credential).Status().Holds), 2)
 }
 
 // BenchmarkOverhead is all that the checks and the ledger add to an unattended request of one call.
@@ -148,7 +133,7 @@ func BenchmarkOverhead(b *testing.B) {
 		account.ClaimProbe(robot)
 		account.Decide(robot)
 		leave, err := g.TakePlace(b.Context())
-		must(b, err)
+		testbed.Must(b, err)
 		account.Decide(robot)
 		tab := g.ledger.Begin(ledger.Run{Caller: "ada", Conversation: "session", Cause: "goal", Audience: ledger.Unattended})
 		tab.Call(opus, usage, ledger.Whole)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/subgate/subgate/internal/gateway/reserve"
 	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 const opus, sonnet, fable = "claude-opus-5-6", "claude-sonnet-5-6", "claude-fable-5-2"
@@ -128,9 +129,9 @@ func TestTheBudgetEndsAtTheMachinesMidnight(t *testing.T) {
 		"America/Havana": {"2027-03-13 12:00:00", "budget 12h0m0s"}, // That midnight is skipped.
 	} {
 		location, err := time.LoadLocation(zone)
-		must(t, err)
+		testbed.Must(t, err)
 		now, err := time.ParseInLocation(time.DateTime, c.noon, location)
-		must(t, err)
-		equal(t, zone, spell(reserve.Situation{UnattendedUSD: 50, Now: now}.Decide(robot)), c.want)
+		testbed.Must(t, err)
+		testbed.Equal(t, zone, spell(reserve.Situation{UnattendedUSD: 50, Now: now}.Decide(robot)), c.want)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/ledger"
 	"github.com/subgate/subgate/internal/gateway/reserve"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 const (
@@ -65,7 +66,7 @@ func (w *world) day() string { return w.now().Format(time.DateOnly) }
 func TestSimulatedWeeks(t *testing.T) {
 	t.Setenv("TMPDIR", "/dev/shm") // The plan is stored some ten thousand times, and on a disk each is synced.
 	zone, err := time.LoadLocation("Pacific/Auckland")
-	must(t, err)
+	testbed.Must(t, err)
 	length := 15 * 24 * time.Hour
 	if testing.Short() {
 		length /= 3
@@ -169,7 +170,7 @@ func (w *world) loop(a *agent, budget float64) {
 			}
 		}
 		leave, err := a.TakePlace(w.Context())
-		must(w, err)
+		testbed.Must(w, err)
 		a.calls, a.unheld = append(a.calls, w.beginCall(ledger.Unattended, leave)), w.elapsed
 	}
 	if mustWait || a.placesTaken() == reserve.Places {
@@ -239,11 +240,11 @@ func TestAFifthRunWaitsForAPlace(t *testing.T) {
 			}()
 		}
 		synctest.Wait()
-		equal(t, "runs that got past four", len(placed), 0)
+		testbed.Equal(t, "runs that got past four", len(placed), 0)
 		leave()
 		leave()
 		synctest.Wait()
-		equal(t, "runs that took the one free place", len(placed), 1)
+		testbed.Equal(t, "runs that took the one free place", len(placed), 1)
 		cancel()
 		if first, second := <-placed, <-placed; first != nil || second == nil {
 			t.Errorf("got %v and %v, want a place and a cancellation", first, second)
