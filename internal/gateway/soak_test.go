@@ -102,8 +102,9 @@ func TestSoak(t *testing.T) {
 	s.host.Close()
 
 	var after agentstream.Status
+	var left []string
 	defer func() {
-		t.Logf("outcomes: %v\nidle before: %+v\nidle after: %+v", s.outcomes, before, after.Process)
+		t.Logf("outcomes: %v\nidle before: %+v\nidle after: %+v\n%d files and folders are left", s.outcomes, before, after.Process, len(left))
 	}()
 	testbed.Eventually(t, "processes, descriptors, goroutines and memory are back at their idle level", func() bool {
 		after = status(t, g)
@@ -111,9 +112,10 @@ func TestSoak(t *testing.T) {
 			after.Process.OpenFiles <= before.OpenFiles && after.Process.Goroutines <= before.Goroutines && heapBytes(t, g) < 8<<20
 	})
 	// An engine that is killed leaves a snapshot of its shell under a name that only it knew.
-	if left := slices.DeleteFunc(lastingFiles(t, g), func(path string) bool { return strings.Contains(path, "snapshot-") }); len(left) > 40 {
-		t.Errorf("%d files and folders are left: %v", len(left), left)
-	}
+	testbed.Eventually(t, "the files of the engines that have ended are gone", func() bool {
+		left = slices.DeleteFunc(lastingFiles(t, g), func(path string) bool { return strings.Contains(path, "snapshot-") })
+		return len(left) <= 40
+	})
 	for _, call := range g.Model.Calls() {
 		// After a 400 the engine tries again with features taken out of the prompt, which unbinds the thinking.
 		if call.Breach != nil && !strings.HasSuffix(call.LastText(), " refused") {
