@@ -137,6 +137,10 @@ func (l guardLimits) Cause(_ context.Context, session host.Session, purpose stri
 	return l.guard.Cause(session.ID, purpose)
 }
 
+func (l guardLimits) AwaitUnattended(ctx context.Context, session host.Session) error {
+	return l.guard.AwaitUnattended(ctx, session.ID)
+}
+
 // guardHost is DSH as the guard sees it.
 type guardHost struct{ *host.Host }
 

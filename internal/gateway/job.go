@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -31,8 +32,8 @@ type job struct {
 	credential credential.Credential
 	host       *hosttools.Host
 	caller     caller
-	// unattended and cause are the request's, for the reserve and the ledger.
-	unattended bool
+	// unattended and cause are the request's, for the reserve and the ledger. The first can be set in mid-run.
+	unattended atomic.Bool
 	cause      string
 	isProbe    bool
 	// passedOn is called once an engine has the conversation.
@@ -65,10 +66,11 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 			"guest: a plan is for its owner alone; guests need a gateway with GATEWAY_AUTH=api-key")
 	}
 
-	j := &job{maxTurns: s.config.MaxTurns, stream: req.Stream, caller: from, unattended: req.Unattended, cause: req.Cause, warnings: req.warnings, passedOn: func() {}}
+	j := &job{maxTurns: s.config.MaxTurns, stream: req.Stream, caller: from, cause: req.Cause, warnings: req.warnings, passedOn: func() {}}
 	if req.MaxTurns != nil {
 		j.maxTurns = min(j.maxTurns, *req.MaxTurns)
 	}
+	j.unattended.Store(req.Unattended)
 	j.earlierCalls = req.ModelCalls
 	j.History = conversation
 	j.Owner, j.Guest, j.ConversationID, j.ForkOf = from.identity(), req.Guest, req.ConversationID, req.ForkOf

@@ -32,6 +32,7 @@ type server struct {
 	hosts       *http.Client // for bridged calls
 	bodies      inflight.Budget
 	runs        *runs
+	attendance  attendance
 	tally       *tally
 	accountant  *spending.Accountant
 }
@@ -48,6 +49,7 @@ func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.L
 		hosts:       loopback.NewClient(nil),
 		bodies:      inflight.New(2),
 		runs:        newRuns(config.MaxRuns),
+		attendance:  attendance{jobs: map[*job]bool{}},
 		tally:       newTally(),
 	}
 	// Replies have a budget of their own, since the runs that wait for them hold shares of the other.
@@ -76,6 +78,7 @@ func (s *server) routes() http.Handler {
 	mux.Handle("GET /metrics", s.handle(checkOrigin, s.admit, s.metrics()))
 	mux.Handle("GET /v1/models", s.handle(checkOrigin, s.admit, s.models))
 	mux.Handle("GET /v1/usage", s.handle(checkOrigin, s.admit, s.usage))
+	mux.Handle("POST /v1/leave", s.handle(checkOrigin, s.admit, s.leave))
 	mux.Handle("POST /v1/pause", s.handle(checkOrigin, s.admit, s.pause))
 	mux.Handle("POST /v1/resume", s.handle(checkOrigin, s.admit, s.resume))
 	mux.Handle("/", s.handle(checkOrigin, s.admit, notFound))

@@ -25,7 +25,7 @@ func (s *server) meter(ctx context.Context, job *job, emit func(agentstream.Even
 		Caller: job.caller.String(), Cause: job.cause,
 		// A title or a summary is no conversation of its own, and counts for the one that it is about.
 		Conversation: cmp.Or(job.ConversationID, job.ForkOf),
-		Unattended:   job.unattended, Guest: job.Guest, IsProbe: job.isProbe,
+		Unattended:   job.unattended.Load, Guest: job.Guest, IsProbe: job.isProbe,
 		Probe: func() { s.probe(ctx, job) }, Emit: emit,
 	})
 }

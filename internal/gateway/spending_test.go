@@ -296,6 +296,39 @@ func TestAPauseHoldsARunBetweenItsCalls(t *testing.T) {
 	}
 }
 
+func TestARunIsHeldOnceItsPersonHasLeft(t *testing.T) {
+	t.Parallel()
+	g := testbed.Start(t, trial.Options{Script: loopForEver})
+	leave := func(id string, want int) {
+		if runs, err := g.Client.Leave(t.Context(), id); err != nil || runs != want {
+			t.Errorf("leaving %q counted %d runs, want %d: %v", id, runs, want, err)
+		}
+	}
+	host := testbed.Host(t, func(ctx context.Context, call agentstream.Invocation) agentstream.Reply {
+		switch len(g.Model.Calls()) {
+		case 1:
+			leave("another", 0)
+		case 2:
+			leave("a loop & more", 1)
+		default:
+			if _, err := g.Client.Pause(ctx, 0); err != nil {
+				t.Error(err)
+			}
+		}
+		return trial.EchoArgs(ctx, call)
+	})
+	r := withEcho(unattended("a loop & more"), host)
+	r.Unattended = false
+	wantHeld(t, g, r, agentstream.HoldPaused)
+	equal(t, "the calls", len(g.Model.Calls()), 3)
+	if total, _ := spent(t, g, ""); total.UnattendedUSD <= 0 || total.UnattendedUSD >= total.USD {
+		t.Errorf("only the last call was unattended, and the ledger has %+v", total)
+	}
+	leave("a loop & more", 0)
+	code, _ := call(t, g, http.MethodPost, "/v1/leave", nil)
+	equal(t, "leaving with no conversationId", code, http.StatusBadRequest)
+}
+
 func TestAnswersGoOnWithNoStateFolder(t *testing.T) {
 	t.Parallel()
 	g := testbed.Prepare(t, trial.Options{})

@@ -129,7 +129,7 @@ func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, er
 		return stepResult{}, err
 	}
 	_, unattended := a.limits.Cause(ctx, session, "")
-	if r == nil || !onlyGrew || r.unattended != unattended || !r.resume(a.translator(session).messages(c.history[seen:])) {
+	if r == nil || !onlyGrew || r.unattended.Load() != unattended || !r.resume(a.translator(session).messages(c.history[seen:])) {
 		if r != nil {
 			r.log.Info("the request, or who waits for it, changed in mid-turn; posting afresh")
 			r.stop()
@@ -141,6 +141,9 @@ func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, er
 		a.offerTools(r, request, c.tools)
 		a.post(r, request)
 		c.run.Store(r)
+		if session.IsSubagent() && !request.Unattended {
+			a.runs.Go(func() { a.leaveWithHuman(r) })
+		}
 	}
 	err = a.relay(ctx, r, params.Revision)
 	// A cancellation comes ahead of its turn's end, which may have found no run to stop.

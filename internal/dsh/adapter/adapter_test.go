@@ -40,6 +40,8 @@ type plugin struct {
 	chunks   []jsontext.Value
 	// unattended is what the limits say of every session.
 	unattended atomic.Bool
+	// humanLeft, once closed, ends each wait for a session to be unattended.
+	humanLeft chan struct{}
 }
 
 // Rewrite gives the call with the id "noted" a note.
@@ -52,6 +54,14 @@ func (p *plugin) Rewrite(_ context.Context, _ host.Session, _ string, args jsont
 
 func (p *plugin) Cause(_ context.Context, _ host.Session, purpose string) (string, bool) {
 	return cmp.Or(purpose, "goal"), p.unattended.Load()
+}
+
+func (p *plugin) AwaitUnattended(ctx context.Context, _ host.Session) error {
+	select {
+	case <-p.humanLeft:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }
 
 type progress struct {
@@ -76,7 +86,7 @@ func start(t testing.TB, keys object, gateway func(exchange)) *plugin {
 	testbed.Must(t, err)
 
 	near, far := net.Pipe()
-	p := &plugin{t: t, conn: rpc.New(near, near)}
+	p := &plugin{t: t, conn: rpc.New(near, near), humanLeft: make(chan struct{})}
 	rpc.Listen(p.conn, "$/progress", func(next progress) { p.chunks = append(p.chunks, next.Chunks...) })
 	h := &host.Host{Conn: rpc.New(far, far), Config: settings, Log: slog.New(slog.DiscardHandler)}
 	var serving sync.WaitGroup
@@ -127,7 +137,10 @@ func (p *plugin) step(params object) (result object) {
 	p.t.Helper()
 	p.revision++
 	p.chunks = nil
-	params["session"], params["model"], params["revision"] = object{"id": "s", "cwd": "/work"}, "m", p.revision
+	params["model"], params["revision"] = "m", p.revision
+	if params["session"] == nil {
+		params["session"] = object{"id": "s", "cwd": "/work"}
+	}
 	result, err := rpc.Call[object](p.t.Context(), p.conn, "provider/step", params)
 	testbed.Must(p.t, err)
 	return result

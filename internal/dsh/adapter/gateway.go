@@ -50,7 +50,8 @@ type gateway struct {
 }
 
 // stream posts a request and sends its events, of which the last is a Done unless it fails.
-func (g *gateway) stream(ctx context.Context, request *agentstream.Request, events chan<- agentstream.Event) error {
+// It calls onEvent ahead of each.
+func (g *gateway) stream(ctx context.Context, request *agentstream.Request, onEvent func(), events chan<- agentstream.Event) error {
 	client, err := g.connect()
 	if err != nil {
 		return err
@@ -66,6 +67,7 @@ func (g *gateway) stream(ctx context.Context, request *agentstream.Request, even
 		case event == agentstream.Ping{}:
 			continue
 		}
+		onEvent()
 		select {
 		case events <- event:
 		case <-ctx.Done():

@@ -23,4 +23,6 @@ type Limits interface {
 	// Cause says why the session is at work, and whether no human waits for it.
 	// It is asked at every step. purpose is empty for a step of a turn.
 	Cause(ctx context.Context, session host.Session, purpose string) (cause string, unattended bool)
+	// AwaitUnattended returns when no human waits for the session any more. Its one error is that ctx has ended.
+	AwaitUnattended(ctx context.Context, session host.Session) error
 }

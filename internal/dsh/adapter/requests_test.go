@@ -1,6 +1,8 @@
 package adapter_test
 
 import (
+	"io"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -75,6 +77,31 @@ func TestATurnIsPostedAfreshWhenNoHumanWaitsAnyMore(t *testing.T) {
 	p.expect(`"stop"`)
 	if first, second := <-posted, <-posted; first.ModelCalls != 0 || second.ModelCalls != 2 || second.Cause != "goal" {
 		t.Errorf("posted %s, and then %s", encode(first), encode(second))
+	}
+}
+
+func TestASubAgentThatOutlivesItsHumanGoesOnOnlyIfTheGatewayKnows(t *testing.T) {
+	for status, want := range map[int]string{http.StatusOK: `"stop"`, http.StatusNotFound: `"TRANSPORT"`} {
+		told := make(chan struct{})
+		p := start(t, nil, func(e exchange) {
+			if e.URL.String() == "/v1/leave?conversationId=child" {
+				e.w.WriteHeader(status)
+				_, _ = io.WriteString(e.w, `{"runs":1}`)
+				if status == http.StatusOK {
+					close(told)
+				}
+				return
+			}
+			e.send(agentstream.Usage{})
+			select {
+			case <-told:
+				instant(e)
+			case <-e.Context().Done():
+			}
+		})
+		close(p.humanLeft)
+		p.step(object{"session": object{"id": "child", "origin": "subagent"}, "messages": []object{message("user", text("Go."))}})
+		p.expect(want)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/host"
@@ -18,13 +20,15 @@ const eventBacklog = 256
 type run struct {
 	session    host.Session
 	cause      string
-	unattended bool
+	unattended atomic.Bool
 	log        *slog.Logger
 	ctx        context.Context
 	cancel     context.CancelFunc
 	// ticket is nil for a run with none of DSH's tools.
 	ticket *tickets.Ticket
 
+	// begun is closed at the first event, which shows that the gateway knows of the run.
+	begun chan struct{}
 	// events is closed when the answer ends, and err then says why unless it was whole.
 	events chan agentstream.Event
 	err    error
@@ -46,15 +50,17 @@ type handedCall struct {
 
 // newRun returns a run that is yet to be posted, and that may outlive ctx. purpose is empty for a step of a turn.
 func (a *Adapter) newRun(ctx context.Context, session host.Session, purpose string, turn *turn) *run {
-	r := &run{session: session, log: a.host.Log.With("session", session.ID), events: make(chan agentstream.Event, eventBacklog), turn: turn}
-	r.cause, r.unattended = a.limits.Cause(ctx, session, purpose)
+	r := &run{session: session, log: a.host.Log.With("session", session.ID), begun: make(chan struct{}), events: make(chan agentstream.Event, eventBacklog), turn: turn}
+	cause, unattended := a.limits.Cause(ctx, session, purpose)
+	r.cause = cause
+	r.unattended.Store(unattended)
 	r.ctx, r.cancel = context.WithCancel(a.lifetime)
 	return r
 }
 
 // post sends a run's request, and its events begin to come.
 func (a *Adapter) post(r *run, request *agentstream.Request) {
-	request.Cause, request.Unattended, request.ModelCalls = r.cause, r.unattended, r.turn.modelCalls
+	request.Cause, request.Unattended, request.ModelCalls = r.cause, r.unattended.Load(), r.turn.modelCalls
 	a.runs.Go(func() {
 		defer close(r.events)
 		defer r.stop()
@@ -68,11 +74,33 @@ func (a *Adapter) stream(r *run, request *agentstream.Request) error {
 	if guest != nil && guest.IsDoubtful {
 		return &agentstream.Refusal{Type: agentstream.RefusedGuest, Message: guest.Reason}
 	}
-	err := a.gateways.of(guest != nil).stream(r.ctx, request, r.events)
+	err := a.gateways.of(guest != nil).stream(r.ctx, request, sync.OnceFunc(func() { close(r.begun) }), r.events)
 	if refusal, isRefusal := errors.AsType[*agentstream.Refusal](err); isRefusal && guest != nil && refusal.Type == agentstream.RefusedGuest {
 		refusal.Message += ". " + guest.Reason
 	}
 	return err
+}
+
+// leaveWithHuman tells the gateway when no human waits for a run any more. A background sub-agent
+// outlives the human's turn, and one that uses only the engine's tools takes no further step.
+func (a *Adapter) leaveWithHuman(r *run) {
+	select {
+	case <-r.begun:
+	case <-r.ctx.Done():
+	}
+	if a.limits.AwaitUnattended(r.ctx, r.session) != nil {
+		return
+	}
+	client, err := a.gateways.Client(a.host.Guest(r.session) != nil)
+	if err == nil {
+		_, err = client.Leave(r.ctx, r.session.ID)
+	}
+	if err == nil {
+		r.unattended.Store(true)
+	} else if r.ctx.Err() == nil {
+		r.log.Warn("the run is stopped, since the gateway can't be told that no human waits for it", "error", err)
+		r.stop()
+	}
 }
 
 // stop hangs up on the gateway, and revokes the ticket.

@@ -69,6 +69,8 @@ type Guard struct {
 	policy   policy.Loaded
 	sessions map[string]*session
 	record   record
+	// turnEnded is closed, and replaced, when any turn ends.
+	turnEnded chan struct{}
 	// stage says how far this process is with bringing the home's sessions to life.
 	stage stage
 	// reminders is by session. It is nil if DSH keeps reminders in the sessions' logs.
@@ -86,7 +88,7 @@ type Guard struct {
 func New(options Options) *Guard {
 	g := &Guard{Options: options, startedAt: time.Now().Truncate(time.Millisecond), changed: make(chan struct{}, 1), sessions: map[string]*session{}}
 	g.record, _ = g.openRecord() // The process that claims the home reports any fault.
-	g.closedAt = g.startedAt
+	g.closedAt, g.turnEnded = g.startedAt, make(chan struct{})
 	g.source = policy.NewSource(g.PolicyDir, g.Agent, g.KeptPolicy, g.adoptPolicy)
 	g.Log.Info("the limits do not cover anyone who can write the policy, such as root")
 	return g

@@ -111,6 +111,7 @@ func (g *Guard) addLocked(s *session, e hold.Event) {
 		clear(s.judgedAt)
 		s.placeUntil = time.Time{}
 		g.tellOfTurnLocked(s)
+		g.announceTurnEndLocked()
 	}
 }
 
@@ -127,6 +128,7 @@ func (g *Guard) Forget(id string) {
 		g.publishLocked(s, time.Now())
 	}
 	delete(g.sessions, id)
+	g.announceTurnEndLocked()
 	g.touchAllLocked()
 }
 
@@ -182,37 +184,6 @@ func (g *Guard) lineageLocked(s *session) (root, branch *session) {
 func (g *Guard) rootLocked(s *session) *session {
 	root, _ := g.lineageLocked(s)
 	return root
-}
-
-// isAttendedLocked reports whether a human waits for a session's turn. For a sub-agent, that is
-// while the human's turn that gave it its task is open.
-func (g *Guard) isAttendedLocked(s *session) bool {
-	root := g.rootLocked(s)
-	return s.log.Turn.Attended || root.log.Turn.Attended && g.isPartOfRootsTurnLocked(s)
-}
-
-func (g *Guard) isPartOfRootsTurnLocked(s *session) bool {
-	root, branch := g.lineageLocked(s)
-	return root != s && root.log.Turn.Open && !branch.log.DelegatedAt.Before(root.log.Turn.StartedAt)
-}
-
-// Cause says why a session calls the model, and whether no human waits for the answer.
-// purpose is empty for a step of a turn.
-func (g *Guard) Cause(id, purpose string) (cause string, unattended bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	s := g.sessionLocked(id)
-	attended := g.isAttendedLocked(s)
-	switch {
-	case purpose == "summary" && !s.log.Turn.Open && s.isLive: // Between turns, only a human and we ask for one.
-		return purpose, s.isCompacting
-	case purpose != "":
-		return purpose, !attended
-	case s.parent != "":
-		return hold.CauseSubAgent, !attended
-	default:
-		return s.log.Turn.Cause(), !attended
-	}
 }
 
 // autoTurnsLocked counts the unattended turns of a root session and its sub-agents.

@@ -1,6 +1,7 @@
 package guard_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -98,11 +99,15 @@ type table struct {
 	hands string
 	// failure, if set, is the status with which the model fails.
 	failure atomic.Int32
+	// childCalled is closed by noteChildsCall.
+	childCalled    <-chan struct{}
+	noteChildsCall func()
 }
 
 func testCause(test *testing.T, c cause, hands string) {
 	test.Parallel()
-	t := &table{rig: installDSH(test, onSubgate, "", nil), hands: hands}
+	childsCall, noteChildsCall := context.WithCancel(test.Context())
+	t := &table{rig: installDSH(test, onSubgate, "", nil), hands: hands, childCalled: childsCall.Done(), noteChildsCall: noteChildsCall}
 	t.Options.Config["hands"] = hands
 	t.gateway.Model.Play(t.answer)
 	// With the engine's hands the commands run as the gateway's user, who need not be ours.
@@ -120,6 +125,9 @@ func testCause(test *testing.T, c cause, hands string) {
 	t.Session(job).Eval(`await ctx.get('tools').execute({ callId: 'job', name: 'bash', arguments: arg, agent, signal: new AbortController().signal })`,
 		map[string]any{"command": firstCommand(job), "description": "Begin", "run_in_background": true}, nil)
 	t.Session(subAgent).Prompt("SET UP " + subAgent)
+	testbed.Eventually(test, "the gateway knows that the sub-agent has outlived the human's turn", func() bool {
+		return strings.Contains(t.gateway.Log(), "no person waits for a conversation any more")
+	})
 	remind(t.Session(midTurn), "WORK "+midTurn, 0)
 	t.awaitLines("begun", gated)
 
@@ -224,13 +232,18 @@ func (t *table) answer(call *scripted.Call) scripted.Reply {
 	seen := transcriptOf(call)
 	kind := workIn(seen)
 	has := func(text string) bool { return strings.Contains(seen, text) }
+	if kind == child {
+		t.noteChildsCall()
+	}
 	isGated := kind == child || kind == midTurn || has("GATED")
 
 	switch {
 	case kind == "":
 	case kind == subAgent && !has("WORK child"):
 		return useTool("subagent", map[string]any{"description": "Work", "prompt": "WORK child"})
-	case kind == job && !has("[status") && !has("Background jobs ended"), kind == subAgent && !has("Background subagent"):
+	case kind == subAgent && !has("Background subagent"):
+		<-t.childCalled // So the child's run begins while a human waits.
+	case kind == job && !has("[status") && !has("Background jobs ended"):
 	case isGated && !has(">> begun") && !has("may have run"):
 		return t.shell(firstCommand(kind))
 	case !has(">> done"):

@@ -39,7 +39,7 @@ type Tab struct {
 	openings map[string]int64
 }
 
-// Begin opens a run's tab, which must be closed.
+// Begin opens a run's tab. One that is neither used nor closed leaves no record.
 func (l *Ledger) Begin(run Run) *Tab {
 	const idLength = 10
 	t := &Tab{ledger: l, unbilled: map[string]amount{}, openings: map[string]int64{}}
@@ -47,6 +47,9 @@ func (l *Ledger) Begin(run Run) *Tab {
 	t.text[fieldCaller], t.text[fieldConversation], t.text[fieldCause] = escape(run.Caller), escape(run.Conversation), escape(run.Cause)
 	return t
 }
+
+// SetAudience changes whom the records from now on are for.
+func (t *Tab) SetAudience(audience Audience) { t.text[fieldAudience] = string(audience) }
 
 // Call records a model call, at an estimated cost.
 func (t *Tab) Call(model string, usage agentstream.Usage, extent Extent) {

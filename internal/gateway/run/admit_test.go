@@ -60,7 +60,7 @@ func TestAHoldLetsTheCommandsFinish(t *testing.T) {
 }
 
 func TestSubagentsTakeTurnsToCallTheModel(t *testing.T) {
-	scenario(t, func(job *run.Job) { job.OneCallAtATime = true }, func(r *rig) {
+	scenario(t, func(job *run.Job) { job.OneCallAtATime = func() bool { return true } }, func(r *rig) {
 		second, third := use("second", "Agent", `{}`), use("third", "WebSearch", `{}`)
 		r.message("1", delegate, second, third)
 		r.check(delegate)
@@ -82,7 +82,7 @@ func TestSubagentsTakeTurnsToCallTheModel(t *testing.T) {
 }
 
 func TestAHiddenAgentWorksWithinAnothersTurn(t *testing.T) {
-	scenario(t, func(job *run.Job) { job.OneCallAtATime = true }, func(r *rig) {
+	scenario(t, func(job *run.Job) { job.OneCallAtATime = func() bool { return true } }, func(r *rig) {
 		r.message("1", delegate)
 		r.check(delegate)
 		r.want("tool agent", "permit haiku", "allow agent")

@@ -19,7 +19,7 @@ type delegation struct {
 // An empty callID stands for an agent whose blocks haven't been shown, such as the one that compacts a context.
 // It may be working within another's turn, which would never end if it waited.
 func (r *run) delegate(callID string, decide func() bool) {
-	if !r.OneCallAtATime || callID == "" {
+	if !r.OneCallAtATime() || callID == "" {
 		decide()
 		return
 	}

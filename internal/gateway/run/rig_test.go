@@ -82,7 +82,7 @@ func (r *rig) job() run.Job {
 	return run.Job{
 		Engine: r.engine, Turn: engine.TurnStarted{Model: "main", Tools: []string{echo}},
 		Tools: tools, Host: host, MaxTurns: 10, SubagentTurns: 10,
-		Emit: r.emit, Observe: func(engine.Output) {}, Waiting: func(bool) {},
+		Emit: r.emit, Observe: func(engine.Output) {}, Waiting: func(bool) {}, OneCallAtATime: func() bool { return false },
 		Permit: func(_ context.Context, model string) error {
 			r.note("permit %s", model)
 			r.mu.Lock()

@@ -39,9 +39,9 @@ type Job struct {
 	Stream bool
 	// Parallel posts the bridged calls of one message together.
 	Parallel bool
-	// OneCallAtATime has sub-agents and searches take turns to call the model, so that each call
-	// is permitted in the light of the last. Their tools still run side by side.
-	OneCallAtATime bool
+	// OneCallAtATime reports whether sub-agents and searches must take turns to call the model, so
+	// that each call is permitted in the light of the last. Their tools still run side by side.
+	OneCallAtATime func() bool
 	// RefuseTools lets no tool run.
 	RefuseTools bool
 

@@ -26,6 +26,7 @@ type Meter struct {
 	model, answeredAs string
 
 	leavePlace       func()
+	unattended       bool      // as of the last call that was judged
 	permitted        time.Time // when the last call was admitted
 	awaiting         bool      // nothing of its answer has come yet
 	last             lastCall
@@ -113,7 +114,7 @@ func (m *Meter) streamEnded(ended engine.StreamEnded) {
 
 // awaitTools gives up the run's place, since its next model call must wait for tools, which may take hours.
 func (m *Meter) awaitTools() {
-	if m.run.Unattended {
+	if m.unattended {
 		time.AfterFunc(reportDelay, m.leavePlace)
 	}
 }

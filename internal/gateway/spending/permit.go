@@ -14,7 +14,9 @@ type Run struct {
 	// Account is the ID of the account that pays.
 	Account, Model              string
 	Caller, Conversation, Cause string
-	Unattended, Guest           bool
+	Guest                       bool
+	// Unattended is asked before each model call, since a person may stop waiting.
+	Unattended func() bool
 	// IsProbe marks a run that asks the vendor whether a hold has ended. No hold stops it.
 	IsProbe bool
 	// Probe makes such a run, for this run's model.
@@ -26,35 +28,41 @@ type Run struct {
 // If there is no error, [Meter.End] must be called.
 func (a *Accountant) Begin(ctx context.Context, run Run) (*Meter, error) {
 	m := &Meter{
-		accountant: a, run: run, account: a.gate.Account(run.Account),
+		accountant: a, run: run, account: a.gate.Account(run.Account), unattended: run.Unattended(),
 		model: a.fullName(run.Model), counted: map[string]bool{}, leavePlace: func() {},
 	}
+	m.tab = a.ledger.Begin(ledger.Run{Caller: run.Caller, Conversation: run.Conversation, Cause: run.Cause, Audience: m.audience()})
 	if !run.IsProbe && m.account.ClaimProbe(m.call(m.model)) {
 		run.Probe()
 	}
 	if err := m.Permit(ctx, ""); err != nil {
 		return nil, err
 	}
-	audience := ledger.Attended
-	switch {
-	case run.Guest:
-		audience = ledger.Guest
-	case run.Unattended:
-		audience = ledger.Unattended
-	}
-	m.tab = a.ledger.Begin(ledger.Run{Caller: run.Caller, Conversation: run.Conversation, Cause: run.Cause, Audience: audience})
 	return m, nil
+}
+
+func (m *Meter) audience() ledger.Audience {
+	switch {
+	case m.run.Guest:
+		return ledger.Guest
+	case m.unattended:
+		return ledger.Unattended
+	default:
+		return ledger.Attended
+	}
 }
 
 // Permit admits the run to one more call of a model, or of its own for "".
 // An unattended run waits for a place, and is judged by what is known when it has one.
 func (m *Meter) Permit(ctx context.Context, model string) error {
 	m.leavePlace()
+	m.unattended = m.run.Unattended()
+	m.tab.SetAudience(m.audience())
 	call := m.call(m.nameOf(model))
 	if err := m.check(call); err != nil {
 		return err
 	}
-	if m.run.Unattended && !m.run.IsProbe {
+	if m.unattended && !m.run.IsProbe {
 		leave, err := m.accountant.gate.TakePlace(ctx)
 		if err != nil {
 			return context.Cause(ctx)
@@ -70,7 +78,7 @@ func (m *Meter) Permit(ctx context.Context, model string) error {
 }
 
 func (m *Meter) call(model string) reserve.Call {
-	return reserve.Call{Model: model, Unattended: m.run.Unattended, Guest: m.run.Guest}
+	return reserve.Call{Model: model, Unattended: m.unattended, Guest: m.run.Guest}
 }
 
 func (m *Meter) check(call reserve.Call) error {
