@@ -110,7 +110,7 @@ func Must(t testing.TB, err error) {
 func Equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
+		t.Errorf("%s (-want +got):\n%.3000s", what, diff)
 	}
 }
 
