@@ -12,6 +12,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/dsh/hold"
 	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/printable"
 )
@@ -40,6 +41,8 @@ type DSH struct {
 	// Due counts the sessions with work to do now, and Held those with work that waits.
 	Due  int `json:"due"`
 	Held int `json:"held"`
+	// Holds says why each of those waits.
+	Holds []agenda.Hold `json:"-"`
 	// Problem says why it can't work, and Remedy what to do. Unknown says why its agenda couldn't be read.
 	Problem string `json:"problem,omitzero"`
 	Remedy  string `json:"remedy,omitzero"`
@@ -89,16 +92,23 @@ func NewRow(g *Gateway, dsh *DSH, now time.Time) Row {
 // isPlanFull reports whether the plan refuses even a human's turn. One model's window leaves
 // the agent the other models, so it counts only while it is seen to be in the way.
 func isPlanFull(s *agentstream.Status, dsh *DSH, now time.Time) bool {
-	isInTheWay := dsh != nil && dsh.Held > 0
-	if n := len(s.LastErrors); n > 0 && s.LastErrors[n-1].Code == agentstream.CodeRateLimit {
-		// Any later model call would have brought newer windows.
-		isInTheWay = isInTheWay || !s.LastErrors[n-1].At.Before(s.WindowsAt)
-	}
+	n := len(s.LastErrors)
+	// Any later model call would have brought newer windows.
+	wasRefused := n > 0 && s.LastErrors[n-1].Code == agentstream.CodeRateLimit && !s.LastErrors[n-1].At.Before(s.WindowsAt)
 	isFull := func(w agentstream.PlanWindow) bool {
-		return w.Full && (w.Model == "" || isInTheWay) && !hasReset(w, now)
+		return w.Full && (w.Model == "" || wasRefused || dsh.waitsFor(w)) && !hasReset(w, now)
 	}
 	holdsHumans := func(h agentstream.Hold) bool { return h.Attended && h.Model == "" }
 	return slices.ContainsFunc(s.Windows, isFull) && !s.ExtraUsage.Available || slices.ContainsFunc(s.Holds, holdsHumans)
+}
+
+// waitsFor reports whether the plan holds work for as long as a window lasts.
+func (d *DSH) waitsFor(window agentstream.PlanWindow) bool {
+	const rounding = time.Minute
+	return d != nil && slices.ContainsFunc(d.Holds, func(h agenda.Hold) bool {
+		byPlan := h.Reason == string(hold.RateLimit) || h.Reason == string(agentstream.HoldReserve)
+		return byPlan && (h.Until.IsZero() || h.Until.Add(rounding).After(window.ResetsAt))
+	})
 }
 
 func hasReset(window agentstream.PlanWindow, now time.Time) bool {
@@ -116,6 +126,9 @@ func readDSH(home string, i *instance.Instance, now time.Time) *DSH {
 	switch {
 	case err == nil:
 		dsh.Running, dsh.Due, dsh.Held = published.Running, len(published.Due(now)), len(published.Held())
+		for _, session := range published.Held() {
+			dsh.Holds = append(dsh.Holds, *session.Hold)
+		}
 	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission):
 		dsh.Unknown = err.Error()
 	case !isManaged:

@@ -115,19 +115,23 @@ func TestWhichSpendingBlocksAnAgent(t *testing.T) {
 }
 
 func TestOneModelsWindowBlocksAnAgentThatMeetsIt(t *testing.T) {
+	earlier, reset := now.Add(-time.Minute), now.Add(72*time.Hour)
 	for name, c := range map[string]struct {
 		refused time.Time
-		held    int
+		hold    agenda.Hold
 		want    string
 	}{
-		"its last call was refused": {now, 0, "PLAN FULL"},
-		"another model answered":    {now.Add(-time.Minute), 0, ""},
-		"its DSH holds work":        {now.Add(-time.Minute), 1, "PLAN FULL"},
+		"its last call was refused":         {now, agenda.Hold{}, "PLAN FULL"},
+		"another model answered":            {earlier, agenda.Hold{}, ""},
+		"its work waits for that window":    {earlier, agenda.Hold{Reason: "reserve", Until: reset.Add(-time.Second)}, "PLAN FULL"},
+		"its work was refused with no end":  {earlier, agenda.Hold{Reason: "rate-limit"}, "PLAN FULL"},
+		"its work waits for another window": {earlier, agenda.Hold{Reason: "reserve", Until: now.Add(time.Hour)}, ""},
+		"its work is paused":                {earlier, agenda.Hold{Reason: "paused"}, ""},
 	} {
 		row := status.NewRow(&status.Gateway{Health: healthy, Status: &agentstream.Status{
-			Spending:   agentstream.Spending{WindowsAt: now, Windows: []agentstream.PlanWindow{{Full: true, Model: "opus"}}},
+			Spending:   agentstream.Spending{WindowsAt: now, Windows: []agentstream.PlanWindow{{Full: true, Model: "opus", ResetsAt: reset}}},
 			LastErrors: []agentstream.PastError{{At: c.refused, Code: agentstream.CodeRateLimit}},
-		}}, &status.DSH{Held: c.held}, now)
+		}}, &status.DSH{Holds: []agenda.Hold{c.hold}}, now)
 		if row.Blocked != c.want {
 			t.Errorf("%s: got %q, want %q", name, row.Blocked, c.want)
 		}
