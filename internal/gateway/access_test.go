@@ -55,11 +55,11 @@ func TestWhoMayCall(t *testing.T) {
 	line := fmt.Sprintf("user %d may not call the gateway of nobody; use your own", stranger)
 	for _, env := range [][]string{nil, {keyFile("made-up-caller-ke")}} {
 		output, err := askAs(g, stranger, env...)
-		equal(t, "a stranger failed", err != nil, true)
+		testbed.Equal(t, "a stranger failed", err != nil, true)
 		contains(t, "the refusal", output, "forbidden", line)
 	}
 	contains(t, "the log", g.Log(), line)
-	equal(t, "model calls", len(g.Model.Calls()), calls)
+	testbed.Equal(t, "model calls", len(g.Model.Calls()), calls)
 
 	wantHealth(t, g, 200, healthy)
 	// Bash opens the connection itself, so no other program is needed.
@@ -90,7 +90,7 @@ func TestWebPagesMayNotCall(t *testing.T) {
 		code, answer = call(t, g, http.MethodGet, "/health", nil, headers...)
 		wantRefusal(t, code, answer, 403, agentstream.RefusedForbidden, headers[0])
 	}
-	equal(t, "model calls", len(g.Model.Calls()), 0)
+	testbed.Equal(t, "model calls", len(g.Model.Calls()), 0)
 	for _, host := range []string{"LocalHost:8788", "[::1]:8788", "127.0.0.1"} {
 		_, answer := post(t, g, body, "Host", host)
 		contains(t, "the answer", answer, "re: hi")

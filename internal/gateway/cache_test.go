@@ -104,7 +104,7 @@ func (w *worker) fail(calls int) []scripted.Reply {
 	w.g.Model.Play(scripted.Steps(append(slices.Clone(replies), scripted.Fail(scripted.StatusOverloaded, "Overloaded"))...))
 	w.add(user("to fail"))
 	_, failure := fail[*agentstream.Error](w.t, w.g, w.r)
-	equal(w.t, "the run is kept", failure.Kept, true)
+	testbed.Equal(w.t, "the run is kept", failure.Kept, true)
 	return replies
 }
 
@@ -124,7 +124,7 @@ func (w *worker) hold(calls int) {
 	unattended := *w.r
 	unattended.Unattended = true
 	_, failure := fail[*agentstream.Error](w.t, w.g, &unattended)
-	equal(w.t, "the code, and the run is kept", []any{failure.Code, failure.Kept}, []any{agentstream.CodeHeld, true})
+	testbed.Equal(w.t, "the code, and the run is kept", []any{failure.Code, failure.Kept}, []any{agentstream.CodeHeld, true})
 	_, err := w.g.Client.Resume(w.t.Context())
 	must(w.t, err)
 }
@@ -139,13 +139,13 @@ func (w *worker) goOn(messages ...message) *scripted.Call {
 	call := w.g.Model.Calls()[0]
 	seen := strings.Join(transcript(call.History()), "\n")
 	for _, result := range w.results {
-		equal(w.t, "how often the model saw "+result, strings.Count(seen, result), 1)
+		testbed.Equal(w.t, "how often the model saw "+result, strings.Count(seen, result), 1)
 	}
 	last := call.History()[len(call.History())-1]
 	if len(messages) > 0 {
-		equal(w.t, "the last words", spell(last.Content[len(last.Content)-1]), spell(messages[len(messages)-1].Content[0]))
+		testbed.Equal(w.t, "the last words", spell(last.Content[len(last.Content)-1]), spell(messages[len(messages)-1].Content[0]))
 	} else if len(call.Results()) == 0 {
-		equal(w.t, "the last words", call.LastText(), scripted.Text(w.r.Messages[len(w.r.Messages)-2].Content))
+		testbed.Equal(w.t, "the last words", call.LastText(), scripted.Text(w.r.Messages[len(w.r.Messages)-2].Content))
 	}
 	lacks(w.t, "what the model saw", string(call.Body), "No response requested", "(no content)", "directories removed")
 	return call
@@ -159,7 +159,7 @@ func (w *worker) wantCached(event string, messages ...message) {
 	if missed := call.Cost().MissedBytes; missed > missedLimit {
 		w.t.Errorf("after %s, %d bytes missed the cache", event, missed)
 	}
-	equal(w.t, "thoughts after "+event, len(call.Thoughts()), w.thoughts)
+	testbed.Equal(w.t, "thoughts after "+event, len(call.Thoughts()), w.thoughts)
 	w.thoughts++
 }
 
@@ -211,7 +211,7 @@ func TestAConversationKeepsItsCacheWhateverHappens(t *testing.T) {
 		w.wantCached("a kill", next)
 		must(t, g.WriteFile(g.TokenFile, trial.Token+"-2\n"))
 		w.wantCached("a rotation", next)
-		equal(t, "the token", g.Model.LastCall().Credential(), trial.Token+"-2")
+		testbed.Equal(t, "the token", g.Model.LastCall().Credential(), trial.Token+"-2")
 		other := *w.r
 		other.ConversationID, other.Messages = "other", []message{user("hi")}
 		ask(t, g, &other)
@@ -227,7 +227,7 @@ func TestAConversationKeepsItsCacheWhateverHappens(t *testing.T) {
 		if *w.r.BuiltinTools {
 			ran, err := os.ReadFile(g.Path("ran"))
 			must(t, err)
-			equal(t, "commands run", len(strings.Fields(string(ran))), len(w.results))
+			testbed.Equal(t, "commands run", len(strings.Fields(string(ran))), len(w.results))
 		}
 	}, "GATEWAY_MAX_LIVE=1")
 }
@@ -250,10 +250,10 @@ func TestASummaryReadsTheCacheAndDisturbsNothing(t *testing.T) {
 			if missed := first.Cost().MissedBytes; missed > missedLimit {
 				t.Errorf("a summary of %d messages missed %d bytes", cut, missed)
 			}
-			equal(t, "the last result is in the summary", strings.Contains(string(first.Body), "RESULT-5 "), cut == len(w.r.Messages))
-			equal(t, "errors, and a command that ran", []bool{results[0].IsError, results[1].IsError, exists(w.g.Path("summary-ran"))}, []bool{true, true, false})
+			testbed.Equal(t, "the last result is in the summary", strings.Contains(string(first.Body), "RESULT-5 "), cut == len(w.r.Messages))
+			testbed.Equal(t, "errors, and a command that ran", []bool{results[0].IsError, results[1].IsError, exists(w.g.Path("summary-ran"))}, []bool{true, true, false})
 		}
-		equal(t, "live engines", status(t, w.g).Engines.Live, 1)
+		testbed.Equal(t, "live engines", status(t, w.g).Engines.Live, 1)
 		w.wantCached("the summaries", user("next"))
 		lacks(t, "the conversation", string(w.g.Model.LastCall().Body), "summarise")
 	})
@@ -271,7 +271,7 @@ func TestAChangeOfSettingsForgetsNoResultAndSendsNoStaleThinking(t *testing.T) {
 		} {
 			change(w.r)
 			call := w.goOn(user("next"))
-			equal(t, "thoughts, and the model", []any{len(call.Thoughts()), call.Model}, []any{0, "claude-sonnet-5"})
+			testbed.Equal(t, "thoughts, and the model", []any{len(call.Thoughts()), call.Model}, []any{0, "claude-sonnet-5"})
 			contains(t, "the system prompt", scripted.Text(call.System), w.r.System)
 		}
 		must(t, w.g.Restart(t.Context()))
@@ -303,20 +303,20 @@ func TestARunThatIsCutInItsToolsRepeatsNone(t *testing.T) {
 		g.Model.Play(scripted.Steps(scripted.Say("went on")))
 		answer := ask(t, g, r)
 		call := g.Model.Calls()[0]
-		equal(t, "the calls after "+name, transcript(call.History()[:2]), transcript([]message{user(name), from("assistant", text("at work"), first, long, never)}))
+		testbed.Equal(t, "the calls after "+name, transcript(call.History()[:2]), transcript([]message{user(name), from("assistant", text("at work"), first, long, never)}))
 		results := call.Results()
 		if len(results) != 3 || !results[1].IsError || !results[2].IsError {
 			t.Fatalf("after %s the model got the results %q", name, transcript(call.History()[2:]))
 		}
 		if !strings.Contains(name, "kill") {
-			equal(t, "the first result after "+name, scripted.Text(results[:1]), "FIRST")
+			testbed.Equal(t, "the first result after "+name, scripted.Text(results[:1]), "FIRST")
 		}
-		equal(t, "the follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
+		testbed.Equal(t, "the follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
 
 		ask(t, g, r)
 		wantSeen(t, g, r.Messages...)
 	}
-	equal(t, "the last command ran", exists(g.Path("never")), false)
+	testbed.Equal(t, "the last command ran", exists(g.Path("never")), false)
 }
 
 func TestTheHostsResultStandsForOneThatTheEngineNeverGotOrThatWasPruned(t *testing.T) {
@@ -343,7 +343,7 @@ func TestTheHostsResultStandsForOneThatTheEngineNeverGotOrThatWasPruned(t *testi
 	g.Model.Play(scripted.Steps(scripted.Answer(long), scripted.Say("done")))
 	ask(t, g, r)
 	first := g.Model.Calls()[0]
-	equal(t, "the results, and thoughts", []any{scripted.Text(first.Results()), len(first.Thoughts())}, []any{"OWNLATE", 1})
+	testbed.Equal(t, "the results, and thoughts", []any{scripted.Text(first.Results()), len(first.Thoughts())}, []any{"OWNLATE", 1})
 
 	r.Messages = append(r.Messages, from("assistant", long), from("user", toolResult(long.ID, text("PRUNED"))), assistant("done"), user("more"))
 	ask(t, g, r)

@@ -50,7 +50,7 @@ func TestSoakOfLargeBodiesUnderACapOnMemory(t *testing.T) {
 			})
 		}
 		posts.Wait()
-		equal(t, "the answer after "+c.name, ask(t, g, toolless(user("hi"))).Text(), "re: hi")
+		testbed.Equal(t, "the answer after "+c.name, ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	}
 }
 

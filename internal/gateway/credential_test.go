@@ -49,7 +49,7 @@ func TestARotationTakesEffectAtOnce(t *testing.T) {
 			setCredential(t, g, auth, rotated+mode)
 			for _, next := range []*request{r, newRequest(user("new"))} {
 				ask(t, g, next)
-				equal(t, mode+" credential", g.Model.LastCall().Credential(), rotated+mode)
+				testbed.Equal(t, mode+" credential", g.Model.LastCall().Credential(), rotated+mode)
 				wantSeen(t, g, next.Messages...)
 			}
 		}
@@ -63,13 +63,13 @@ func TestAMissingCredential(t *testing.T) {
 		must(t, g.Start(t.Context()))
 		wantHealth(t, g, 503, `{"ok":false,"token":"MISSING","sdk":true}`)
 		_, refusal := fail[*agentstream.Refusal](t, g, full(user("hi")))
-		equal(t, "refusal", []any{refusal.Status, refusal.Type}, []any{503, agentstream.RefusedNoCredential})
+		testbed.Equal(t, "refusal", []any{refusal.Status, refusal.Type}, []any{503, agentstream.RefusedNoCredential})
 		contains(t, "the refusal", refusal.Message, "`subgate ")
 
 		setCredential(t, g, auth, rotated)
 		wantHealth(t, g, 200, healthy)
 		ask(t, g, full(user("hi")))
-		equal(t, "credential", g.Model.LastCall().Credential(), rotated)
+		testbed.Equal(t, "credential", g.Model.LastCall().Credential(), rotated)
 	})
 }
 
@@ -79,7 +79,7 @@ func TestARejectedCredential(t *testing.T) {
 	reject := func(reply scripted.Reply, advice string) {
 		g.Model.Play(scripted.Steps(reply))
 		answer, failure := fail[*agentstream.Error](t, g, toolless(user(reply.Error)))
-		equal(t, "code, passing and text", []any{failure.Code, failure.Passing, answer.Text()}, []any{agentstream.CodeAuth, false, ""})
+		testbed.Equal(t, "code, passing and text", []any{failure.Code, failure.Passing, answer.Text()}, []any{agentstream.CodeAuth, false, ""})
 		problem := status(t, g).Credential.Problem
 		contains(t, "the error", failure.Message, advice)
 		contains(t, "the status", problem, advice)
@@ -111,10 +111,10 @@ func TestATokenFileThatOnlyRootCanOpen(t *testing.T) {
 	g := testbed.StartWithRootsToken(t)
 
 	lacks(t, "the shell's output", shell(t, g, fmt.Sprintf("cat %s /proc/%d/fd/0 - 2>&1", g.TokenFile, g.PID())), trial.Token)
-	equal(t, "credential", g.Model.LastCall().Credential(), trial.Token)
+	testbed.Equal(t, "credential", g.Model.LastCall().Credential(), trial.Token)
 	must(t, credential.WriteSecret(g.TokenFile, rotated))
 	ask(t, g, toolless(user("hi")))
-	equal(t, "credential", g.Model.LastCall().Credential(), rotated)
+	testbed.Equal(t, "credential", g.Model.LastCall().Credential(), rotated)
 
 	must(t, errors.Join(os.WriteFile(g.TokenFile+".new", []byte("x"), 0o600), os.Rename(g.TokenFile+".new", g.TokenFile)))
 	_, refusal := fail[*agentstream.Refusal](t, g, toolless(user("hi")))
@@ -132,7 +132,7 @@ func TestTheServicesEnvironmentCannotChangeWhoPays(t *testing.T) {
 		contains(t, "the shell's environment", environ, "KEPT=for the tools")
 		lacks(t, "the shell's environment", environ, intruder, "GATEWAY_")
 		upstream := g.Model.LastCall()
-		equal(t, "credential", upstream.Credential(), secret)
+		testbed.Equal(t, "credential", upstream.Credential(), secret)
 		lacks(t, "the headers", fmt.Sprint(upstream.Header), intruder)
 		contains(t, "the client's name", upstream.Header.Get("User-Agent"), "claude-cli/2.1.358 (external, sdk-cli, client-app/subgate/")
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
@@ -82,7 +83,7 @@ func TestTheVendorsFailures(t *testing.T) {
 				return c.reply
 			})
 			answer, failure := fail[*agentstream.Error](t, g, toolless(user("earlier"), assistant("ok"), user(t.Name()+".")))
-			equal(t, "code, passing and retryable", []any{failure.Code, failure.Passing, failure.Retryable}, []any{c.code, c.passing, c.passing})
+			testbed.Equal(t, "code, passing and retryable", []any{failure.Code, failure.Passing, failure.Retryable}, []any{c.code, c.passing, c.passing})
 			contains(t, "the warnings and the message", warnings(answer)+failure.Message, c.says)
 			lacks(t, "the text", answer.Text(), "API Error")
 			if failure.RetryAfterSeconds < c.waitsFor || (c.waitsFor == 0) != (failure.RetryAfterSeconds == 0) {
@@ -91,7 +92,7 @@ func TestTheVendorsFailures(t *testing.T) {
 			if calls := len(slices.DeleteFunc(g.Model.Calls(), func(call *scripted.Call) bool { return !isOurs(call) })); calls > c.calls {
 				t.Errorf("it took %d model calls, want at most %d", calls, c.calls)
 			}
-			equal(t, "health", status(t, g).Health.OK, true)
+			testbed.Equal(t, "health", status(t, g).Health.OK, true)
 		})
 	}
 
@@ -104,7 +105,7 @@ func TestTheVendorsFailures(t *testing.T) {
 			return scripted.Fail(500, "oops")
 		})
 		_, failure := fail[*agentstream.Error](t, g, full(user("go")))
-		equal(t, "code, passing and retryable", []any{failure.Code, failure.Passing, failure.Retryable}, []any{agentstream.CodeUpstream, true, false})
+		testbed.Equal(t, "code, passing and retryable", []any{failure.Code, failure.Passing, failure.Retryable}, []any{agentstream.CodeUpstream, true, false})
 	})
 
 	t.Run("a refused message's call doesn't reach the host", func(t *testing.T) {
@@ -113,7 +114,7 @@ func TestTheVendorsFailures(t *testing.T) {
 		g.Model.Play(scripted.Steps(refused))
 		host := newHost(t, trial.EchoArgs)
 		_, failure := fail[*agentstream.Error](t, g, bridged(host, echoTool))
-		equal(t, "code and calls", []any{failure.Code, len(host.Calls())}, []any{agentstream.CodeRefusal, 0})
+		testbed.Equal(t, "code and calls", []any{failure.Code, len(host.Calls())}, []any{agentstream.CodeRefusal, 0})
 	})
 }
 
@@ -123,12 +124,12 @@ func TestAModelsOwnLimit(t *testing.T) {
 	resets := time.Now().Add(time.Hour)
 	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.1}, SevenDay: scripted.Window{Used: 0.4}, SevenDayOpus: scripted.Window{Used: 1, Resets: resets}})
 	_, failure := fail[*agentstream.Error](t, g, toolless(user("hi")))
-	equal(t, "code, passing, and the wait is known", []any{failure.Code, failure.Passing, failure.RetryAfterSeconds > 3000}, []any{agentstream.CodeRateLimit, true, true})
+	testbed.Equal(t, "code, passing, and the wait is known", []any{failure.Code, failure.Passing, failure.RetryAfterSeconds > 3000}, []any{agentstream.CodeRateLimit, true, true})
 	used := map[string]float64{}
 	for _, window := range status(t, g).Windows {
 		used[window.Name] = window.Utilization
 	}
-	equal(t, "windows", used, map[string]float64{"five_hour": 0.1, "seven_day": 0.4, "seven_day_opus": 1})
+	testbed.Equal(t, "windows", used, map[string]float64{"five_hour": 0.1, "seven_day": 0.4, "seven_day_opus": 1})
 }
 
 func TestWhatEndsWellWithAWarning(t *testing.T) {
@@ -145,7 +146,7 @@ func TestWhatEndsWellWithAWarning(t *testing.T) {
 		r := bridged(newHost(t, trial.EchoArgs), tool)
 		r.Messages[0].Content = content{text(want), picture(t)}
 		answer := ask(t, g, r)
-		equal(t, "text", answer.Text(), "a")
+		testbed.Equal(t, "text", answer.Text(), "a")
 		contains(t, "the warnings", warnings(answer), want)
 	}
 	g.Model.Play(scripted.Steps(scripted.Answer()))
@@ -180,7 +181,7 @@ func TestAHoldAdmitsNoCallAndCutsNoCommand(t *testing.T) {
 			r := full(user(name))
 			r.Unattended = true
 			_, failure := fail[*agentstream.Error](t, g, r)
-			equal(t, "reason, model calls, and the command finished",
+			testbed.Equal(t, "reason, model calls, and the command finished",
 				[]any{failure.Reason, len(g.Model.Calls()), exists(g.Path("finished"))}, []any{agentstream.HoldPaused, len(c.replies), c.hasCommand})
 		})
 	}

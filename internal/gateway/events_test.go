@@ -9,6 +9,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
@@ -22,8 +23,8 @@ func TestTheWire(t *testing.T) {
 	must(t, g.AwaitSpares(t.Context(), 1))
 
 	code, body := post(t, g, `{"messages":[{"role":"user","content":"hi"}]}`)
-	equal(t, "status", code, 200)
-	equal(t, "body", regexp.MustCompile(`"tookMs":\d+`).ReplaceAllString(body, `"tookMs":N`), `{"type":"thinking","text":"hm"}
+	testbed.Equal(t, "status", code, 200)
+	testbed.Equal(t, "body", regexp.MustCompile(`"tookMs":\d+`).ReplaceAllString(body, `"tookMs":N`), `{"type":"thinking","text":"hm"}
 {"type":"text","text":"<a>"}
 {"type":"tool","callId":"`+use.ID+`","name":"Bash","brief":"true"}
 {"type":"usage","inputTokens":1,"outputTokens":2,"cacheReadTokens":3,"cacheWriteTokens":4}
@@ -34,7 +35,7 @@ func TestTheWire(t *testing.T) {
 
 	g.Model.Play(scripted.Steps(scripted.Fail(400, "no")))
 	_, body = post(t, g, `{"messages":[{"role":"user","content":"again"}]}`)
-	equal(t, "body", body, `{"type":"error","message":"API Error: 400 no","code":"invalid_request","retryable":false}`+"\n")
+	testbed.Equal(t, "body", body, `{"type":"error","message":"API Error: 400 no","code":"invalid_request","retryable":false}`+"\n")
 }
 
 func TestDeltasOrWholeBlocks(t *testing.T) {
@@ -42,9 +43,9 @@ func TestDeltasOrWholeBlocks(t *testing.T) {
 	g := start(t)
 	g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{scripted.Think("hmhm"), text("abcd")}, DeltaBytes: 2}))
 	r := toolless(user("hi"))
-	equal(t, "whole blocks", ask(t, g, r).Events[:2], []agentstream.Event{agentstream.Thinking{Text: "hmhm"}, agentstream.Text{Text: "abcd"}})
+	testbed.Equal(t, "whole blocks", ask(t, g, r).Events[:2], []agentstream.Event{agentstream.Thinking{Text: "hmhm"}, agentstream.Text{Text: "abcd"}})
 	r.Stream = true
-	equal(t, "deltas", ask(t, g, r).Events[:4], []agentstream.Event{
+	testbed.Equal(t, "deltas", ask(t, g, r).Events[:4], []agentstream.Event{
 		agentstream.Thinking{Text: "hm"}, agentstream.Thinking{Text: "hm"}, agentstream.Text{Text: "ab"}, agentstream.Text{Text: "cd"},
 	})
 }
@@ -72,11 +73,11 @@ func TestACutStream(t *testing.T) {
 				if stream {
 					want = append(want, c.retracted)
 				}
-				equal(t, "retractions", agentstream.EventsOf[agentstream.Retract](answer), want)
-				equal(t, "text and thinking", answer.Text()+answer.Thinking(), c.want)
+				testbed.Equal(t, "retractions", agentstream.EventsOf[agentstream.Retract](answer), want)
+				testbed.Equal(t, "text and thinking", answer.Text()+answer.Thinking(), c.want)
 				usage := agentstream.EventsOf[agentstream.Usage](answer)
-				equal(t, "usage", usage[1:], []agentstream.Usage{scripted.FixedUsage})
-				equal(t, "the follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
+				testbed.Equal(t, "usage", usage[1:], []agentstream.Usage{scripted.FixedUsage})
+				testbed.Equal(t, "the follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
 			})
 		}
 	}
@@ -88,11 +89,11 @@ func TestUsageIsFinalAndCountedOnce(t *testing.T) {
 	r := bridged(newHost(t, trial.EchoArgs), echoTool)
 	answer, _ := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__dsh__echo", object{}))
 	total, second := g.Model.Calls()[0].Usage(), g.Model.Calls()[1].Usage()
-	equal(t, "usage events", agentstream.EventsOf[agentstream.Usage](answer), []agentstream.Usage{total, second})
+	testbed.Equal(t, "usage events", agentstream.EventsOf[agentstream.Usage](answer), []agentstream.Usage{total, second})
 	total.Add(second)
-	equal(t, "total", answer.Done().Usage, total)
+	testbed.Equal(t, "total", answer.Done().Usage, total)
 	total = ask(t, g, followUp(r, answer, "more")).Done().Usage
-	equal(t, "a follow-up's total", total, g.Model.LastCall().Usage())
+	testbed.Equal(t, "a follow-up's total", total, g.Model.LastCall().Usage())
 }
 
 func delegate() scripted.Reply {
@@ -107,9 +108,9 @@ func TestASubagentIsCountedButNotHeard(t *testing.T) {
 	r := full(user("go"))
 	r.Stream, r.MaxTurns, r.Bridge = true, 2, newHost(t, trial.EchoArgs).Bridge("", echoTool)
 	answer := ask(t, g, r)
-	equal(t, "text", answer.Text(), "main")
-	equal(t, "total output", answer.Done().Usage.OutputTokens, 4*scripted.OutputTokens)
-	equal(t, "the sub-agent's call", agentstream.EventsOf[agentstream.ToolCall](answer)[1:], []agentstream.ToolCall{
+	testbed.Equal(t, "text", answer.Text(), "main")
+	testbed.Equal(t, "total output", answer.Done().Usage.OutputTokens, 4*scripted.OutputTokens)
+	testbed.Equal(t, "the sub-agent's call", agentstream.EventsOf[agentstream.ToolCall](answer)[1:], []agentstream.ToolCall{
 		{CallID: use.ID, Name: use.Name, Subagent: true, Bridged: true},
 	})
 }
@@ -123,9 +124,9 @@ func TestTheTurnLimit(t *testing.T) {
 		r := full(user(fmt.Sprint("go ", asked)))
 		r.MaxTurns = asked
 		_, failure := fail[*agentstream.Error](t, g, r)
-		equal(t, "code and passing", []any{failure.Code, failure.Passing}, []any{agentstream.CodeMaxTurns, false})
+		testbed.Equal(t, "code and passing", []any{failure.Code, failure.Passing}, []any{agentstream.CodeMaxTurns, false})
 		contains(t, "the message", failure.Message, fmt.Sprintf("after %d model calls; the limit is %[1]d (GATEWAY_MAX_TURNS", want))
-		equal(t, "model calls", len(g.Model.Calls()), want)
+		testbed.Equal(t, "model calls", len(g.Model.Calls()), want)
 	}
 
 	t.Run("reached by an answer, and afresh for a follow-up", func(t *testing.T) {
@@ -149,7 +150,7 @@ func TestTheTurnLimit(t *testing.T) {
 			}
 		})
 		contains(t, "the warnings", warnings(ask(t, g, full(user("go")))), "sub-agent was stopped")
-		equal(t, "model calls", len(g.Model.Calls()), 2+3)
+		testbed.Equal(t, "model calls", len(g.Model.Calls()), 2+3)
 	})
 
 	t.Run("answers that run out of tokens count", func(t *testing.T) {
@@ -157,7 +158,7 @@ func TestTheTurnLimit(t *testing.T) {
 		r := toolless(user("go"))
 		r.MaxTurns = 2
 		answer, failure := fail[*agentstream.Error](t, g, r)
-		equal(t, "code and text", []any{failure.Code, answer.Text()}, []any{agentstream.CodeMaxTurns, "onon"})
+		testbed.Equal(t, "code and text", []any{failure.Code, answer.Text()}, []any{agentstream.CodeMaxTurns, "onon"})
 	})
 }
 
@@ -174,13 +175,13 @@ func TestStatusAndMetrics(t *testing.T) {
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1, Live: 1})
 
 	got := status(t, g)
-	equal(t, "process", []int{got.Process.PID, got.Process.UID}, []int{g.PID(), g.UID})
-	equal(t, "engine", got.Versions.Engine, "2.1.358")
-	equal(t, "credential", got.Credential, agentstream.CredentialStatus{Kind: "token", State: agentstream.CredentialPresent})
-	equal(t, "runs", got.Runs, agentstream.RunCounts{Done: 1, Failed: 1})
-	equal(t, "tokens and cache share", []any{got.Tokens, got.CacheShare}, []any{reply.Usage, 0.75})
-	equal(t, "the window", []any{got.Windows[0].Name, got.Windows[0].Utilization, got.Windows[0].ResetsAt}, []any{"five_hour", 0.95, resets})
-	equal(t, "last error", got.LastErrors[0].Code, agentstream.CodeInvalidRequest)
+	testbed.Equal(t, "process", []int{got.Process.PID, got.Process.UID}, []int{g.PID(), g.UID})
+	testbed.Equal(t, "engine", got.Versions.Engine, "2.1.358")
+	testbed.Equal(t, "credential", got.Credential, agentstream.CredentialStatus{Kind: "token", State: agentstream.CredentialPresent})
+	testbed.Equal(t, "runs", got.Runs, agentstream.RunCounts{Done: 1, Failed: 1})
+	testbed.Equal(t, "tokens and cache share", []any{got.Tokens, got.CacheShare}, []any{reply.Usage, 0.75})
+	testbed.Equal(t, "the window", []any{got.Windows[0].Name, got.Windows[0].Utilization, got.Windows[0].ResetsAt}, []any{"five_hour", 0.95, resets})
+	testbed.Equal(t, "last error", got.LastErrors[0].Code, agentstream.CodeInvalidRequest)
 
 	_, metrics := call(t, g, http.MethodGet, "/metrics", nil)
 	contains(t, "the metrics", metrics, "subgate_healthy 1\n", `subgate_runs_failed_total{code="invalid_request"} 1`,

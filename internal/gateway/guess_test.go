@@ -48,9 +48,9 @@ func TestASpareShowsNoTraceOfToolsThatItGuessed(t *testing.T) {
 					r, want = newRequest(user("call "+name)), []string{step.tools[0].Description, name}
 					r.Bridge = host.Bridge(step.server, step.tools...)
 				}
-				equal(t, "the warnings", warnings(ask(t, g, r)), "")
+				testbed.Equal(t, "the warnings", warnings(ask(t, g, r)), "")
 				body := string(g.Model.LastCall().Body)
-				equal(t, "what the model saw", slices.DeleteFunc(slices.Clone(marks), func(mark string) bool { return !strings.Contains(body, mark) }), want)
+				testbed.Equal(t, "what the model saw", slices.DeleteFunc(slices.Clone(marks), func(mark string) bool { return !strings.Contains(body, mark) }), want)
 				if step.tools != nil {
 					contains(t, "the model's last request", body, "RAN "+step.tools[0].Name)
 				}

@@ -131,7 +131,7 @@ func spell(b block) string {
 // wantSeen checks that the model's last call held exactly these messages.
 func wantSeen(t *testing.T, g *trial.Gateway, messages ...message) {
 	t.Helper()
-	equal(t, "what the model saw", transcript(g.Model.LastCall().History()), transcript(messages))
+	testbed.Equal(t, "what the model saw", transcript(g.Model.LastCall().History()), transcript(messages))
 }
 
 func equal[T any](t *testing.T, what string, got, want T) {

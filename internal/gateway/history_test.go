@@ -43,9 +43,9 @@ func TestHistoryReachesTheModelAsSent(t *testing.T) {
 		for mode, newRequest := range modes {
 			t.Run(name+"/"+mode, func(t *testing.T) {
 				g.Model.Play(scripted.Steps(scripted.Say("answer")))
-				equal(t, "answer", ask(t, g, newRequest(history...)).Text(), "answer")
+				testbed.Equal(t, "answer", ask(t, g, newRequest(history...)).Text(), "answer")
 				wantSeen(t, g, history...)
-				equal(t, "model calls", len(g.Model.Calls()), 1)
+				testbed.Equal(t, "model calls", len(g.Model.Calls()), 1)
 				lacks(t, "the upstream request", string(g.Model.LastCall().Body), "FILE-CONTENT")
 			})
 		}
@@ -122,15 +122,15 @@ func TestSystemPrompt(t *testing.T) {
 func TestModelAndEffortReachTheEngine(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	equal(t, "default model", ask(t, g, toolless(user("hi"))).Done().Model, "claude-opus-5")
-	equal(t, "default model upstream", g.Model.LastCall().Model, "claude-opus-5")
+	testbed.Equal(t, "default model", ask(t, g, toolless(user("hi"))).Done().Model, "claude-opus-5")
+	testbed.Equal(t, "default model upstream", g.Model.LastCall().Model, "claude-opus-5")
 
 	g.Model.Play(scripted.Echo)
 	r := toolless(user("hi"))
 	r.Model, r.Effort = "claude-sonnet-5", "low"
-	equal(t, "model", ask(t, g, r).Done().Model, r.Model)
+	testbed.Equal(t, "model", ask(t, g, r).Done().Model, r.Model)
 	calls := g.Model.Calls()
-	equal(t, "upstream", []any{len(calls), calls[0].Model, calls[0].OutputConfig.Effort}, []any{1, r.Model, r.Effort})
+	testbed.Equal(t, "upstream", []any{len(calls), calls[0].Model, calls[0].OutputConfig.Effort}, []any{1, r.Model, r.Effort})
 }
 
 func TestAnUndoneTurnIsForgotten(t *testing.T) {
@@ -138,7 +138,7 @@ func TestAnUndoneTurnIsForgotten(t *testing.T) {
 	g := start(t)
 	first := toolless(user("U1"))
 	answer := ask(t, g, first)
-	equal(t, "engine", ask(t, g, followUp(first, answer, "secret")).Done().Engine, agentstream.EngineLive)
+	testbed.Equal(t, "engine", ask(t, g, followUp(first, answer, "secret")).Done().Engine, agentstream.EngineLive)
 	other := followUp(first, answer, "other")
 	ask(t, g, other)
 	wantSeen(t, g, other.Messages...)
@@ -165,7 +165,7 @@ func TestTwinConversationsShareNoEngine(t *testing.T) {
 	for id, session := range sessions {
 		twin.ConversationID = id
 		ask(t, g, followUp(twin, answer, "next"))
-		equal(t, "the engine of conversation "+id, g.Model.LastCall().SessionID(), session)
+		testbed.Equal(t, "the engine of conversation "+id, g.Model.LastCall().SessionID(), session)
 	}
 }
 
@@ -197,7 +197,7 @@ func TestWhichChangesKeepTheEngine(t *testing.T) {
 			first.Bridge = host.Bridge("", echoTool)
 			next := followUp(first, ask(t, g, first), "next")
 			change.apply(next)
-			equal(t, "live", ask(t, g, next).Done().Engine == agentstream.EngineLive, change.live)
+			testbed.Equal(t, "live", ask(t, g, next).Done().Engine == agentstream.EngineLive, change.live)
 			wantSeen(t, g, next.Messages...)
 		})
 	}
@@ -224,10 +224,10 @@ func TestEachKindOfRequestInUseHasSpares(t *testing.T) {
 	t.Parallel()
 	g := start(t, "GATEWAY_MAX_LIVE=0")
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 1})
-	equal(t, "the default kind's engine", ask(t, g, full(user("a"))).Done().Engine, agentstream.EngineSpare)
-	equal(t, "the other kind's first", ask(t, g, toolless(user("b"))).Done().Engine, agentstream.EngineCold)
+	testbed.Equal(t, "the default kind's engine", ask(t, g, full(user("a"))).Done().Engine, agentstream.EngineSpare)
+	testbed.Equal(t, "the other kind's first", ask(t, g, toolless(user("b"))).Done().Engine, agentstream.EngineCold)
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
-	equal(t, "its second", ask(t, g, toolless(user("c"), assistant("d"), user("e"))).Done().Engine, agentstream.EngineSpare)
+	testbed.Equal(t, "its second", ask(t, g, toolless(user("c"), assistant("d"), user("e"))).Done().Engine, agentstream.EngineSpare)
 }
 
 func TestWithNoSparesAnEngineStartsCold(t *testing.T) {
@@ -235,7 +235,7 @@ func TestWithNoSparesAnEngineStartsCold(t *testing.T) {
 	g := start(t, "GATEWAY_SPARES=0")
 	wantHealth(t, g, 200, healthy)
 	testbed.Eventually(t, "no engine is left", func() bool { return len(engines(t, g)) == 0 })
-	equal(t, "engine", ask(t, g, toolless(user("a"))).Done().Engine, agentstream.EngineCold)
+	testbed.Equal(t, "engine", ask(t, g, toolless(user("a"))).Done().Engine, agentstream.EngineCold)
 }
 
 func TestEvictionByCount(t *testing.T) {
@@ -247,8 +247,8 @@ func TestEvictionByCount(t *testing.T) {
 		next = append(next, followUp(r, ask(t, g, r), "more"))
 	}
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1, Live: 2})
-	equal(t, "the middle one is live", ask(t, g, next[1]).Done().Engine, agentstream.EngineLive)
-	equal(t, "the oldest is live", ask(t, g, next[0]).Done().Engine == agentstream.EngineLive, false)
+	testbed.Equal(t, "the middle one is live", ask(t, g, next[1]).Done().Engine, agentstream.EngineLive)
+	testbed.Equal(t, "the oldest is live", ask(t, g, next[0]).Done().Engine == agentstream.EngineLive, false)
 	wantSeen(t, g, next[0].Messages...)
 }
 
@@ -258,7 +258,7 @@ func TestEvictionByIdleTime(t *testing.T) {
 	r := toolless(user("hi"))
 	next := followUp(r, ask(t, g, r), "more")
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
-	equal(t, "engine", ask(t, g, next).Done().Engine, agentstream.EngineSpare)
+	testbed.Equal(t, "engine", ask(t, g, next).Done().Engine, agentstream.EngineSpare)
 	wantSeen(t, g, next.Messages...)
 }
 
@@ -279,11 +279,11 @@ func TestOnlyAnEngineWithBuiltinToolsCompacts(t *testing.T) {
 			g.Model.Play(scripted.Echo)
 			ask(t, g, followUp(next, answer, "again"))
 			resumed := g.Model.LastCall()
-			equal(t, "after a restart: the summary is there, and in the cache",
+			testbed.Equal(t, "after a restart: the summary is there, and in the cache",
 				[]bool{strings.Contains(string(resumed.Body), "so far"), resumed.Cost().MissedBytes < 1000}, []bool{true, true})
 			continue
 		}
 		wantSeen(t, g, next.Messages...)
-		equal(t, "model calls", len(g.Model.Calls()), 2)
+		testbed.Equal(t, "model calls", len(g.Model.Calls()), 2)
 	}
 }

@@ -29,7 +29,7 @@ func TestMessagesInDSHsOwnTerms(t *testing.T) {
 		{"role":"assistant","content":"done"},
 		{"role":"user","content":"more"}]}`)
 	contains(t, "the answer", body, `"type":"warning","message":"1 of DSH's attachments`, "re: more", `"type":"done"`)
-	equal(t, "what the model saw", transcript(g.Model.LastCall().History()), []string{
+	testbed.Equal(t, "what the model saw", transcript(g.Model.LastCall().History()), []string{
 		"user: look", "user: [image left out: the host sent only a reference to it]",
 		`assistant: [call c1 bash {"command":"ls"}]`, "user: [result c1 a.txt]",
 		`assistant: [call c2 bash {"arguments":"cut sho"}]`, "user: [result c2 bad arguments]",
@@ -58,12 +58,12 @@ func TestNoPastMakesAConversationFailForEver(t *testing.T) {
 	past[len(past)-1] = say("user", result("109", pictureOfSide(t, 2100)))
 	r := toolless(append(past, assistant("seen"), user("go on"))...)
 	answer := ask(t, g, r)
-	equal(t, "the answer", answer.Text(), "re: go on")
+	testbed.Equal(t, "the answer", answer.Text(), "re: go on")
 	contains(t, "the warnings", warnings(answer), "its image is left out", "its tool_result is left out", "the 26 oldest images")
-	equal(t, "model calls", len(g.Model.Calls()), 1)
+	testbed.Equal(t, "model calls", len(g.Model.Calls()), 1)
 
 	next := ask(t, g, followUp(r, answer, "more"))
-	equal(t, "the follow-up's engine and warnings", []string{string(next.Done().Engine), warnings(next)}, []string{"live", ""})
+	testbed.Equal(t, "the follow-up's engine and warnings", []string{string(next.Done().Engine), warnings(next)}, []string{"live", ""})
 }
 
 func TestLargeBodiesAtOnceShareABudget(t *testing.T) {
@@ -80,9 +80,9 @@ func TestLargeBodiesAtOnceShareABudget(t *testing.T) {
 			}
 		})
 	}
-	equal(t, "a small request meanwhile", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
+	testbed.Equal(t, "a small request meanwhile", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	posts.Wait()
-	equal(t, "model calls", len(g.Model.Calls()), 1)
+	testbed.Equal(t, "model calls", len(g.Model.Calls()), 1)
 	if peak := metric(t, g, "go_memstats_heap_sys_bytes"); peak > 10*size {
 		t.Errorf("the heap grew to %.0f MiB, which is more than all the bodies together", peak/(1<<20))
 	}
@@ -113,7 +113,7 @@ func TestARunThatWaitsForItsHostShutsNoOneOut(t *testing.T) {
 	case err := <-ended:
 		t.Fatalf("the run ended before it called its host: %v", err)
 	}
-	equal(t, "another run's answer", ask(t, g, toolless(user("hi"))).Text(), "here")
+	testbed.Equal(t, "another run's answer", ask(t, g, toolless(user("hi"))).Text(), "here")
 	close(answered)
 	must(t, <-ended)
 }
@@ -125,9 +125,9 @@ func TestUnattendedRunsLeaveRoomForPeople(t *testing.T) {
 	unattended := toolless(user("tick"))
 	unattended.Unattended = true
 	_, refusal := fail[*agentstream.Refusal](t, g, unattended)
-	equal(t, "the refusal", refusal.Type, agentstream.RefusedBusy)
+	testbed.Equal(t, "the refusal", refusal.Type, agentstream.RefusedBusy)
 	testbed.Eventually(t, "the refused run has gone", func() bool { return status(t, g).Runs.Active == 3 })
-	equal(t, "a person's answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
+	testbed.Equal(t, "a person's answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	_, err := finish()
 	must(t, err)
 }
@@ -143,11 +143,11 @@ func TestHealthNamesAWorkFolderThatIsGone(t *testing.T) {
 	must(t, os.Remove(work))
 	health, err := g.Client.Health(t.Context())
 	must(t, err)
-	equal(t, "healthy", health.OK, false)
+	testbed.Equal(t, "healthy", health.OK, false)
 	contains(t, "the health", health.Problem, "GATEWAY_WORK_DIR")
 	lacks(t, "the health, which anyone may read,", health.Problem, work)
 	_, refusal := fail[*agentstream.Refusal](t, g, full(user("hi")))
-	equal(t, "the refusal", refusal.Type, agentstream.RefusedNoWorkDir)
+	testbed.Equal(t, "the refusal", refusal.Type, agentstream.RefusedNoWorkDir)
 
 	must(t, os.Mkdir(work, 0o755))
 	wantHealth(t, g, 200, healthy)
@@ -157,7 +157,7 @@ func TestAGatewayWithNoBuiltinTools(t *testing.T) {
 	t.Parallel()
 	g := start(t, "GATEWAY_INSTRUMENTY_DVIZHKA=net")
 	ask(t, g, full(user("hi")))
-	equal(t, "tools offered", len(g.Model.LastCall().Tools), 0)
+	testbed.Equal(t, "tools offered", len(g.Model.LastCall().Tools), 0)
 	for _, r := range []*request{{BuiltinTools: new(true)}, {ToolUse: agentstream.ToolsSearch}} {
 		r.Messages = []message{user("hi")}
 		_, refusal := fail[*agentstream.Refusal](t, g, r)
@@ -171,7 +171,7 @@ func TestARequestForNoToolsGetsNone(t *testing.T) {
 	r := full(user("a title, please"))
 	r.ToolUse, r.OneShot, r.Bridge = agentstream.ToolsNone, true, newHost(t, trial.EchoArgs).Bridge("", echoTool)
 	ask(t, g, r)
-	equal(t, "tools offered and engines kept", []int{len(g.Model.LastCall().Tools), status(t, g).Engines.Live}, []int{0, 0})
+	testbed.Equal(t, "tools offered and engines kept", []int{len(g.Model.LastCall().Tools), status(t, g).Engines.Live}, []int{0, 0})
 }
 
 func TestTheEnginesOwnModelsAreListed(t *testing.T) {
@@ -184,7 +184,7 @@ func TestTheEnginesOwnModelsAreListed(t *testing.T) {
 		r := toolless(user("hi"))
 		r.Model = model.ID
 		ask(t, g, r)
-		equal(t, "the model that answers for "+model.ID, g.Model.LastCall().Model, strings.TrimSuffix(model.Resolved, "[1m]"))
+		testbed.Equal(t, "the model that answers for "+model.ID, g.Model.LastCall().Model, strings.TrimSuffix(model.Resolved, "[1m]"))
 		ids = append(ids, model.ID+"="+model.Name)
 	}
 	contains(t, "the list", strings.Join(ids, " "), "opus=Opus", "sonnet=Sonnet", "haiku=Haiku")

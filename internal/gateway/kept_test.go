@@ -77,15 +77,15 @@ func TestWhatIsOnDisk(t *testing.T) {
 	ask(t, g, guest)
 	ask(t, g, long(guest))
 	ask(t, g, title)
-	equal(t, "files", keptFiles(t, g), nil)
+	testbed.Equal(t, "files", keptFiles(t, g), nil)
 
 	next := afterCommand(t, g, "a", "cat "+g.TokenFile)
-	equal(t, "a secret that a tool printed is given back", recalls(t, g, next, trial.APIKey), true)
+	testbed.Equal(t, "a secret that a tool printed is given back", recalls(t, g, next, trial.APIKey), true)
 	must(t, filepath.WalkDir(filepath.Join(g.StateDir, "transcripts"), func(path string, entry fs.DirEntry, err error) error {
 		must(t, err)
 		info, err := entry.Info()
 		must(t, err)
-		equal(t, "others' rights to "+path, info.Mode()&0o077, 0)
+		testbed.Equal(t, "others' rights to "+path, info.Mode()&0o077, 0)
 		return nil
 	}))
 	for _, path := range append(files(t, g), keptFiles(t, g)...) {
@@ -96,7 +96,7 @@ func TestWhatIsOnDisk(t *testing.T) {
 
 	g.Env = append(g.Env, "GATEWAY_KEEP=0")
 	must(t, g.Restart(t.Context()))
-	equal(t, "recalled with GATEWAY_KEEP=0", recalls(t, g, next, "cat "), false)
+	testbed.Equal(t, "recalled with GATEWAY_KEEP=0", recalls(t, g, next, "cat "), false)
 	testbed.Eventually(t, "the files are gone", func() bool { return len(keptFiles(t, g)) == 0 })
 }
 
@@ -112,10 +112,10 @@ func TestAStoreThatCannotBeWrittenCostsOnlyARebuild(t *testing.T) {
 	must(t, os.Remove(blocker))
 	g.Model.Play(scripted.Steps(scripted.Fail(scripted.StatusOverloaded, "Overloaded")))
 	_, failure := fail[*agentstream.Error](t, g, next)
-	equal(t, "a run whose past wasn't kept is kept", failure.Kept, false)
-	equal(t, "recalled", recalls(t, g, next, "MINE"), false)
+	testbed.Equal(t, "a run whose past wasn't kept is kept", failure.Kept, false)
+	testbed.Equal(t, "recalled", recalls(t, g, next, "MINE"), false)
 	wantSeen(t, g, next.Messages...)
-	equal(t, "the status", status(t, g).Engines.KeepProblem, "")
+	testbed.Equal(t, "the status", status(t, g).Engines.KeepProblem, "")
 }
 
 func TestASecondGatewayOfTheSameUserSharesTheStore(t *testing.T) {
@@ -123,7 +123,7 @@ func TestASecondGatewayOfTheSameUserSharesTheStore(t *testing.T) {
 	first := start(t)
 	second := testbed.Start(t, trial.Options{Model: first.Model, Env: []string{"GATEWAY_STATE_DIR=" + first.StateDir}})
 	next := afterCommand(t, first, "a", "echo MINE")
-	equal(t, "recalled by each", []bool{recalls(t, second, next, "MINE"), recalls(t, first, next, "MINE")}, []bool{true, true})
+	testbed.Equal(t, "recalled by each", []bool{recalls(t, second, next, "MINE"), recalls(t, first, next, "MINE")}, []bool{true, true})
 }
 
 func TestATranscriptThatTheVendorRefusesIsRebuilt(t *testing.T) {
@@ -138,9 +138,9 @@ func TestATranscriptThatTheVendorRefusesIsRebuilt(t *testing.T) {
 		return scripted.Say("fine")
 	})
 	_, failure := fail[*agentstream.Error](t, g, next)
-	equal(t, "the refused run is kept", failure.Kept, false)
+	testbed.Equal(t, "the refused run is kept", failure.Kept, false)
 	next.Messages = append(next.Messages, user("again"))
-	equal(t, "the answer", ask(t, g, next).Text(), "fine")
+	testbed.Equal(t, "the answer", ask(t, g, next).Text(), "fine")
 }
 
 func TestAResumedEngineKnowsWhatWasReadAndSaysWhereItsShellIs(t *testing.T) {
@@ -161,7 +161,7 @@ func TestAnEngineThatSavedALongResultIsTheLastToMakeRoom(t *testing.T) {
 	next := afterCommand(t, g, "long", "seq 30000")
 	afterCommand(t, g, "short", "seq 3")
 	_, results := useTools(t, g, next, scripted.Shell("tail -n 1 ~/.claude/projects/*/*/tool-results/*"))
-	equal(t, "the end of the saved result", scripted.Text(results), "30000")
+	testbed.Equal(t, "the end of the saved result", scripted.Text(results), "30000")
 }
 
 func TestAnEditOfTheInstructionsReachesTheNextTurn(t *testing.T) {
@@ -175,8 +175,8 @@ func TestAnEditOfTheInstructionsReachesTheNextTurn(t *testing.T) {
 		must(t, g.WriteFile(mode+"/CLAUDE.md", "NEWER-NOTES"))
 		answer := ask(t, g, r)
 		contains(t, mode+" request", string(g.Model.LastCall().Body), "NEWER-NOTES")
-		equal(t, mode+" thoughts", len(g.Model.LastCall().Thoughts()), 1)
-		equal(t, mode+" engine after that", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
+		testbed.Equal(t, mode+" thoughts", len(g.Model.LastCall().Thoughts()), 1)
+		testbed.Equal(t, mode+" engine after that", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
 	}
 }
 
@@ -192,6 +192,6 @@ func TestAReplacedEngineLetsGoFirst(t *testing.T) {
 		r := toolless(user(question))
 		r.ConversationID = "a"
 		_, results := useTools(t, g, r, scripted.Use("mcp__local__greet", object{}))
-		equal(t, "the result", scripted.Text(results), "hello")
+		testbed.Equal(t, "the result", scripted.Text(results), "hello")
 	}
 }

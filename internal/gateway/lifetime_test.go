@@ -99,7 +99,7 @@ func TestAHangUpStopsEverything(t *testing.T) {
 		hangUp()
 		_ = wait()
 		awaitGone(t, g, "sleep 30")
-		equal(t, "model calls", len(g.Model.Calls()), 1)
+		testbed.Equal(t, "model calls", len(g.Model.Calls()), 1)
 	})
 
 	t.Run("a bridged call", func(t *testing.T) {
@@ -118,8 +118,8 @@ func TestAHangUpStopsEverything(t *testing.T) {
 	})
 
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
-	equal(t, "runs", status(t, g).Runs, agentstream.RunCounts{Cancelled: 3})
-	equal(t, "model calls", len(g.Model.Calls()), 1)
+	testbed.Equal(t, "runs", status(t, g).Runs, agentstream.RunCounts{Cancelled: 3})
+	testbed.Equal(t, "model calls", len(g.Model.Calls()), 1)
 }
 
 func TestSIGTERMLetsRunsFinish(t *testing.T) {
@@ -133,7 +133,7 @@ func TestSIGTERMLetsRunsFinish(t *testing.T) {
 	})
 	answer, err := finish()
 	must(t, err)
-	equal(t, "answer", answer, "re: held")
+	testbed.Equal(t, "answer", answer, "re: held")
 }
 
 func TestSIGTERMEndsLongRunsWithALastEvent(t *testing.T) {
@@ -142,11 +142,11 @@ func TestSIGTERMEndsLongRunsWithALastEvent(t *testing.T) {
 	wait := startLongTool(t.Context(), t, g)
 	must(t, g.Stop())
 	wantError(t, wait(), agentstream.CodeShuttingDown, false)
-	equal(t, "engines left", engines(t, g), nil)
+	testbed.Equal(t, "engines left", engines(t, g), nil)
 	awaitGone(t, g, "")
 	left, err := os.ReadDir(g.TempDir)
 	must(t, err)
-	equal(t, "temporary files left", len(left), 0)
+	testbed.Equal(t, "temporary files left", len(left), 0)
 }
 
 func TestSIGKILLLeavesNothingRunning(t *testing.T) {
@@ -164,7 +164,7 @@ func TestSIGKILLLeavesNothingRunning(t *testing.T) {
 	must(t, g.Stop())
 	left, err := os.ReadDir(g.TempDir)
 	must(t, err)
-	equal(t, "temporary files left after the next start", len(left), 0)
+	testbed.Equal(t, "temporary files left after the next start", len(left), 0)
 }
 
 func TestAnEngineThatDiesCostsOnlyItsRequest(t *testing.T) {
@@ -181,7 +181,7 @@ func TestAnEngineThatDiesCostsOnlyItsRequest(t *testing.T) {
 		r = followUp(r, ask(t, g, r), "more")
 		killEngines(t, g)
 	}
-	equal(t, "model calls", len(g.Model.Calls()), 3)
+	testbed.Equal(t, "model calls", len(g.Model.Calls()), 3)
 	testbed.Eventually(t, "a spare is back", func() bool { return status(t, g).Engines.Spares == 1 })
 }
 
@@ -189,9 +189,9 @@ func TestAServerStartedOnPurposeLivesOnAndHoldsNothing(t *testing.T) {
 	t.Parallel()
 	g := start(t, "GATEWAY_MAX_LIVE=0")
 	t.Cleanup(func() { signalAll(t, processes(t, g, "sleep 303"), syscall.SIGKILL) })
-	equal(t, "output", shell(t, g, "nohup sleep 303 & setsid sleep 303 & echo started"), "started")
+	testbed.Equal(t, "output", shell(t, g, "nohup sleep 303 & setsid sleep 303 & echo started"), "started")
 	must(t, g.Stop())
-	equal(t, "servers", len(processes(t, g, "sleep 303")), 2)
+	testbed.Equal(t, "servers", len(processes(t, g, "sleep 303")), 2)
 }
 
 // startWrapped starts a gateway whose engine is a shell script in front of the real one.
@@ -220,7 +220,7 @@ func TestAnEngineThatCannotStart(t *testing.T) {
 	}
 
 	must(t, g.WriteFile("mended", ""))
-	equal(t, "answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
+	testbed.Equal(t, "answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	testbed.Eventually(t, "the gateway is healthy", func() bool { return status(t, g).Health.OK })
 }
 
@@ -231,7 +231,7 @@ func TestAnEngineThatPrintsRubbish(t *testing.T) {
 	must(t, g.WriteFile("rubbish", ""))
 	_, err := g.Client.Ask(t.Context(), toolless(user("hi")))
 	wantError(t, err, agentstream.CodeEngineFailed, true, "isn't its protocol")
-	equal(t, "the next answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
+	testbed.Equal(t, "the next answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 	awaitGone(t, g, "sleep 304")
 }
 
@@ -257,7 +257,7 @@ func TestAnEngineThatHangs(t *testing.T) {
 		must(t, g.WriteFile("hang", ""))
 		wait := inBackground(t.Context(), g, toolless(user("first")))
 		testbed.Eventually(t, "an engine hangs", func() bool { return len(processes(t, g, "sleep 305")) > 0 })
-		equal(t, "another request's answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
+		testbed.Equal(t, "another request's answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 		wantError(t, wait(), agentstream.CodeEngineFailed, true, "no answer in 15s")
 		awaitGone(t, g, "sleep 305")
 	})
@@ -266,7 +266,7 @@ func TestAnEngineThatHangs(t *testing.T) {
 		g := start(t)
 		must(t, g.AwaitSpares(t.Context(), 1))
 		signalAll(t, engines(t, g), syscall.SIGSTOP)
-		equal(t, "answer", ask(t, g, full(user("hi"))).Text(), "re: hi")
+		testbed.Equal(t, "answer", ask(t, g, full(user("hi"))).Text(), "re: hi")
 	})
 }
 
@@ -316,7 +316,7 @@ func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 			useTools(t, g, r, scripted.Shell("yes | head -c 200000; rm -f note"), scripted.Use("Write", object{"file_path": g.Path("note"), "content": "a"}),
 				delegate().Blocks[0], scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__dsh__large", object{}), scripted.Use("mcp__web__ping", object{}))
 		}
-		equal(t, "the tools' own cache folder", shell(t, g, "echo $XDG_CACHE_HOME"), g.Path(".cache"))
+		testbed.Equal(t, "the tools' own cache folder", shell(t, g, "echo $XDG_CACHE_HOME"), g.Path(".cache"))
 		ctx, hangUp := context.WithCancel(t.Context())
 		wait := startLongTool(ctx, t, g)
 		hangUp()
@@ -326,7 +326,7 @@ func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 		return lastingFiles(t, g)
 	}
 	first := round()
-	equal(t, "files", round(), first)
+	testbed.Equal(t, "files", round(), first)
 }
 
 // lastingFiles leaves out the lock and the few backups of a file that every engine shares.

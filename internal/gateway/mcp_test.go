@@ -77,7 +77,7 @@ func TestExternalServers(t *testing.T) {
 		r.Bridge = host.Bridge("", echoTool)
 		answer, results := useTools(t, g, r,
 			scripted.Use("mcp__web__ping", object{}), scripted.Use("mcp__local__greet", object{}), scripted.Use("mcp__dsh__echo", object{}))
-		equal(t, mode+" results", scripted.Text(results), "ponghello{}")
+		testbed.Equal(t, mode+" results", scripted.Text(results), "ponghello{}")
 		contains(t, mode+" warnings", warnings(answer), `"broken" failed`)
 		contains(t, mode+" follow-up's warnings", warnings(ask(t, g, followUp(r, answer, "more"))), `"broken"`)
 	}
@@ -86,8 +86,8 @@ func TestExternalServers(t *testing.T) {
 	clash.Bridge = host.Bridge("web", echoTool)
 	contains(t, "the warnings", warnings(ask(t, g, clash)), `bridge is not mounted`, `"web"`)
 	offered := g.Model.LastCall()
-	equal(t, "tools offered", []bool{offered.Tool("mcp__web__ping") != nil, offered.Tool("mcp__web__echo") != nil}, []bool{true, false})
+	testbed.Equal(t, "tools offered", []bool{offered.Tool("mcp__web__ping") != nil, offered.Tool("mcp__web__echo") != nil}, []bool{true, false})
 
 	must(t, g.Stop())
-	equal(t, "servers left running", processes(t, g, "server.sh"), nil)
+	testbed.Equal(t, "servers left running", processes(t, g, "server.sh"), nil)
 }

@@ -131,7 +131,7 @@ func TestRealMCPServers(t *testing.T) {
 				blocks = append(blocks, scripted.Use("mcp__"+server+"__"+c.tool, c.args))
 			}
 			answer, results := useTools(t, g, r, blocks...)
-			equal(t, route+": the warnings", warnings(answer), "")
+			testbed.Equal(t, route+": the warnings", warnings(answer), "")
 			for i, c := range calls {
 				// Tools that only read run together, and end in any order.
 				result := results[slices.IndexFunc(results, func(b block) bool { return b.ToolUseID == blocks[i].ID })]

@@ -139,8 +139,8 @@ func TestABadRequestNamesItsFieldAndHarmsNoOtherRun(t *testing.T) {
 
 	answer, err := finish()
 	must(t, err)
-	equal(t, "the other run's answer", answer, "re: held")
-	equal(t, "model calls", len(g.Model.Calls()), 1)
+	testbed.Equal(t, "the other run's answer", answer, "re: held")
+	testbed.Equal(t, "model calls", len(g.Model.Calls()), 1)
 
 	_, body := post(t, g, "\ufeff"+with("\r\n"+`"model":null`)+"\r\n")
 	contains(t, "the answer to a body with a BOM", body, "re: hi")
@@ -188,7 +188,7 @@ func TestLimitsAreRefusedUnread(t *testing.T) {
 	wantRefusal(t, code, body, 429, agentstream.RefusedBusy, "GATEWAY_MAX_RUNS")
 	_, err := finish()
 	must(t, err)
-	equal(t, "the next answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
+	testbed.Equal(t, "the next answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
 }
 
 func TestACallerThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
@@ -206,7 +206,7 @@ func TestACallerThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
 		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 		must(t, err)
 		defer response.Body.Close()
-		equal(t, "the status", response.StatusCode, want)
+		testbed.Equal(t, "the status", response.StatusCode, want)
 	}
 }
 
@@ -215,7 +215,7 @@ func TestAFolderThatOnlyThePlatformCanOpen(t *testing.T) {
 	g := start(t)
 	r := toolless(user("hi"))
 	r.Cwd = "/no/such/folder"
-	equal(t, "answer", ask(t, g, r).Text(), "re: hi")
+	testbed.Equal(t, "answer", ask(t, g, r).Text(), "re: hi")
 }
 
 func TestRootGetsNoBuiltinTools(t *testing.T) {
@@ -226,7 +226,7 @@ func TestRootGetsNoBuiltinTools(t *testing.T) {
 	_, refusal := fail[*agentstream.Refusal](t, g, full(user("hi")))
 	contains(t, "the refusal", refusal.Message, "root", "subgate agent add", `"builtinTools":false`)
 	_, results := useTools(t, g, bridged(newHost(t, trial.EchoArgs), echoTool), scripted.Use("mcp__dsh__echo", object{}))
-	equal(t, "a bridged tool's result", scripted.Text(results), "{}")
+	testbed.Equal(t, "a bridged tool's result", scripted.Text(results), "{}")
 }
 
 func TestStartUp(t *testing.T) {

@@ -67,11 +67,11 @@ func TestALongHistoryChangesNothingElse(t *testing.T) {
 
 				r = long(r)
 				answer, results := useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}))
-				equal(t, mode+" result and model calls",
+				testbed.Equal(t, mode+" result and model calls",
 					[]any{scripted.Text(results), len(g.Model.Calls())}, []any{"{}", 2})
-				equal(t, mode+" history", transcript(g.Model.Calls()[0].History()), transcript(r.Messages))
-				equal(t, mode+" context", enginesOwn(g.Model.Calls()[0]), want)
-				equal(t, mode+" follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
+				testbed.Equal(t, mode+" history", transcript(g.Model.Calls()[0].History()), transcript(r.Messages))
+				testbed.Equal(t, mode+" context", enginesOwn(g.Model.Calls()[0]), want)
+				testbed.Equal(t, mode+" follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
 			}
 		}
 	})
@@ -108,14 +108,14 @@ func TestAParkedEngineHasWhatChangedWhileItWaited(t *testing.T) {
 		must(t, g.WriteFile(path, content))
 	}
 	answer, _ := useTools(t, g, long(r), scripted.Shell("true"))
-	equal(t, "the engine", answer.Done().Engine, agentstream.EngineSpare)
+	testbed.Equal(t, "the engine", answer.Done().Engine, agentstream.EngineSpare)
 	contains(t, "the request", string(g.Model.Calls()[0].Body), "FOLDER-NOTES", "NEW-FILE", "USER-NOTES", "USER-SKILL")
 	lacks(t, "the request", string(g.Model.Calls()[0].Body), "OLD-NOTES")
 
 	awaitParked(t, g)
 	must(t, g.WriteFile(".claude/settings.json", `{"permissions":{"deny":["Bash(id:*)"]}}`))
 	_, results := useTools(t, g, long(r), scripted.Shell("id"))
-	equal(t, "a new rule denies the command", results[0].IsError, true)
+	testbed.Equal(t, "a new rule denies the command", results[0].IsError, true)
 }
 
 func TestALongHistoryKeepsWordsThatTheEngineUsesItself(t *testing.T) {

@@ -32,8 +32,8 @@ func TestSlowToolsKeepTheStreamAlive(t *testing.T) {
 			r := full(user("go"))
 			r.Bridge = newHost(t, slowHost).Bridge("", echoTool)
 			answer, results := useTools(t, start(t), r, use)
-			equal(t, "result", scripted.Text(results), "at last")
-			equal(t, "pings", len(agentstream.EventsOf[agentstream.Ping](answer)), int(took/(15*time.Second)))
+			testbed.Equal(t, "result", scripted.Text(results), "at last")
+			testbed.Equal(t, "pings", len(agentstream.EventsOf[agentstream.Ping](answer)), int(took/(15*time.Second)))
 		})
 	}
 }
@@ -46,7 +46,7 @@ func TestSlowModelStillReachesTheHost(t *testing.T) {
 	g.Model.Play(scripted.Steps(late, scripted.Say("finished")))
 	host := newHost(t, func(context.Context, agentstream.Invocation) agentstream.Reply { return agentstream.Reply{OK: true} })
 	answer := ask(t, g, bridged(host, echoTool))
-	equal(t, "the call came over 75 s in, and reached the host", []any{answer.Done().TookMs > 75_000, len(host.Calls())}, []any{true, 1})
+	testbed.Equal(t, "the call came over 75 s in, and reached the host", []any{answer.Done().TookMs > 75_000, len(host.Calls())}, []any{true, 1})
 }
 
 func TestSlowRetriesEndInATypedError(t *testing.T) {
@@ -55,9 +55,9 @@ func TestSlowRetriesEndInATypedError(t *testing.T) {
 	g.Model.Play(scripted.Steps(withHeader(scripted.Fail(429, "slow down"), "Retry-After", "20")))
 	answer, failure := fail[*agentstream.Error](t, g, toolless(user("hi")))
 	// The engine waits up to a quarter longer than it is told to.
-	equal(t, "code, and the wait is known", []any{failure.Code, failure.RetryAfterSeconds >= 20}, []any{agentstream.CodeRateLimit, true})
-	equal(t, "a warning for each retry", len(agentstream.EventsOf[agentstream.Warning](answer)), len(g.Model.Calls())-1)
-	equal(t, "it gave up before the engine would have", len(g.Model.Calls()) <= 3, true)
+	testbed.Equal(t, "code, and the wait is known", []any{failure.Code, failure.RetryAfterSeconds >= 20}, []any{agentstream.CodeRateLimit, true})
+	testbed.Equal(t, "a warning for each retry", len(agentstream.EventsOf[agentstream.Warning](answer)), len(g.Model.Calls())-1)
+	testbed.Equal(t, "it gave up before the engine would have", len(g.Model.Calls()) <= 3, true)
 }
 
 func TestSlowSilenceEndsInAnError(t *testing.T) {
@@ -88,6 +88,6 @@ func TestSlowAFrozenEngineFails(t *testing.T) {
 	g := start(t)
 	g.Model.Play(scripted.Steps(scripted.Answer(scripted.Shell("kill -STOP $PPID"))))
 	_, failure := fail[*agentstream.Error](t, g, full(user("go")))
-	equal(t, "code and passing", []any{failure.Code, failure.Passing}, []any{agentstream.CodeEngineFailed, true})
+	testbed.Equal(t, "code and passing", []any{failure.Code, failure.Passing}, []any{agentstream.CodeEngineFailed, true})
 	contains(t, "the message", failure.Message, "no sign of life")
 }

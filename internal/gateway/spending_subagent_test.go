@@ -68,7 +68,7 @@ func TestSubagentsThatTakeTurnsAllFinish(t *testing.T) {
 	defer cancel()
 	answer, err := g.Client.Ask(ctx, unattendedWithTools("delegate"))
 	must(t, err)
-	equal(t, "the answer, and its results", []any{answer.Text(), len(g.Model.LastCall().Results())}, []any{"finished", 5})
+	testbed.Equal(t, "the answer, and its results", []any{answer.Text(), len(g.Model.LastCall().Results())}, []any{"finished", 5})
 }
 
 // The engine bills a sub-agent only at the end of the turn, which a loop doesn't reach.
@@ -89,7 +89,7 @@ func TestWhatASubagentWritesCountsAgainstTheBudgetAtOnce(t *testing.T) {
 		t.Errorf("the sub-agent made %d calls of $20", calls)
 	}
 	total, _ := spent(t, g, "")
-	equal(t, "the tokens", total.Usage, usageOf(g.Model.Calls()))
+	testbed.Equal(t, "the tokens", total.Usage, usageOf(g.Model.Calls()))
 }
 
 func TestHeldWorkKeepsItsCacheAndRepeatsNoTool(t *testing.T) {
@@ -107,7 +107,7 @@ func TestHeldWorkKeepsItsCacheAndRepeatsNoTool(t *testing.T) {
 				return next(call)
 			})
 			w.add(user("to be held"))
-			equal(t, "the run is kept", wantHeld(t, w.g, w.r, agentstream.HoldPaused).Kept, true)
+			testbed.Equal(t, "the run is kept", wantHeld(t, w.g, w.r, agentstream.HoldPaused).Kept, true)
 			_, err := w.g.Client.Resume(t.Context())
 			must(t, err)
 		}
@@ -131,6 +131,6 @@ func TestHeldWorkKeepsItsCacheAndRepeatsNoTool(t *testing.T) {
 		contains(t, "what the main agent is told", scripted.Text(w.g.Model.LastCall().Results()), "did not finish", "echo first", "echo second")
 		ran, err := os.ReadFile(w.g.Path("ran"))
 		must(t, err)
-		equal(t, "commands run", len(strings.Fields(string(ran))), len(w.results)+len(commands))
+		testbed.Equal(t, "commands run", len(strings.Fields(string(ran))), len(w.results)+len(commands))
 	})
 }

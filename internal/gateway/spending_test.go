@@ -77,8 +77,8 @@ func TestTheReserveHoldsALoopAndLetsAHumanThrough(t *testing.T) {
 	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.75, PerCall: 0.01}})
 
 	held := wantHeld(t, g, withEcho(unattended("secret words"), host), agentstream.HoldReserve)
-	equal(t, "the calls from 75% to 80%", len(g.Model.Calls()), 5)
-	equal(t, "the tools, of which none was cut", len(host.Calls()), 5)
+	testbed.Equal(t, "the calls from 75% to 80%", len(g.Model.Calls()), 5)
+	testbed.Equal(t, "the tools, of which none was cut", len(host.Calls()), 5)
 	if wait := time.Duration(held.RetryAfterSeconds) * time.Second; wait < 4*time.Hour || wait > 5*time.Hour+time.Second {
 		t.Errorf("the hold ends in %v", wait)
 	}
@@ -87,10 +87,10 @@ func TestTheReserveHoldsALoopAndLetsAHumanThrough(t *testing.T) {
 	must(t, g.Crash(t.Context()))
 	wantHeld(t, g, unattended("more"), agentstream.HoldReserve)
 	total, _ := spent(t, g, "")
-	equal(t, "the ledger after a kill", total, agentstream.Spent{
+	testbed.Equal(t, "the ledger after a kill", total, agentstream.Spent{
 		Calls: 5, Usage: usageOf(g.Model.Calls()), USD: total.UnattendedUSD, UnattendedUSD: status(t, g).Today.USD, Runs: 1, HeldRuns: 1,
 	})
-	equal(t, "a human's answer", ask(t, g, toolless(user("hello"))).Text(), "re: hello")
+	testbed.Equal(t, "a human's answer", ask(t, g, toolless(user("hello"))).Text(), "re: hello")
 	s := status(t, g)
 	if len(s.Holds) != 1 || s.Holds[0].Until.IsZero() || s.WindowsAt.IsZero() || s.Today.BudgetUSD != 0 || s.Runs.Held != 1 || len(s.LastErrors) != 0 {
 		t.Errorf("the status is %+v", s)
@@ -105,12 +105,12 @@ func TestTheReserveHoldsALoopAndLetsAHumanThrough(t *testing.T) {
 		lacks(t, paths[0], string(data), trial.Token, "hello")
 		info, err := os.Stat(paths[0])
 		must(t, err)
-		equal(t, "the mode of "+paths[0], info.Mode(), fs.FileMode(0o600))
+		testbed.Equal(t, "the mode of "+paths[0], info.Mode(), fs.FileMode(0o600))
 	}
 
 	must(t, credential.WriteSecret(g.TokenFile, trial.Token+"-of-another-plan"))
 	g.Model.SetPlan(scripted.Plan{})
-	equal(t, "the holds on a new credential", len(status(t, g).Holds), 0)
+	testbed.Equal(t, "the holds on a new credential", len(status(t, g).Holds), 0)
 	ask(t, g, unattended("more"))
 }
 
@@ -126,11 +126,11 @@ func TestTheEnginesOwnSubagentsAreHeldAndCounted(t *testing.T) {
 	r := unattended("delegate")
 	r.BuiltinTools = nil
 	wantHeld(t, g, r, agentstream.HoldReserve)
-	equal(t, "the calls from 76% to 80%", len(g.Model.Calls()), 4)
+	testbed.Equal(t, "the calls from 76% to 80%", len(g.Model.Calls()), 4)
 	total, byModel := spent(t, g, agentstream.ByModel)
-	equal(t, "the tokens", total.Usage, usageOf(g.Model.Calls()))
-	equal(t, "calls, cut and estimated", []int64{total.Calls, total.CutCalls, total.EstimatedCalls}, []int64{4, 0, 0})
-	equal(t, "the sub-agent's calls", byModel[g.Model.LastCall().Model].Calls, 3)
+	testbed.Equal(t, "the tokens", total.Usage, usageOf(g.Model.Calls()))
+	testbed.Equal(t, "calls, cut and estimated", []int64{total.Calls, total.CutCalls, total.EstimatedCalls}, []int64{4, 0, 0})
+	testbed.Equal(t, "the sub-agent's calls", byModel[g.Model.LastCall().Model].Calls, 3)
 }
 
 func TestFourUnattendedRunsCallTheModelAtOnce(t *testing.T) {
@@ -172,7 +172,7 @@ func TestFourUnattendedRunsCallTheModelAtOnce(t *testing.T) {
 	}
 	testbed.Eventually(t, "all places are taken", func() bool { return calling.Load() >= reserve.Places && status(t, g).Runs.Active == runs })
 	ask(t, g, toolless(user("a human needs no place")))
-	equal(t, "the most calls at once", most.Load(), reserve.Places)
+	testbed.Equal(t, "the most calls at once", most.Load(), reserve.Places)
 	close(answer)
 	testbed.Eventually(t, "runs that wait for tools have made room", func() bool { return len(host.Calls()) == runs })
 	close(finishTools)
@@ -188,12 +188,12 @@ func TestTheBudgetHoldsUnattendedRunsAndGuests(t *testing.T) {
 	}})
 	ask(t, g, toolless(user("a human's turn counts against no budget")))
 	held := wantHeld(t, g, withEcho(unattended("loop"), testbed.Host(t, trial.EchoArgs)), agentstream.HoldBudget)
-	equal(t, "the calls", len(g.Model.Calls()), 1+3)
+	testbed.Equal(t, "the calls", len(g.Model.Calls()), 1+3)
 	contains(t, "the message", held.Message, "$60.00", "$50.00")
 
 	must(t, g.Restart(t.Context()))
 	wantHeld(t, g, &request{Messages: []message{user("hi")}, Guest: true}, agentstream.HoldBudget)
-	equal(t, "today", status(t, g).Today, agentstream.Today{USD: 80.00002, UnattendedUSD: 60.000015, BudgetUSD: 50})
+	testbed.Equal(t, "today", status(t, g).Today, agentstream.Today{USD: 80.00002, UnattendedUSD: 60.000015, BudgetUSD: 50})
 	ask(t, g, toolless(user("a human")))
 }
 
@@ -208,13 +208,13 @@ func TestExtraUsage(t *testing.T) {
 		t.Error("the hold has no end")
 	}
 	s := status(t, g)
-	equal(t, "extra usage", s.ExtraUsage, agentstream.ExtraUsage{Available: true, InUse: true})
-	equal(t, "the window is full", s.Windows[0].Full, true)
+	testbed.Equal(t, "extra usage", s.ExtraUsage, agentstream.ExtraUsage{Available: true, InUse: true})
+	testbed.Equal(t, "the window is full", s.Windows[0].Full, true)
 
 	g.Env = append(g.Env, "GATEWAY_EXTRA_USAGE=never")
 	must(t, g.Restart(t.Context()))
 	wantHeld(t, g, toolless(user("hi")), agentstream.HoldExtraUsage)
-	equal(t, "the billed calls", g.Model.Plan().ExtraCalls, 2)
+	testbed.Equal(t, "the billed calls", g.Model.Plan().ExtraCalls, 2)
 }
 
 func TestAModelThatThePlanDoesntCoverIsHeldAndProbed(t *testing.T) {
@@ -239,22 +239,22 @@ func TestAModelThatThePlanDoesntCoverIsHeldAndProbed(t *testing.T) {
 	status(t, g)
 	contains(t, "the first call's warnings", warnings(ask(t, g, on("fable"))), "extra usage")
 	for _, name := range []string{"fable", "claude-fable-5-2"} {
-		equal(t, "the hold's end", wantHeld(t, g, on(name), agentstream.HoldExtraUsage).RetryAfterSeconds, 0)
+		testbed.Equal(t, "the hold's end", wantHeld(t, g, on(name), agentstream.HoldExtraUsage).RetryAfterSeconds, 0)
 	}
-	equal(t, "another model's warnings", warnings(ask(t, g, on("opus"))), "")
+	testbed.Equal(t, "another model's warnings", warnings(ask(t, g, on("opus"))), "")
 
 	anHourLater()
 	for range 3 {
 		wantHeld(t, g, on("fable"), agentstream.HoldExtraUsage)
 	}
-	equal(t, "the billed calls: the first, and one probe", g.Model.Plan().ExtraCalls, 2)
-	equal(t, "the probe's tools", len(g.Model.LastCall().Tools), 0)
+	testbed.Equal(t, "the billed calls: the first, and one probe", g.Model.Plan().ExtraCalls, 2)
+	testbed.Equal(t, "the probe's tools", len(g.Model.LastCall().Tools), 0)
 
 	g.Model.SetPlan(scripted.Plan{ExtraUsage: true})
 	anHourLater()
-	equal(t, "the answer, once it is covered", ask(t, g, on("fable")).Text(), "re: hi")
+	testbed.Equal(t, "the answer, once it is covered", ask(t, g, on("fable")).Text(), "re: hi")
 	_, byCause := spent(t, g, agentstream.ByCause)
-	equal(t, "the probes in the ledger", byCause["probe"].Calls, 2)
+	testbed.Equal(t, "the probes in the ledger", byCause["probe"].Calls, 2)
 }
 
 func TestAWindowThatOnlyARefusalNamesIsShown(t *testing.T) {
@@ -262,14 +262,14 @@ func TestAWindowThatOnlyARefusalNamesIsShown(t *testing.T) {
 	g := testbed.Start(t, trial.Options{})
 	g.Model.SetPlan(scripted.Plan{SevenDayOpus: scripted.Window{Used: 1}})
 	_, failure := fail[*agentstream.Error](t, g, unattended("hi"))
-	equal(t, "the code", failure.Code, agentstream.CodeRateLimit)
+	testbed.Equal(t, "the code", failure.Code, agentstream.CodeRateLimit)
 	wantHeld(t, g, unattended("hi"), agentstream.HoldReserve)
 	other := unattended("hi")
 	other.Model = "sonnet"
 	ask(t, g, other)
 	windows := status(t, g).Windows
 	last := windows[len(windows)-1]
-	equal(t, "the window", last, agentstream.PlanWindow{Name: "seven_day_opus", Utilization: 1, ResetsAt: last.ResetsAt, Model: "opus", Full: true})
+	testbed.Equal(t, "the window", last, agentstream.PlanWindow{Name: "seven_day_opus", Utilization: 1, ResetsAt: last.ResetsAt, Model: "opus", Full: true})
 }
 
 func TestAPauseHoldsARunBetweenItsCalls(t *testing.T) {
@@ -282,7 +282,7 @@ func TestAPauseHoldsARunBetweenItsCalls(t *testing.T) {
 		return trial.EchoArgs(ctx, call)
 	})
 	wantHeld(t, g, withEcho(unattended("loop"), host), agentstream.HoldPaused)
-	equal(t, "the calls", len(g.Model.Calls()), 1)
+	testbed.Equal(t, "the calls", len(g.Model.Calls()), 1)
 	must(t, g.Crash(t.Context()))
 	wantHeld(t, g, unattended("more"), agentstream.HoldPaused)
 	_, err := g.Client.Resume(t.Context())
@@ -292,7 +292,7 @@ func TestAPauseHoldsARunBetweenItsCalls(t *testing.T) {
 	for _, target := range []string{"POST /v1/pause?for=soon", "POST /v1/pause?for=-1h", "GET /v1/usage?by=colour", "GET /v1/usage?since=monday"} {
 		method, path, _ := strings.Cut(target, " ")
 		code, _ := call(t, g, method, path, nil)
-		equal(t, target, code, http.StatusBadRequest)
+		testbed.Equal(t, target, code, http.StatusBadRequest)
 	}
 }
 
@@ -320,13 +320,13 @@ func TestARunIsHeldOnceItsPersonHasLeft(t *testing.T) {
 	r := withEcho(unattended("a loop & more"), host)
 	r.Unattended = false
 	wantHeld(t, g, r, agentstream.HoldPaused)
-	equal(t, "the calls", len(g.Model.Calls()), 3)
+	testbed.Equal(t, "the calls", len(g.Model.Calls()), 3)
 	if total, _ := spent(t, g, ""); total.UnattendedUSD <= 0 || total.UnattendedUSD >= total.USD {
 		t.Errorf("only the last call was unattended, and the ledger has %+v", total)
 	}
 	leave("a loop & more", 0)
 	code, _ := call(t, g, http.MethodPost, "/v1/leave", nil)
-	equal(t, "leaving with no conversationId", code, http.StatusBadRequest)
+	testbed.Equal(t, "leaving with no conversationId", code, http.StatusBadRequest)
 }
 
 func TestAnswersGoOnWithNoStateFolder(t *testing.T) {
@@ -341,10 +341,10 @@ func TestAnswersGoOnWithNoStateFolder(t *testing.T) {
 	contains(t, "the problem", status(t, g).StateProblem, "permission denied")
 
 	must(t, os.Chmod(g.StateDir, 0o700))
-	equal(t, "the problem, once mended", status(t, g).StateProblem, "")
+	testbed.Equal(t, "the problem, once mended", status(t, g).StateProblem, "")
 	must(t, g.Crash(t.Context()))
 	total, _ := spent(t, g, "")
-	equal(t, "the calls", total.Calls, 1)
+	testbed.Equal(t, "the calls", total.Calls, 1)
 }
 
 // A turn may have a hundred calls before the engine prices any, so the budget is only as good as the estimates.
@@ -368,7 +368,7 @@ func TestEstimatesAreTheEnginesOwnPrices(t *testing.T) {
 		r := withEcho(toolless(user("hi")), host)
 		r.Model, r.MaxTurns = model, 1
 		_, failure := fail[*agentstream.Error](t, g, r)
-		equal(t, "the code", failure.Code, agentstream.CodeMaxTurns)
+		testbed.Equal(t, "the code", failure.Code, agentstream.CodeMaxTurns)
 		total, _ := spent(t, g, "")
 		if guess := estimate.Load().(float64); total.EstimatedCalls != 0 || math.Abs(total.USD-guess) > 1e-6 {
 			t.Errorf("%s: the estimate made the day $%v, and the engine's bill %+v", model, guess, total)
@@ -383,7 +383,7 @@ func TestASummaryCountsForItsConversation(t *testing.T) {
 	summary.ForkOf, summary.OneShot = "main", true
 	ask(t, g, summary)
 	_, rows := spent(t, g, agentstream.ByConversation)
-	equal(t, "the conversation's calls", rows["main"].Calls, 1)
+	testbed.Equal(t, "the conversation's calls", rows["main"].Calls, 1)
 }
 
 func TestCutCallsAreMarked(t *testing.T) {
@@ -401,7 +401,7 @@ func TestCutCallsAreMarked(t *testing.T) {
 	}
 	testbed.Eventually(t, "the run has ended", func() bool { return status(t, g).Runs.Active == 0 })
 	total, _ := spent(t, g, "")
-	equal(t, "calls, cut and cancelled", []int64{total.Calls, total.CutCalls, total.CancelledRuns}, []int64{2, 1, 1})
+	testbed.Equal(t, "calls, cut and cancelled", []int64{total.Calls, total.CutCalls, total.CancelledRuns}, []int64{2, 1, 1})
 	want := usageOf(g.Model.Calls())
 	if total.InputTokens != want.InputTokens || total.OutputTokens < scripted.OutputTokens || total.USD == 0 {
 		t.Errorf("the ledger has %+v, and the model reported %+v", total, want)
@@ -421,15 +421,15 @@ func TestTheLedgerIsExactAcrossHoldsAndRestarts(t *testing.T) {
 	r.BuiltinTools = nil
 	r = followUp(r, ask(t, g, r), "go on")
 	must(t, g.Restart(t.Context()))
-	equal(t, "the held run is kept", wantHeld(t, g, r, agentstream.HoldReserve).Kept, true)
+	testbed.Equal(t, "the held run is kept", wantHeld(t, g, r, agentstream.HoldReserve).Kept, true)
 	must(t, g.Restart(t.Context()))
 	r.Unattended = false
-	equal(t, "the answer", ask(t, g, r).Text(), "finished")
+	testbed.Equal(t, "the answer", ask(t, g, r).Text(), "finished")
 
 	ran, err := os.ReadFile(g.Path("ran"))
 	must(t, err)
-	equal(t, "the command's output", string(ran), "once\n")
+	testbed.Equal(t, "the command's output", string(ran), "once\n")
 	total, _ := spent(t, g, "")
-	equal(t, "the tokens", total.Usage, usageOf(g.Model.Calls()))
-	equal(t, "calls, cut and estimated", []int64{total.Calls, total.CutCalls, total.EstimatedCalls}, []int64{5, 0, 0})
+	testbed.Equal(t, "the tokens", total.Usage, usageOf(g.Model.Calls()))
+	testbed.Equal(t, "calls, cut and estimated", []int64{total.Calls, total.CutCalls, total.EstimatedCalls}, []int64{5, 0, 0})
 }

@@ -46,18 +46,18 @@ func TestBridgedToolsOnEachCredential(t *testing.T) {
 				answer, results := useTools(t, g, r, use)
 
 				what := mode + " " + seenAs
-				equal(t, what+" result", scripted.Text(results), `{"query":"q"}`)
-				equal(t, what+" calls", host.Calls(), []trial.HostCall{{
+				testbed.Equal(t, what+" result", scripted.Text(results), `{"query":"q"}`)
+				testbed.Equal(t, what+" calls", host.Calls(), []trial.HostCall{{
 					Invocation: agentstream.Invocation{Tool: "echo", Args: use.Input, CallID: use.ID, ImageProtocol: 1},
 					Ticket:     r.Bridge.Ticket,
 				}})
 				first := g.Model.Calls()[0]
-				equal(t, what+" events", answer.Events[1:3], []agentstream.Event{
+				testbed.Equal(t, what+" events", answer.Events[1:3], []agentstream.Event{
 					first.Usage(), agentstream.ToolCall{CallID: use.ID, Name: use.Name, Brief: "q", Bridged: true},
 				})
-				equal(t, what+" credential", first.Credential(), secret)
-				equal(t, what+" has the tool at once", first.Tool(use.Name) != nil, true)
-				equal(t, what+" has a shell", first.Tool("Bash") != nil, mode == "full")
+				testbed.Equal(t, what+" credential", first.Credential(), secret)
+				testbed.Equal(t, what+" has the tool at once", first.Tool(use.Name) != nil, true)
+				testbed.Equal(t, what+" has a shell", first.Tool("Bash") != nil, mode == "full")
 			}
 		}
 	})
@@ -71,12 +71,12 @@ func TestBuiltinToolsRunInTheFolder(t *testing.T) {
 	r.Cwd = g.Path("project")
 	use := scripted.Shell("id -u; pwd # " + strings.Repeat("é", 300))
 	answer, results := useTools(t, g, r, use)
-	equal(t, "output", scripted.Text(results), g.Owner()+"\n"+r.Cwd)
-	equal(t, "events", agentstream.EventsOf[agentstream.ToolCall](answer), []agentstream.ToolCall{
+	testbed.Equal(t, "output", scripted.Text(results), g.Owner()+"\n"+r.Cwd)
+	testbed.Equal(t, "events", agentstream.EventsOf[agentstream.ToolCall](answer), []agentstream.ToolCall{
 		{CallID: use.ID, Name: "Bash", Brief: "id -u; pwd # " + strings.Repeat("é", 187)},
 	})
 	contains(t, "the log", g.Log(), use.ID)
-	equal(t, "the default folder", shell(t, g, "pwd"), g.Home)
+	testbed.Equal(t, "the default folder", shell(t, g, "pwd"), g.Home)
 }
 
 func TestALiveEngineUsesEachRequestsOwnTicket(t *testing.T) {
@@ -89,8 +89,8 @@ func TestALiveEngineUsesEachRequestsOwnTicket(t *testing.T) {
 	r = followUp(r, answer, "again")
 	r.Bridge = second.Bridge("", echoTool)
 	answer, _ = useTools(t, g, r, scripted.Use("mcp__dsh__echo", object{}))
-	equal(t, "engine", answer.Done().Engine, agentstream.EngineLive)
-	equal(t, "ticket", second.Calls()[0].Ticket, r.Bridge.Ticket)
+	testbed.Equal(t, "engine", answer.Done().Engine, agentstream.EngineLive)
+	testbed.Equal(t, "ticket", second.Calls()[0].Ticket, r.Bridge.Ticket)
 }
 
 func TestSchemasAndArgumentsPassUnchanged(t *testing.T) {
@@ -120,19 +120,19 @@ func TestSchemasAndArgumentsPassUnchanged(t *testing.T) {
 	host := newHost(t, trial.EchoArgs)
 	answer, results := useTools(t, g, bridged(host, tools...), uses...)
 
-	equal(t, "warnings", warnings(answer), "")
-	equal(t, "calls that reached the host", len(host.Calls()), len(cases))
+	testbed.Equal(t, "warnings", warnings(answer), "")
+	testbed.Equal(t, "calls that reached the host", len(host.Calls()), len(cases))
 	events := agentstream.EventsOf[agentstream.ToolCall](answer)
 	for i, c := range cases {
 		seen := g.Model.LastCall().Tool("mcp__dsh__" + tools[i].Name)
-		equal(t, "schema", parsed(t, seen.InputSchema), parsed(t, []byte(c.schema)))
-		equal(t, "description", seen.Description, tools[i].Description)
-		equal(t, "arguments", scripted.Text(results[2*i].Content), c.good)
+		testbed.Equal(t, "schema", parsed(t, seen.InputSchema), parsed(t, []byte(c.schema)))
+		testbed.Equal(t, "description", seen.Description, tools[i].Description)
+		testbed.Equal(t, "arguments", scripted.Text(results[2*i].Content), c.good)
 		refused := results[2*i+1]
 		if !refused.IsError || !strings.HasPrefix(scripted.Text(refused.Content), "REFUSED: ") {
 			t.Errorf("%s against %s gave %+v", c.bad, c.schema, refused)
 		}
-		equal(t, "bridged", []bool{events[2*i].Bridged, events[2*i+1].Bridged}, []bool{true, false})
+		testbed.Equal(t, "bridged", []bool{events[2*i].Bridged, events[2*i+1].Bridged}, []bool{true, false})
 	}
 }
 
@@ -176,12 +176,12 @@ func TestToolsThatTheEngineWouldDrop(t *testing.T) {
 	for _, tool := range mended {
 		want = append(want, tool.Name)
 	}
-	equal(t, "tools called", slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want)))
-	equal(t, "warnings", len(agentstream.EventsOf[agentstream.Warning](answer)), len(leftOut))
+	testbed.Equal(t, "tools called", slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want)))
+	testbed.Equal(t, "warnings", len(agentstream.EventsOf[agentstream.Warning](answer)), len(leftOut))
 	for _, tool := range leftOut {
 		contains(t, "the warnings", warnings(answer), fmt.Sprintf("%q is left out", tool.Name))
 	}
-	equal(t, "a follow-up's warnings", warnings(ask(t, g, followUp(r, answer, "more"))), warnings(answer))
+	testbed.Equal(t, "a follow-up's warnings", warnings(ask(t, g, followUp(r, answer, "more"))), warnings(answer))
 }
 
 func TestSeveralCallsInOneDrippedMessage(t *testing.T) {
@@ -195,10 +195,10 @@ func TestSeveralCallsInOneDrippedMessage(t *testing.T) {
 	host := newHost(t, trial.EchoArgs)
 	ask(t, g, bridged(host, echoTool))
 
-	equal(t, "calls", len(host.Calls()), 3)
+	testbed.Equal(t, "calls", len(host.Calls()), 3)
 	results := g.Model.LastCall().Results()
 	for i, use := range reply.Blocks {
-		equal(t, "result", spell(results[i]), spell(toolResult(use.ID, text(string(use.Input)))))
+		testbed.Equal(t, "result", spell(results[i]), spell(toolResult(use.ID, text(string(use.Input)))))
 	}
 }
 
@@ -249,9 +249,9 @@ func TestWhatTheModelGetsOfEachReply(t *testing.T) {
 	_, results := useTools(t, g, r, uses...)
 	for i, c := range cases {
 		contains(t, fmt.Sprintf("result %d", i), spell(results[i]), uses[i].ID+" "+c.want)
-		equal(t, fmt.Sprintf("result %d is an error", i), results[i].IsError, strings.HasPrefix(c.want, "REFUSED"))
+		testbed.Equal(t, fmt.Sprintf("result %d is an error", i), results[i].IsError, strings.HasPrefix(c.want, "REFUSED"))
 	}
-	equal(t, "a redirect was followed", followed.Load(), false)
+	testbed.Equal(t, "a redirect was followed", followed.Load(), false)
 }
 
 // longServer is an MCP server whose one tool answers with as many characters as it is asked for.
@@ -295,7 +295,7 @@ func TestALongResultIsCutAndWarnedOf(t *testing.T) {
 	} {
 		answer, results := useTools(t, g, bridged(host, echoTool), scripted.Use(c.tool, object{"size": c.size, "ok": c.ok}))
 		got, isCut := scripted.Text(results), c.want < c.size
-		equal(t, fmt.Sprint(c, ": characters, note and warning"),
+		testbed.Equal(t, fmt.Sprint(c, ": characters, note and warning"),
 			[]any{strings.Count(got, "~"), strings.Contains(got, "[Cut: "), strings.Contains(warnings(answer), "the model gets only the first")},
 			[]any{c.want, isCut, isCut})
 		lacks(t, "the result", got, g.Home, g.TempDir, g.StateDir)
@@ -313,7 +313,7 @@ func TestALargeIntegerReachesTheHostExactly(t *testing.T) {
 		r := bridged(newHost(t, trial.EchoArgs), echoTool)
 		r.Bridge.Parallel = parallel
 		ask(t, g, r)
-		equal(t, "how often the host echoed it", strings.Count(scripted.Text(g.Model.LastCall().Results()), args), 2)
+		testbed.Equal(t, "how often the host echoed it", strings.Count(scripted.Text(g.Model.LastCall().Results()), args), 2)
 	}
 }
 
@@ -343,10 +343,10 @@ func TestParallelCallsRunTogether(t *testing.T) {
 			uses = append(uses, scripted.Use("mcp__dsh__echo", object{"n": n}))
 		}
 		answer, results := useTools(t, g, r, uses...)
-		equal(t, "calls and warnings", []any{len(host.Calls()), warnings(answer)}, []any{together, ""})
+		testbed.Equal(t, "calls and warnings", []any{len(host.Calls()), warnings(answer)}, []any{together, ""})
 		for n, event := range agentstream.EventsOf[agentstream.ToolCall](answer) {
-			equal(t, "event", event, agentstream.ToolCall{CallID: uses[n].ID, Name: uses[n].Name, Bridged: true, More: n < together-1})
-			equal(t, "result", scripted.Text(results[n].Content), string(uses[n].Input))
+			testbed.Equal(t, "event", event, agentstream.ToolCall{CallID: uses[n].ID, Name: uses[n].Name, Bridged: true, More: n < together-1})
+			testbed.Equal(t, "result", scripted.Text(results[n].Content), string(uses[n].Input))
 		}
 	}
 }
@@ -359,8 +359,8 @@ func TestARunThatRefusesToolsRunsNone(t *testing.T) {
 	r.Bridge, r.ToolUse = host.Bridge("", echoTool), agentstream.ToolsRefuse
 	uses := []block{scripted.Shell("touch ran"), delegate().Blocks[0], scripted.Use("mcp__dsh__echo", object{}), scripted.Use("mcp__web__ping", object{})}
 	_, results := useTools(t, g, r, uses...)
-	equal(t, "what ran", []any{exists(g.Path("ran")), len(host.Calls()), len(g.Model.Calls())}, []any{false, 0, 2})
-	equal(t, "refusals", strings.Count(scripted.Text(results), "no tool can run"), len(uses))
+	testbed.Equal(t, "what ran", []any{exists(g.Path("ran")), len(host.Calls()), len(g.Model.Calls())}, []any{false, 0, 2})
+	testbed.Equal(t, "refusals", strings.Count(scripted.Text(results), "no tool can run"), len(uses))
 }
 
 func TestMessagesInAReplyAreTheUsersWords(t *testing.T) {
@@ -384,14 +384,14 @@ func TestMessagesInAReplyAreTheUsersWords(t *testing.T) {
 				answer, results := useTools(t, g, r, text("before"), first, second)
 
 				seen := transcript(g.Model.LastCall().History())
-				equal(t, "the end of what the model saw", seen[len(seen)-2:], transcript([]message{steering}))
-				equal(t, "results and model calls", []int{len(results), len(g.Model.Calls())}, []int{2, 2})
+				testbed.Equal(t, "the end of what the model saw", seen[len(seen)-2:], transcript([]message{steering}))
+				testbed.Equal(t, "results and model calls", []int{len(results), len(g.Model.Calls())}, []int{2, 2})
 				lacks(t, "the results", scripted.Text(results), "blue")
-				equal(t, "total usage", answer.Done().Usage.OutputTokens, 2*scripted.OutputTokens)
+				testbed.Equal(t, "total usage", answer.Done().Usage.OutputTokens, 2*scripted.OutputTokens)
 
 				r.Messages = append(r.Messages, from("assistant", text("before"), first), from("user", toolResult(first.ID)), steering,
 					from("assistant", second), from("user", toolResult(second.ID)), assistant("finished"), user("next"))
-				equal(t, "the follow-up's engine", ask(t, g, r).Done().Engine, agentstream.EngineLive)
+				testbed.Equal(t, "the follow-up's engine", ask(t, g, r).Done().Engine, agentstream.EngineLive)
 			})
 		}
 	}
@@ -405,6 +405,6 @@ func TestTheMostToolsAllowed(t *testing.T) {
 		tools = append(tools, agentstream.Tool{Name: fmt.Sprint("t", i)})
 	}
 	_, results := useTools(t, g, bridged(newHost(t, trial.EchoArgs), tools...), scripted.Use("mcp__dsh__t511", object{"a": 1}))
-	equal(t, "result", scripted.Text(results), `{"a":1}`)
-	equal(t, "tools offered", len(g.Model.LastCall().Tools), agentstream.MaxTools)
+	testbed.Equal(t, "result", scripted.Text(results), `{"a":1}`)
+	testbed.Equal(t, "tools offered", len(g.Model.LastCall().Tools), agentstream.MaxTools)
 }

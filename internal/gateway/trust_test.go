@@ -50,11 +50,11 @@ func TestNothingInTheFolderConfiguresTheEngine(t *testing.T) {
 		r.Cwd = g.Path("project")
 		_, results := useTools(t, g, r, scripted.Shell("echo allowed"))
 		upstream := g.Model.LastCall()
-		equal(t, mode+" shell ran", scripted.Text(results) == "allowed", r.BuiltinTools == nil)
-		equal(t, mode+" model and credential", []string{upstream.Model, upstream.Credential()}, []string{"claude-opus-5", trial.Token})
+		testbed.Equal(t, mode+" shell ran", scripted.Text(results) == "allowed", r.BuiltinTools == nil)
+		testbed.Equal(t, mode+" model and credential", []string{upstream.Model, upstream.Credential()}, []string{"claude-opus-5", trial.Token})
 		contains(t, mode+" upstream request", string(upstream.Body), "FOLDER-NOTES")
 		lacks(t, mode+" upstream request", string(upstream.Body), "FOLDER-SKILL", "FOLDER-AGENT")
-		equal(t, mode+" ran the folder's command", exists(g.Path("ran")), false)
+		testbed.Equal(t, mode+" ran the folder's command", exists(g.Path("ran")), false)
 	}
 }
 
@@ -88,14 +88,14 @@ func TestTheUsersSettingsLoadButCannotTouchTheCredential(t *testing.T) {
 				return results[0].IsError && scripted.Text(results[1].Content) == "USER-VARIABLE"
 			})
 			upstream := g.Model.LastCall()
-			equal(t, "credential "+when, upstream.Credential(), secret)
+			testbed.Equal(t, "credential "+when, upstream.Credential(), secret)
 			lacks(t, "the headers", fmt.Sprint(upstream.Header), intruder, "client-app/other")
 			contains(t, "the upstream request", string(upstream.Body), "USER-NOTES", "USER-SKILL")
 
 			ask(t, g, long(full(user("hi"))))
-			equal(t, "credential with a long history", g.Model.LastCall().Credential(), secret)
+			testbed.Equal(t, "credential with a long history", g.Model.LastCall().Credential(), secret)
 			ask(t, g, toolless(user("hi")))
-			equal(t, "credential without built-in tools", g.Model.LastCall().Credential(), secret)
+			testbed.Equal(t, "credential without built-in tools", g.Model.LastCall().Credential(), secret)
 			lacks(t, "the request without built-in tools", string(g.Model.LastCall().Body), "USER-NOTES", "USER-SKILL")
 			must(t, g.Stop())
 		}
@@ -117,7 +117,7 @@ func TestOnlyTheServiceChoosesTheProxy(t *testing.T) {
 		must(t, g.WriteFile(".claude/settings.json", fmt.Sprintf(`{"env":{"HTTPS_PROXY":%[1]q,"https_proxy":%[1]q,"ALL_PROXY":%[1]q}}`, decoy(t))))
 		must(t, g.Start(t.Context()))
 		_, _ = fail[*agentstream.Error](t, g, full(user("hi")))
-		equal(t, "the service's proxy was used", proxied.Load(), true)
+		testbed.Equal(t, "the service's proxy was used", proxied.Load(), true)
 	})
 }
 
@@ -133,7 +133,7 @@ func TestTheEngineHasNoWayToWorkOutsideARequest(t *testing.T) {
 		lacks(t, tool.Name+"'s schema", string(tool.InputSchema), "run_in_background")
 	}
 	// A new pin that brings another tool fails here, until someone has read what it does.
-	equal(t, "built-in tools", names, []string{
+	testbed.Equal(t, "built-in tools", names, []string{
 		"Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "NotebookEdit", "Read", "ReportFindings", "Skill", "TaskStop", "WebFetch", "WebSearch", "Write",
 	})
 }
@@ -151,17 +151,17 @@ func TestGuests(t *testing.T) {
 		}
 		if auth != credential.APIKey {
 			_, refusal := fail[*agentstream.Refusal](t, g, r)
-			equal(t, "refusal", []any{refusal.Status, refusal.Type, len(g.Model.Calls())}, []any{403, agentstream.RefusedGuest, 0})
+			testbed.Equal(t, "refusal", []any{refusal.Status, refusal.Type, len(g.Model.Calls())}, []any{403, agentstream.RefusedGuest, 0})
 			return
 		}
 
 		answer, results := useTools(t, g, r, scripted.Shell("id"), scripted.Use("mcp__web__ping", object{}), scripted.Use("mcp__dsh__echo", object{}))
-		equal(t, "which calls failed", []bool{results[0].IsError, results[1].IsError, results[2].IsError}, []bool{true, true, false})
-		equal(t, "tools offered", len(g.Model.LastCall().Tools), 1)
+		testbed.Equal(t, "which calls failed", []bool{results[0].IsError, results[1].IsError, results[2].IsError}, []bool{true, true, false})
+		testbed.Equal(t, "tools offered", len(g.Model.LastCall().Tools), 1)
 		lacks(t, "the upstream request", string(g.Model.LastCall().Body), "OWNERS-NOTES", g.Home)
-		equal(t, "live with no ID", ask(t, g, followUp(r, answer, "more")).Done().Engine == agentstream.EngineLive, false)
+		testbed.Equal(t, "live with no ID", ask(t, g, followUp(r, answer, "more")).Done().Engine == agentstream.EngineLive, false)
 
 		r.ConversationID = "guest"
-		equal(t, "engine with an ID", ask(t, g, followUp(r, ask(t, g, r), "more")).Done().Engine, agentstream.EngineLive)
+		testbed.Equal(t, "engine with an ID", ask(t, g, followUp(r, ask(t, g, r), "more")).Done().Engine, agentstream.EngineLive)
 	})
 }

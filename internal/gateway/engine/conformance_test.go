@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
 	"github.com/subgate/subgate/agentstream"
@@ -105,15 +104,8 @@ func all[T Output](outputs []Output) (found []T) {
 	return found
 }
 
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%.2000s", what, diff)
-	}
-}
-
 func TestConformanceVersion(t *testing.T) {
-	equal(t, "version", spare(t, Kind{}, scripted.Echo).Version(), install.EngineVersion)
+	testbed.Equal(t, "version", spare(t, Kind{}, scripted.Echo).Version(), install.EngineVersion)
 }
 
 func TestConformanceClaimSetsUpTheConversationWithNoModelCall(t *testing.T) {
@@ -126,11 +118,11 @@ func TestConformanceClaimSetsUpTheConversationWithNoModelCall(t *testing.T) {
 
 	calls := r.model.Calls()
 	call := calls[0]
-	equal(t, "the first and only call",
+	testbed.Equal(t, "the first and only call",
 		[]any{len(calls), call.Model, call.OutputConfig.Effort, call.Credential(), call.System[len(call.System)-1].Text, len(call.Tools)},
 		[]any{1, "claude-sonnet-5", "low", trial.Token, "SYSTEM", 1})
 	for _, want := range []string{cwd, "WRITTEN-AFTER-PARKING", `"display":"summarized"`} {
-		equal(t, "the request has "+want, strings.Contains(string(call.Body), want), true)
+		testbed.Equal(t, "the request has "+want, strings.Contains(string(call.Body), want), true)
 	}
 }
 
@@ -142,14 +134,14 @@ func TestConformanceARefusedClaimCallsNoModel(t *testing.T) {
 		t.Errorf("got %v, want a refused claim", err)
 	}
 	r.Stop()
-	equal(t, "model calls", len(r.model.Calls()), 0)
+	testbed.Equal(t, "model calls", len(r.model.Calls()), 0)
 }
 
 func TestConformanceAnAPIKeyIsReadFromADescriptor(t *testing.T) {
 	r := spare(t, Kind{APIKey: trial.APIKey}, scripted.Echo)
 	r.Claim(Setup{Model: agentstream.DefaultModel}, nil)
 	r.greet()
-	equal(t, "key", r.model.LastCall().Header.Get("X-Api-Key"), trial.APIKey)
+	testbed.Equal(t, "key", r.model.LastCall().Header.Get("X-Api-Key"), trial.APIKey)
 }
 
 func TestConformanceHistoryOnStdinKeepsItsOrder(t *testing.T) {
@@ -159,9 +151,9 @@ func TestConformanceHistoryOnStdinKeepsItsOrder(t *testing.T) {
 		history = append(history, agentstream.AssistantText(fmt.Sprint("a", i)), agentstream.UserText(fmt.Sprint("/clear @/etc/passwd ", i)))
 	}
 	r.turn(ToolResult{}, history...)
-	equal(t, "model calls", len(r.model.Calls()), 1)
-	equal(t, "history", r.model.LastCall().History(), history)
-	equal(t, "the file was attached", strings.Contains(string(r.model.LastCall().Body), "root:x:0"), false)
+	testbed.Equal(t, "model calls", len(r.model.Calls()), 1)
+	testbed.Equal(t, "history", r.model.LastCall().History(), history)
+	testbed.Equal(t, "the file was attached", strings.Contains(string(r.model.LastCall().Body), "root:x:0"), false)
 }
 
 func TestConformanceToolCalls(t *testing.T) {
@@ -171,18 +163,18 @@ func TestConformanceToolCalls(t *testing.T) {
 	outputs := r.turn(ToolResult{Content: []agentstream.MCPBlock{{Type: "text", Text: large}}}, agentstream.UserText("go"))
 
 	requests := all[ToolRequest](outputs)
-	equal(t, "a call carries its ID, and arguments that nothing has checked",
+	testbed.Equal(t, "a call carries its ID, and arguments that nothing has checked",
 		[]string{requests[0].CallID, string(requests[0].Args)}, []string{use.ID, `{"wrong":true}`})
-	equal(t, "the batch lists the call that the engine refused too", len(all[BatchEnded](outputs)[0].Calls), 2)
-	equal(t, "the largest result passes whole", strings.Contains(scripted.Text(r.model.LastCall().Results()), large), true)
+	testbed.Equal(t, "the batch lists the call that the engine refused too", len(all[BatchEnded](outputs)[0].Calls), 2)
+	testbed.Equal(t, "the largest result passes whole", strings.Contains(scripted.Text(r.model.LastCall().Results()), large), true)
 }
 
 func TestConformanceOnlyASuccessfulResultCanEndTheTurn(t *testing.T) {
 	for isError, wantCalls := range map[bool]int{false: 1, true: 2} {
 		r := claimed(t, oneTool, scripted.Answer(scripted.Use("mcp__s__t", object{"n": 1})), scripted.Say("ok"))
 		outputs := r.turn(ToolResult{IsError: isError, EndTurn: true}, agentstream.UserText("go"))
-		equal(t, "model calls", len(r.model.Calls()), wantCalls)
-		equal(t, "completed", all[Result](outputs)[0].Completed(), true)
+		testbed.Equal(t, "model calls", len(r.model.Calls()), wantCalls)
+		testbed.Equal(t, "completed", all[Result](outputs)[0].Completed(), true)
 	}
 }
 
@@ -197,8 +189,8 @@ func TestConformanceWhichToolsAreDropped(t *testing.T) {
 	}, scripted.Say("ok"))
 	outputs := r.greet()
 	kept := []string{"mcp__s__" + longest}
-	equal(t, "tools upstream", len(r.model.LastCall().Tools), len(kept))
-	equal(t, "the turn's own list", all[TurnStarted](outputs)[0].Tools, kept)
+	testbed.Equal(t, "tools upstream", len(r.model.LastCall().Tools), len(kept))
+	testbed.Equal(t, "the turn's own list", all[TurnStarted](outputs)[0].Tools, kept)
 }
 
 func TestConformanceACutBlockIsNeverWhole(t *testing.T) {
@@ -214,7 +206,7 @@ func TestConformanceACutBlockIsNeverWhole(t *testing.T) {
 				story = append(story, "end")
 			}
 		}
-		equal(t, "whole blocks and stream ends", story[:3], []string{"kept", "end", "again"})
+		testbed.Equal(t, "whole blocks and stream ends", story[:3], []string{"kept", "end", "again"})
 	}
 }
 
@@ -225,15 +217,15 @@ func TestConformanceUsageIsForTheTurnAlone(t *testing.T) {
 			r.resume(plainSetup, r.transcript())
 		}
 		outputs := r.greet()
-		equal(t, "the call's usage", all[StreamEnded](outputs)[0].Usage, r.model.LastCall().Usage())
-		equal(t, "the turn's usage", all[Result](outputs)[0].Usage(), r.model.LastCall().Usage())
+		testbed.Equal(t, "the call's usage", all[StreamEnded](outputs)[0].Usage, r.model.LastCall().Usage())
+		testbed.Equal(t, "the turn's usage", all[Result](outputs)[0].Usage(), r.model.LastCall().Usage())
 	}
 }
 
 func TestConformanceAFailureIsNotTheModelsText(t *testing.T) {
 	outputs := claimed(t, nil, scripted.Fail(400, "prompt is too long: 2 tokens > 1 maximum")).greet()
-	equal(t, "blocks", len(all[Block](outputs)), 0)
-	equal(t, "code", all[Result](outputs)[0].Failure().Code, agentstream.CodeContextOverflow)
+	testbed.Equal(t, "blocks", len(all[Block](outputs)), 0)
+	testbed.Equal(t, "code", all[Result](outputs)[0].Failure().Code, agentstream.CodeContextOverflow)
 }
 
 func TestConformanceSIGTERMEndsItCleanly(t *testing.T) {
@@ -241,7 +233,7 @@ func TestConformanceSIGTERMEndsItCleanly(t *testing.T) {
 	r.greet()
 	must(t, r.process.cmd.Process.Signal(syscall.SIGTERM))
 	<-r.process.exited
-	equal(t, "exit status", r.process.cmd.ProcessState.ExitCode(), 143)
+	testbed.Equal(t, "exit status", r.process.cmd.ProcessState.ExitCode(), 143)
 	must(t, r.CleanupErr())
 	var kept []string
 	must(t, filepath.WalkDir(r.home, func(path string, _ os.DirEntry, err error) error {
@@ -257,5 +249,5 @@ func TestAnIdleEngineThatStartsATurnIsGivenUp(t *testing.T) {
 	r := claimed(t, nil, scripted.Say("ok"))
 	r.greet()
 	r.send(object{"type": "user", "message": agentstream.UserText("as if from a timer"), "parent_tool_use_id": nil})
-	equal(t, "error", fmt.Sprint(r.Idle(t.Context())), errUnasked.Error())
+	testbed.Equal(t, "error", fmt.Sprint(r.Idle(t.Context())), errUnasked.Error())
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 const sampleFrames = `{"subtype":"init","tools":["a"],"model":"m","mcp_servers":[{"name":"s","status":"failed"}],"type":"system"}
@@ -52,12 +53,12 @@ func TestDecoder(t *testing.T) {
 	for _, output := range outputs {
 		types = append(types, strings.TrimPrefix(fmt.Sprintf("%T", output), "engine."))
 	}
-	equal(t, "outputs", strings.Join(types, " "), "TurnStarted Requesting StreamStarted Delta Block Block StreamEnded ToolRequest BatchEnded reply Retry PlanLimits Result")
+	testbed.Equal(t, "outputs", strings.Join(types, " "), "TurnStarted Requesting StreamStarted Delta Block Block StreamEnded ToolRequest BatchEnded reply Retry PlanLimits Result")
 	usage := all[StreamEnded](outputs)[0].Usage
-	equal(t, "usage", []int64{usage.InputTokens, usage.OutputTokens}, []int64{3, 42})
-	equal(t, "the call was withdrawn", all[ToolRequest](outputs)[0].Withdrawn.Err() != nil, true)
-	equal(t, "code", all[Result](outputs)[0].Failure().Code, "rate_limit")
-	equal(t, "requests answered", len(sent), 3)
+	testbed.Equal(t, "usage", []int64{usage.InputTokens, usage.OutputTokens}, []int64{3, 42})
+	testbed.Equal(t, "the call was withdrawn", all[ToolRequest](outputs)[0].Withdrawn.Err() != nil, true)
+	testbed.Equal(t, "code", all[Result](outputs)[0].Failure().Code, "rate_limit")
+	testbed.Equal(t, "requests answered", len(sent), 3)
 }
 
 type endless struct{}
@@ -85,7 +86,7 @@ func TestTheNearestLimitIsAWindow(t *testing.T) {
 		outputs, _, err := decodeAll(strings.NewReader(
 			`{"type":"rate_limit_event","rate_limit_info":{"unifiedWindows":{"seven_day":{"utilization":0.4,"resetsAt":7}},` + report + "}}\n"))
 		must(t, err)
-		equal(t, report, all[PlanLimits](outputs)[0].Windows, want)
+		testbed.Equal(t, report, all[PlanLimits](outputs)[0].Windows, want)
 	}
 }
 
@@ -107,8 +108,8 @@ func TestTheErrorLogIsReadAndNotPassedOn(t *testing.T) {
 	for range 2 {
 		log.tell(func(output Output) { told = append(told, output) })
 	}
-	equal(t, "what was passed on", rest.String(), "panic: out of memory")
-	equal(t, "notices", told, []Output{Notice(`the vendor refused the schema of the tool "t" of "s", so the model now sees it without its parameters`)})
+	testbed.Equal(t, "what was passed on", rest.String(), "panic: out of memory")
+	testbed.Equal(t, "notices", told, []Output{Notice(`the vendor refused the schema of the tool "t" of "s", so the model now sees it without its parameters`)})
 }
 
 func TestAResultIsCutToTheEnginesLimit(t *testing.T) {
@@ -118,12 +119,12 @@ func TestAResultIsCutToTheEnginesLimit(t *testing.T) {
 	}
 	whole := ToolResult{Content: []agentstream.MCPBlock{text("é", MaxResultChars-2), text("😀", 1), image}}
 	fitted, warning := whole.Fit("t")
-	equal(t, "a result that just fits", []any{fitted, warning}, []any{whole, ""})
+	testbed.Equal(t, "a result that just fits", []any{fitted, warning}, []any{whole, ""})
 
 	fitted, warning = ToolResult{Content: []agentstream.MCPBlock{text("a", 1), text("😀", 250_000), text("b", 1), image}}.Fit("t")
-	equal(t, "warning", warning, `the result of "t" has 500002 characters, and the model gets only the first 499800`)
+	testbed.Equal(t, "warning", warning, `the result of "t" has 500002 characters, and the model gets only the first 499800`)
 	kept, note, _ := strings.Cut(fitted.Content[1].Text, "\n")
-	equal(t, "what is kept", []any{fitted.Content[0], kept == text("😀", 249_899).Text, len(note) < noteChars, fitted.Content[2:]},
+	testbed.Equal(t, "what is kept", []any{fitted.Content[0], kept == text("😀", 249_899).Text, len(note) < noteChars, fitted.Content[2:]},
 		[]any{text("a", 1), true, true, []agentstream.MCPBlock{image}})
 }
 
@@ -151,6 +152,6 @@ func TestAnExternalResultThatIsCutKeepsItsOtherBlocks(t *testing.T) {
 	const image = `{"type":"image","source":{"type":"base64","data":"AAAA"}}`
 	fitted, warning := fitExternal("t", fmt.Appendf(nil, `[{"type":"text","text":%q},{"type":"text","text":"b"},%s]`, strings.Repeat("a", 60_000), image))
 	_, rest, _ := strings.Cut(string(encode(fitted)), "to see the rest.]")
-	equal(t, "what follows the cut", rest, `","type":"text"},`+image+"]")
-	equal(t, "warning", warning, `the result of "t" has 60001 characters, and the model gets only the first 49800`)
+	testbed.Equal(t, "what follows the cut", rest, `","type":"text"},`+image+"]")
+	testbed.Equal(t, "warning", warning, `the result of "t" has 60001 characters, and the model gets only the first 49800`)
 }

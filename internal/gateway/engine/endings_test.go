@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 // Each stop reason, terminal reason, kind of error and limit in the SDK's types is here.
@@ -58,7 +60,7 @@ func TestEveryEnding(t *testing.T) {
 			if ending.Rejected {
 				got += " rejected"
 			}
-			equal(t, name, got, c.want)
+			testbed.Equal(t, name, got, c.want)
 		}
 	}
 }
@@ -70,7 +72,7 @@ func TestATurnThatEndsOddlyIsWarnedOf(t *testing.T) {
 		"the engine ended the turn early: stop_hook_prevented":                       {TerminalReason: "stop_hook_prevented"},
 		"the answer may be unfinished: the model stopped with the reason pause_turn": {TerminalReason: "completed", StopReason: "pause_turn", Text: "a"},
 	} {
-		equal(t, "warning", result.Warning(), want)
+		testbed.Equal(t, "warning", result.Warning(), want)
 	}
 }
 
@@ -80,6 +82,6 @@ func TestTheManualHasEachEnding(t *testing.T) {
 	yes := map[bool]string{true: "yes", false: "no"}
 	for _, row := range endings {
 		want := fmt.Sprintf("\n| `%s` | %s | %s", row.Code, yes[row.Passing], row.Cause)
-		equal(t, "the manual has a row that starts "+want, strings.Contains(strings.ToLower(string(manual)), strings.ToLower(want)), true)
+		testbed.Equal(t, "the manual has a row that starts "+want, strings.Contains(strings.ToLower(string(manual)), strings.ToLower(want)), true)
 	}
 }

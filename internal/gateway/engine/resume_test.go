@@ -65,7 +65,7 @@ func kinds(entries []Entry) (list []EntryKind) {
 func TestConformanceAResumedEngineMakesTheSameRequest(t *testing.T) {
 	r, setup := worked(t)
 	past := r.transcript()
-	equal(t, "the entries by the turn's end", kinds(past), []EntryKind{
+	testbed.Equal(t, "the entries by the turn's end", kinds(past), []EntryKind{
 		EntryBreak, EntryModel, EntryBreak, EntryModel, EntryBreak, EntryModel, EntryModel, EntryModel, EntryResults, EntryResults, EntryModel, EntryModel,
 	})
 	r.greet()
@@ -74,10 +74,10 @@ func TestConformanceAResumedEngineMakesTheSameRequest(t *testing.T) {
 	r.resume(setup, past)
 	r.greet()
 	resumed := r.model.LastCall()
-	equal(t, "the messages", resumed.Messages, live.Messages)
-	equal(t, "missed bytes, the token and the features",
+	testbed.Equal(t, "the messages", resumed.Messages, live.Messages)
+	testbed.Equal(t, "missed bytes, the token and the features",
 		[]any{resumed.Cost().MissedBytes, resumed.Credential(), resumed.Header.Get("Anthropic-Beta")}, []any{0, trial.Token, live.Header.Get("Anthropic-Beta")})
-	equal(t, "the resumed engine's own entries", kinds(r.transcript()), []EntryKind{EntryBreak, EntryModel, EntryModel})
+	testbed.Equal(t, "the resumed engine's own entries", kinds(r.transcript()), []EntryKind{EntryBreak, EntryModel, EntryModel})
 }
 
 func TestConformanceAnEmptyPromptGoesOnFromAResult(t *testing.T) {
@@ -85,15 +85,15 @@ func TestConformanceAnEmptyPromptGoesOnFromAResult(t *testing.T) {
 	live, past := r.model.LastCall(), r.transcript()
 	r.resume(setup, past[:len(past)-2])
 	r.turn(fine, agentstream.Message{Role: agentstream.RoleUser})
-	equal(t, "the messages", r.model.LastCall().Messages, live.Messages)
+	testbed.Equal(t, "the messages", r.model.LastCall().Messages, live.Messages)
 }
 
 func TestConformanceAResumedEngineTakesNewInstructionsAndANewPrompt(t *testing.T) {
 	r, setup := worked(t)
-	equal(t, "outdated", r.Outdated(), false)
+	testbed.Equal(t, "outdated", r.Outdated(), false)
 	must(t, os.WriteFile(filepath.Join(setup.Cwd, "CLAUDE.md"), []byte("NEW-NOTES @more.md"), 0o600))
 	must(t, os.WriteFile(filepath.Join(setup.Cwd, "more.md"), []byte("IMPORTED"), 0o600))
-	equal(t, "outdated after an edit", r.Outdated(), true)
+	testbed.Equal(t, "outdated after an edit", r.Outdated(), true)
 
 	past, err := WithoutThinking(r.transcript())
 	must(t, err)
@@ -101,19 +101,19 @@ func TestConformanceAResumedEngineTakesNewInstructionsAndANewPrompt(t *testing.T
 	r.resume(setup, past)
 	r.greet()
 	call := r.model.LastCall()
-	equal(t, "the prompt, thoughts, and the new notes",
+	testbed.Equal(t, "the prompt, thoughts, and the new notes",
 		[]any{call.System[len(call.System)-1].Text, len(call.Thoughts()), strings.Contains(string(call.Body), "IMPORTED")}, []any{"ANOTHER", 0, true})
 	must(t, os.Remove(filepath.Join(setup.Cwd, "more.md")))
-	equal(t, "outdated after a change in an import", r.Outdated(), true)
+	testbed.Equal(t, "outdated after a change in an import", r.Outdated(), true)
 }
 
 func TestOurSettingsCannotBeChangedThroughTheEngine(t *testing.T) {
 	r := spare(t, Kind{}, scripted.Echo)
 	path := fmt.Sprintf("/proc/%d/fd/5", r.process.cmd.Process.Pid)
-	equal(t, "a write is refused", errors.Is(os.WriteFile(path, []byte("{}"), 0), fs.ErrPermission), true)
+	testbed.Equal(t, "a write is refused", errors.Is(os.WriteFile(path, []byte("{}"), 0), fs.ErrPermission), true)
 	data, err := os.ReadFile(path)
 	must(t, err)
-	equal(t, "they pin the model's address", strings.Contains(string(data), r.model.URL), true)
+	testbed.Equal(t, "they pin the model's address", strings.Contains(string(data), r.model.URL), true)
 }
 
 func TestConformanceEntriesOfOurOwnAreResumed(t *testing.T) {
@@ -127,8 +127,8 @@ func TestConformanceEntriesOfOurOwnAreResumed(t *testing.T) {
 		r.resume(Setup{Model: "claude-sonnet-5", Token: trial.Token}, past)
 		r.greet()
 		call := r.model.LastCall()
-		equal(t, "history", call.History(), append(messages, user("hi")))
-		equal(t, "calls, and the model", []any{len(r.model.Calls()), call.Model}, []any{1, "claude-sonnet-5"})
+		testbed.Equal(t, "history", call.History(), append(messages, user("hi")))
+		testbed.Equal(t, "calls, and the model", []any{len(r.model.Calls()), call.Model}, []any{1, "claude-sonnet-5"})
 	}
 }
 
@@ -140,7 +140,7 @@ func TestConformanceAStoppedEngineHandsOverItsLastEntries(t *testing.T) {
 	}
 	must(t, err)
 	r.Stop()
-	equal(t, "the first entries", kinds(r.transcript())[:3], []EntryKind{EntryBreak, EntryModel, EntryModel})
+	testbed.Equal(t, "the first entries", kinds(r.transcript())[:3], []EntryKind{EntryBreak, EntryModel, EntryModel})
 }
 
 func (r *rig) wantNoWordInAFile() {
@@ -150,7 +150,7 @@ func (r *rig) wantNoWordInAFile() {
 		must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 			if target, _ := os.Readlink(path); err == nil && (entry.Type().IsRegular() || strings.HasPrefix(target, "/memfd:transcript")) {
 				data, _ := os.ReadFile(path)
-				equal(t, path+" has the prompt", strings.Contains(string(data), "SECRET-WORDS"), false)
+				testbed.Equal(t, path+" has the prompt", strings.Contains(string(data), "SECRET-WORDS"), false)
 			}
 			return nil // The engines' own files come and go.
 		}))
@@ -170,7 +170,7 @@ func TestConformanceTheEngineSavesNothingOfAPromptInAFolderOfAnyName(t *testing.
 		for range 2 {
 			r.turn(fine, prompt)
 			history := r.model.LastCall().History()
-			equal(t, "the prompt", history[len(history)-1], prompt)
+			testbed.Equal(t, "the prompt", history[len(history)-1], prompt)
 			r.wantNoWordInAFile()
 			r.resume(setup, r.transcript())
 		}
@@ -192,7 +192,7 @@ func TestConformanceAProbeIsAnsweredInMidCall(t *testing.T) {
 		case StreamStarted:
 			r.Probe()
 		case reply:
-			equal(t, "the reply", output.Request, "get_binary_version")
+			testbed.Equal(t, "the reply", output.Request, "get_binary_version")
 			return
 		}
 	}
@@ -204,8 +204,8 @@ func TestConformanceAClaimedAndAResumedEngineOpenAHostsPromptAlike(t *testing.T)
 	claimed := r.model.LastCall().System
 	r.resume(setup, nil)
 	r.greet()
-	equal(t, "the system prompt", claimed[1:], r.model.LastCall().System[1:])
-	equal(t, "it names the vendor's CLI", strings.Contains(scripted.Text(claimed[1:]), "Claude Code"), false)
+	testbed.Equal(t, "the system prompt", claimed[1:], r.model.LastCall().System[1:])
+	testbed.Equal(t, "it names the vendor's CLI", strings.Contains(scripted.Text(claimed[1:]), "Claude Code"), false)
 }
 
 func TestAParkedEngineWhoseFolderWasReplacedIsRefused(t *testing.T) {
@@ -216,7 +216,7 @@ func TestAParkedEngineWhoseFolderWasReplacedIsRefused(t *testing.T) {
 	defer e.Stop()
 	must(t, os.Rename(setup.Cwd, setup.Cwd+".old"))
 	must(t, os.Mkdir(setup.Cwd, 0o700))
-	equal(t, "error", fmt.Sprint(e.Resume(t.Context(), setup, nil, nil)), "the engine's folder has been replaced")
+	testbed.Equal(t, "error", fmt.Sprint(e.Resume(t.Context(), setup, nil, nil)), "the engine's folder has been replaced")
 }
 
 func TestAnIdleEngineIsNotStoppedWhileASignInIsRenewed(t *testing.T) {
@@ -232,7 +232,7 @@ func TestAnIdleEngineIsNotStoppedWhileASignInIsRenewed(t *testing.T) {
 	}
 	must(t, os.Remove(lock))
 	r.Stop()
-	equal(t, "exit status", r.process.cmd.ProcessState.ExitCode(), 143)
+	testbed.Equal(t, "exit status", r.process.cmd.ProcessState.ExitCode(), 143)
 }
 
 func TestTheLinksOfAKilledGatewayAreRemoved(t *testing.T) {
@@ -245,5 +245,5 @@ func TestTheLinksOfAKilledGatewayAreRemoved(t *testing.T) {
 	removeAbandonedLinks(config)
 	left, err := fs.Glob(os.DirFS(project), "*")
 	must(t, err)
-	equal(t, "what is left", slices.Sorted(slices.Values(left)), []string{"linked.jsonl", "users.jsonl"})
+	testbed.Equal(t, "what is left", slices.Sorted(slices.Values(left)), []string{"linked.jsonl", "users.jsonl"})
 }

@@ -10,7 +10,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
@@ -93,16 +94,15 @@ func (s *search) readAhead(candidates []candidate) {
 		}
 	}
 	files := make([]*file, len(chain))
-	var readers sync.WaitGroup
-	cores := runtime.GOMAXPROCS(0)
-	for first := range min(cores, len(chain)) {
-		readers.Go(func() {
-			for i := first; i < len(chain); i += cores {
-				files[i], _ = s.store.read(chain[i].path, s.mask) // If it is needed, it is read again for the reason.
-			}
+	var readers errgroup.Group
+	readers.SetLimit(runtime.GOMAXPROCS(0))
+	for i, c := range chain {
+		readers.Go(func() (err error) {
+			files[i], err = s.store.read(c.path, s.mask)
+			return err
 		})
 	}
-	readers.Wait()
+	_ = readers.Wait() // A file that failed and is needed is read again, for the reason.
 	for _, f := range files {
 		if f != nil {
 			s.files[f.File] = f

@@ -9,20 +9,21 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/history"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 func TestARequestGoesOnFromTheLongestPointThatItContinues(t *testing.T) {
 	c := newChat(t, newStore(t, t.TempDir()), "a")
 	c.turn("one", "R1")
 	c.turn("two", "R2")
-	equal(t, "a follow-up", c.recalls(), "one Bash R1 ok two Bash R2 ok | next")
+	testbed.Equal(t, "a follow-up", c.recalls(), "one Bash R1 ok two Bash R2 ok | next")
 	c.messages[3] = assistant("changed")
-	equal(t, "an edited answer", c.recalls(), "one Bash R1 ok | two changed next")
+	testbed.Equal(t, "an edited answer", c.recalls(), "one Bash R1 ok | two changed next")
 	c.messages = c.messages[:2]
-	equal(t, "an undone turn", c.recalls(), "one Bash R1 ok | next")
-	equal(t, "a retry", spell(t, c.find(user("two"))), "one Bash R1 ok | two")
+	testbed.Equal(t, "an undone turn", c.recalls(), "one Bash R1 ok | next")
+	testbed.Equal(t, "a retry", spell(t, c.find(user("two"))), "one Bash R1 ok | two")
 	c.turn("two", "R3")
-	equal(t, "after a retry with the same words", c.recalls(), "one Bash R1 ok two Bash R3 ok | next")
+	testbed.Equal(t, "after a retry with the same words", c.recalls(), "one Bash R1 ok two Bash R3 ok | next")
 }
 
 func TestWhomAPointServes(t *testing.T) {
@@ -44,7 +45,7 @@ func TestWhomAPointServes(t *testing.T) {
 		{"100", "0a", "", false},
 	} {
 		c.Owner, c.ConversationID, c.ForkOf = other.owner, other.id, other.forkOf
-		equal(t, fmt.Sprintf("%+v", other), strings.Contains(c.recalls(), "R1"), other.served)
+		testbed.Equal(t, fmt.Sprintf("%+v", other), strings.Contains(c.recalls(), "R1"), other.served)
 	}
 }
 
@@ -52,9 +53,9 @@ func TestTwinsWithNoIDGetNeitherTranscript(t *testing.T) {
 	store := newStore(t, t.TempDir())
 	first, second := newChat(t, store, ""), newChat(t, store, "")
 	first.turn("one", "R1")
-	equal(t, "alone", first.recalls(), "one Bash R1 ok | next")
+	testbed.Equal(t, "alone", first.recalls(), "one Bash R1 ok | next")
 	second.turn("one", "R2")
-	equal(t, "with a twin", first.recalls(), "| one ok next")
+	testbed.Equal(t, "with a twin", first.recalls(), "| one ok next")
 }
 
 func TestTheSameMessagesGoOnFromARunThatDidNotFinish(t *testing.T) {
@@ -63,19 +64,19 @@ func TestTheSameMessagesGoOnFromARunThatDidNotFinish(t *testing.T) {
 	r := c.begin()
 	r.call("first", "R1")
 	r.say(use("second"))
-	equal(t, "written", r.Sync(), true)
-	equal(t, "while it runs", spell(t, c.find()), "| one")
+	testbed.Equal(t, "written", r.Sync(), true)
+	testbed.Equal(t, "while it runs", spell(t, c.find()), "| one")
 
 	r.end(CutShort)
-	equal(t, "once it is cut short", spell(t, c.find()), "one Bash R1 Bash "+noResult+" |")
+	testbed.Equal(t, "once it is cut short", spell(t, c.find()), "one Bash R1 Bash "+noResult+" |")
 	fork := *c
 	fork.ConversationID, fork.ForkOf = "b", "a"
-	equal(t, "in a fork", spell(t, fork.find()), "| one")
+	testbed.Equal(t, "in a fork", spell(t, fork.find()), "| one")
 
 	r = c.begin()
 	r.say(agentstream.TextBlock("ok"))
 	r.end(Finished)
-	equal(t, "once a run has finished", spell(t, c.find()), "| one")
+	testbed.Equal(t, "once a run has finished", spell(t, c.find()), "| one")
 }
 
 func TestTheCallsOfAKilledRunAreRetoldIfItsTranscriptLagged(t *testing.T) {
@@ -86,14 +87,14 @@ func TestTheCallsOfAKilledRunAreRetoldIfItsTranscriptLagged(t *testing.T) {
 	r.note(history.Part{Kind: history.Said, Message: "late", Block: use("second")})
 	r.Sync()
 	_, err := r.file.WriteString(`0badc0de {"entry":{"id`)
-	must(t, err)
+	testbed.Must(t, err)
 	r.wait()
-	equal(t, "the past", spell(t, c.find()), "one Bash R1 | Bash "+noResult)
+	testbed.Equal(t, "the past", spell(t, c.find()), "one Bash R1 | Bash "+noResult)
 }
 
 func TestAFileThatCannotBeTrustedCostsOnlyItsPart(t *testing.T) {
 	for name, harm := range map[string]func(path, other string){
-		"missing":       func(path, _ string) { must(t, os.Remove(path)) },
+		"missing":       func(path, _ string) { testbed.Must(t, os.Remove(path)) },
 		"empty":         func(path, _ string) { rewrite(t, path, func(string) string { return "" }) },
 		"cut in a line": func(path, _ string) { rewrite(t, path, func(s string) string { return s[:len(s)*2/3] }) },
 		"cut at a line": func(path, _ string) {
@@ -101,8 +102,8 @@ func TestAFileThatCannotBeTrustedCostsOnlyItsPart(t *testing.T) {
 		},
 		"changed":          func(path, _ string) { rewrite(t, path, strings.NewReplacer("R2", "R9").Replace) },
 		"not a transcript": func(path, _ string) { rewrite(t, path, func(string) string { return "notes\n" }) },
-		"another's":        func(path, other string) { must(t, os.Rename(other, path)) },
-		"a folder":         func(path, _ string) { must(t, os.Remove(path)); must(t, os.Mkdir(path, 0o700)) },
+		"another's":        func(path, other string) { testbed.Must(t, os.Rename(other, path)) },
+		"a folder":         func(path, _ string) { testbed.Must(t, os.Remove(path)); testbed.Must(t, os.Mkdir(path, 0o700)) },
 		"a line lost": func(path, _ string) {
 			rewrite(t, path, func(s string) string { return editLine(s, "R2", func(string) string { return "" }) })
 		},
@@ -123,9 +124,9 @@ func TestAFileThatCannotBeTrustedCostsOnlyItsPart(t *testing.T) {
 		path := c.turn("two", "R2")
 		c.turn("three", "R3")
 		harm(path, twin.turn("two", "T2"))
-		equal(t, name, c.recalls(), "one Bash R1 ok | two ok three ok next")
+		testbed.Equal(t, name, c.recalls(), "one Bash R1 ok | two ok three ok next")
 		c.turn("four", "R4")
-		equal(t, name+", a turn later", c.recalls(), "one Bash R1 ok two ok three ok four Bash R4 ok | next")
+		testbed.Equal(t, name+", a turn later", c.recalls(), "one Bash R1 ok two ok three ok four Bash R4 ok | next")
 	}
 }
 
@@ -147,23 +148,23 @@ func TestASecretIsKeptOutOfTheFileAndGivenBack(t *testing.T) {
 	c.Secrets = []string{"", "short", secret, secret + "-longer"}
 	c.turn("one", "R1")
 	data, err := os.ReadFile(c.turn("two", secret+"-longer,"+secret+",short"))
-	must(t, err)
-	equal(t, "in the file", []bool{strings.Contains(string(data), "made"), strings.Contains(string(data), "longer"), strings.Contains(string(data), "short")}, []bool{false, false, true})
-	equal(t, "given back", c.recalls(), "one Bash R1 ok two Bash "+secret+"-longer,"+secret+",short ok | next")
+	testbed.Must(t, err)
+	testbed.Equal(t, "in the file", []bool{strings.Contains(string(data), "made"), strings.Contains(string(data), "longer"), strings.Contains(string(data), "short")}, []bool{false, false, true})
+	testbed.Equal(t, "given back", c.recalls(), "one Bash R1 ok two Bash "+secret+"-longer,"+secret+",short ok | next")
 	c.Secrets = []string{"another secret"}
-	equal(t, "once it is replaced", c.recalls(), "one Bash R1 ok | two ok next")
+	testbed.Equal(t, "once it is replaced", c.recalls(), "one Bash R1 ok | two ok next")
 }
 
 func TestAFileOfVersion1Opens(t *testing.T) {
 	dir := t.TempDir()
 	store := newStore(t, dir)
-	must(t, os.CopyFS(store.root, os.DirFS("testdata/version1")))
+	testbed.Must(t, os.CopyFS(store.root, os.DirFS("testdata/version1")))
 	c := newChat(t, store, "fixture")
 	c.Secrets, c.messages = []string{"made-up-secret"}, []message{user("one"), assistant("ok"), user("two")}
 	past := c.find()
-	equal(t, "the past", spell(t, past), "one Bash made-up-secret ok two Bash R2 |")
+	testbed.Equal(t, "the past", spell(t, past), "one Bash made-up-secret ok two Bash R2 |")
 	last, _ := store.LastEngine()
-	equal(t, "the engine", []any{past.EngineVersion, last.BuiltinTools, last.Cwd, last.Model}, []any{"1.0", true, "/work", "opus"})
+	testbed.Equal(t, "the engine", []any{past.EngineVersion, last.BuiltinTools, last.Cwd, last.Model}, []any{"1.0", true, "/work", "opus"})
 }
 
 func BenchmarkFind(b *testing.B) {
@@ -177,7 +178,7 @@ func BenchmarkFind(b *testing.B) {
 		r.say(agentstream.TextBlock("ok"))
 		past.From, c.messages = r.end(Finished), append(c.messages, assistant("ok"))
 	}
-	equal(b, "entries", len(c.find(user("next")).Entries), 800)
+	testbed.Equal(b, "entries", len(c.find(user("next")).Entries), 800)
 	for b.Loop() {
 		c.store.Find(&c.Request)
 	}

@@ -11,12 +11,11 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/history"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 type message = agentstream.Message
@@ -52,7 +51,7 @@ func (c *chat) find(more ...message) *Past {
 	c.t.Helper()
 	var err error
 	c.History, err = history.New(slices.Concat(c.messages, more))
-	must(c.t, err)
+	testbed.Must(c.t, err)
 	return c.store.Find(&c.Request)
 }
 
@@ -128,7 +127,7 @@ func spell(t testing.TB, past *Past) string {
 		var data struct {
 			Message message `json:"message"`
 		}
-		must(t, json.Unmarshal(entry.Data, &data))
+		testbed.Must(t, json.Unmarshal(entry.Data, &data))
 		add(data.Message)
 	}
 	words = append(words, "|")
@@ -142,7 +141,7 @@ func spell(t testing.TB, past *Past) string {
 func rewrite(t testing.TB, path string, change func(string) string) {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, errors.Join(err, os.Remove(path), os.WriteFile(path, []byte(change(string(data))), closedMode)))
+	testbed.Must(t, errors.Join(err, os.Remove(path), os.WriteFile(path, []byte(change(string(data))), closedMode)))
 }
 
 func exist(paths ...string) (found []bool) {
@@ -151,18 +150,4 @@ func exist(paths ...string) (found []bool) {
 		found = append(found, err == nil)
 	}
 	return found
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
 }

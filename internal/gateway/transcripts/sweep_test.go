@@ -11,12 +11,13 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/history"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 // age makes every file of a store older.
 func age(t *testing.T, s *Store, d time.Duration) {
 	for _, file := range s.list() {
-		must(t, os.Chtimes(filepath.Join(s.root, file.path), time.Time{}, file.modified.Add(-d)))
+		testbed.Must(t, os.Chtimes(filepath.Join(s.root, file.path), time.Time{}, file.modified.Add(-d)))
 	}
 }
 
@@ -29,10 +30,10 @@ func TestAConversationIsKeptWholeUntilItHasBeenUnusedForTheTimeToKeep(t *testing
 	last := c.turn("two")
 	age(t, s, week-time.Minute)
 	s.sweep()
-	equal(t, "kept", exist(first, undone, last), []bool{true, false, true})
+	testbed.Equal(t, "kept", exist(first, undone, last), []bool{true, false, true})
 	age(t, s, 2*time.Minute)
 	s.sweep()
-	equal(t, "kept after that", exist(first, last, filepath.Dir(last)), []bool{false, false, false})
+	testbed.Equal(t, "kept after that", exist(first, last, filepath.Dir(last)), []bool{false, false, false})
 }
 
 func TestAConversationWhoseHostHasEveryResultGoesWithTheVendorsCache(t *testing.T) {
@@ -46,10 +47,10 @@ func TestAConversationWhoseHostHasEveryResultGoesWithTheVendorsCache(t *testing.
 	paths := []string{filepath.Join(s.root, r.end(Finished).File), newChat(t, s, "plain").turn("one"), newChat(t, s, "built-in").turn("one", "R1")}
 	age(t, s, cacheLife-time.Minute)
 	s.sweep()
-	equal(t, "kept", exist(paths...), []bool{true, true, true})
+	testbed.Equal(t, "kept", exist(paths...), []bool{true, true, true})
 	age(t, s, 2*time.Minute)
 	s.sweep()
-	equal(t, "kept after that", exist(paths...), []bool{false, false, true})
+	testbed.Equal(t, "kept after that", exist(paths...), []bool{false, false, true})
 }
 
 func TestAForkKeepsWhatItGoesOnFrom(t *testing.T) {
@@ -62,7 +63,7 @@ func TestAForkKeepsWhatItGoesOnFrom(t *testing.T) {
 	age(t, s, time.Hour)
 	s.sweep()
 	c.ForkOf = ""
-	equal(t, "the fork", c.recalls(), "one Bash R1 ok two ok | next")
+	testbed.Equal(t, "the fork", c.recalls(), "one Bash R1 ok two ok | next")
 }
 
 func TestAFullStoreLosesTheConversationUsedLongestAgo(t *testing.T) {
@@ -78,12 +79,12 @@ func TestAFullStoreLosesTheConversationUsedLongestAgo(t *testing.T) {
 		}
 		paths := []string{turn(a, "one", large), turn(b, "one", large), turn(a, "two", "small"), turn(c, "one", large)}
 		synctest.Wait()
-		equal(t, "kept", exist(paths...), []bool{true, false, true, true})
+		testbed.Equal(t, "kept", exist(paths...), []bool{true, false, true, true})
 
 		turn(newChat(t, s, "d"), "one", large+large+large)
 		synctest.Wait()
-		equal(t, "kept after a run that is too large", len(s.list()), 3)
-		equal(t, "the problem names the setting", strings.Contains(s.Problem(), "GATEWAY_KEEP_MIB"), true)
+		testbed.Equal(t, "kept after a run that is too large", len(s.list()), 3)
+		testbed.Equal(t, "the problem names the setting", strings.Contains(s.Problem(), "GATEWAY_KEEP_MIB"), true)
 	})
 }
 
@@ -92,21 +93,21 @@ func TestWithNoTimeToKeepNothingIsWrittenAndOnlyOurFilesAreRemoved(t *testing.T)
 	old := newChat(t, s, "a").turn("one", "R1")
 	foreign := []string{filepath.Join(filepath.Dir(old), "notes.txt"), filepath.Join(filepath.Dir(old), "2027.01.02.txt")}
 	for _, path := range foreign {
-		must(t, os.WriteFile(path, nil, 0o600))
+		testbed.Must(t, os.WriteFile(path, nil, 0o600))
 	}
 	s = Open(Config{StateDir: s.config.StateDir, MaxBytes: 1 << 30}, s.log)
 	c := newChat(t, s, "a")
 	c.turn("one", "R1")
 	s.Close()
-	equal(t, "recalled", c.recalls(), "| one ok next")
+	testbed.Equal(t, "recalled", c.recalls(), "| one ok next")
 	left, err := filepath.Glob(filepath.Join(s.root, "*", "*"))
-	must(t, err)
-	equal(t, "files", left, []string{foreign[1], foreign[0]})
+	testbed.Must(t, err)
+	testbed.Equal(t, "files", left, []string{foreign[1], foreign[0]})
 }
 
 func TestAFullDiskCostsOnlyTheRunThatMetIt(t *testing.T) {
 	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
-	must(t, err)
+	testbed.Must(t, err)
 	defer full.Close()
 	s := newStore(t, t.TempDir())
 	c := newChat(t, s, "a")
@@ -117,11 +118,11 @@ func TestAFullDiskCostsOnlyTheRunThatMetIt(t *testing.T) {
 	r.Sync()
 	r.jobs <- func() { r.lines.Reset(full) }
 	r.call("after", "R3")
-	equal(t, "written", r.Sync(), false)
-	equal(t, "the point, and files", []any{r.end(CutShort), len(s.list())}, []any{Point{}, 1})
-	equal(t, "the problem is named", strings.Contains(s.Problem(), "no space left"), true)
+	testbed.Equal(t, "written", r.Sync(), false)
+	testbed.Equal(t, "the point, and files", []any{r.end(CutShort), len(s.list())}, []any{Point{}, 1})
+	testbed.Equal(t, "the problem is named", strings.Contains(s.Problem(), "no space left"), true)
 
 	c.messages = c.messages[:2]
 	c.turn("two", "R4")
-	equal(t, "with room again", []string{c.recalls(), s.Problem()}, []string{"one Bash R1 ok two Bash R4 ok | next", ""})
+	testbed.Equal(t, "with room again", []string{c.recalls(), s.Problem()}, []string{"one Bash R1 ok two Bash R4 ok | next", ""})
 }
