@@ -15,9 +15,9 @@ test: setup lint say-root ## Install what the tests need, lint, and run them
 	go test -race -p 1 -count=1 -timeout 45m ./...
 
 # A test that starts subgate, the engine or DSH skips itself under -short. An example can't, and they all start a gateway.
-# Half of the time goes to linking, which the two variables shorten. The linter vets.
+# Linking takes longer than the tests, so the binaries are kept, and the two variables shorten it. The linter vets.
 test-fast: say-root ## Run every test that needs no engine
-	CGO_ENABLED=0 GOGC=400 go test -short -vet=off -p 4 -skip '^Example' ./...
+	CGO_ENABLED=0 GOGC=400 go test -short -vet=off -p 4 -skip '^Example' -ldflags '-s -w' -o bin/test-fast/ ./...
 	@echo "The tests that start subgate, the engine or DSH were left out; make test runs them."
 
 # Tests that act as several users fail for anyone but root, unless they are told to skip.
