@@ -113,15 +113,16 @@ func (p *Pool) followUp(ctx context.Context, l *Lease) bool {
 func (p *Pool) beginAfresh(ctx context.Context, l *Lease) error {
 	l.holdsMore = false
 	p.awaitPredecessors(ctx, l)
-	if !l.request.Guest {
-		past := p.store.Find(l.kept)
-		err := p.beginFrom(ctx, l, past)
-		if err == nil || past.From.File == "" || ctx.Err() != nil {
-			return err
-		}
-		p.log.Warn("a kept transcript could not be resumed, and the conversation is rebuilt", "reason", err)
+	if l.request.Guest {
+		return p.beginFrom(ctx, l, &transcripts.Past{Rest: l.request.History.Replay()})
 	}
-	return p.beginFrom(ctx, l, &transcripts.Past{Rest: l.request.History.Replay()})
+	past := p.store.Find(l.kept)
+	err := p.beginFrom(ctx, l, past)
+	if err == nil || past.From.File == "" || ctx.Err() != nil {
+		return err
+	}
+	p.log.Warn("a kept transcript could not be resumed, and the conversation is rebuilt", "reason", err)
+	return p.beginFrom(ctx, l, p.store.Rebuild(l.kept))
 }
 
 func (p *Pool) beginFrom(ctx context.Context, l *Lease, past *transcripts.Past) error {

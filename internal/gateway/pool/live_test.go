@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 func TestHowLongAnEngineWaitsForAFollowUp(t *testing.T) {
@@ -110,6 +111,36 @@ func TestATranscriptOfAnotherEngineVersionCostsOneRebuild(t *testing.T) {
 		f.restart()
 		c.turn()
 		f.want("the calls recalled after that", c.recalledCalls(), 2)
+	})
+}
+
+func TestAnUpgradeInMidTurnTellsTheModelWhichToolsHaveRun(t *testing.T) {
+	withPool(t, func(f *fixture) {
+		c := f.chat("a")
+		c.turn("Read")
+		lease := c.begin()
+		for _, tool := range []string{"Bash", "Edit"} {
+			c.call(lease, tool)
+			f.want("kept", lease.End(context.Canceled), true)
+			if f.wait(time.Second); tool == "Edit" {
+				f.engineVersion = "2"
+			}
+			f.restart()
+			var err error
+			lease, err = c.post()
+			testbed.Must(t, err)
+		}
+		var calls []string
+		for _, message := range c.engine.Prompts()[0] {
+			for _, block := range message.Content {
+				if block.Type == agentstream.BlockToolUse {
+					calls = append(calls, block.Name)
+				}
+			}
+		}
+		f.want("the calls replayed", calls, []string{"Bash", "Edit"})
+		c.finish(lease)
+		f.want("the next engine", c.turn(), live)
 	})
 }
 

@@ -36,11 +36,17 @@ type Past struct {
 }
 
 // Find returns what is kept of a request's conversation. If that is nothing, all of it is in Rest.
-func (s *Store) Find(request *Request) *Past {
+func (s *Store) Find(request *Request) *Past { return s.find(request, true) }
+
+// Rebuild is Find for an engine that can't resume what is kept. All of the conversation
+// is in Rest, and so are the tool calls of its unfinished runs, which the host may lack.
+func (s *Store) Rebuild(request *Request) *Past { return s.find(request, false) }
+
+func (s *Store) find(request *Request, resumable bool) *Past {
 	if !s.keeps() {
 		return &Past{Rest: request.History.Replay()}
 	}
-	search := search{store: s, Request: request, mask: newMask(request.Secrets), files: map[string]*file{}}
+	search := search{store: s, Request: request, resumable: resumable, mask: newMask(request.Secrets), files: map[string]*file{}}
 	candidates := search.candidates()
 	search.readAhead(candidates)
 	past := search.find(request.History, candidates)
@@ -54,8 +60,10 @@ func (s *Store) Find(request *Request) *Past {
 type search struct {
 	*Request
 	store *Store
-	mask  mask
-	files map[string]*file // that have been read, by path; nil for one that can't be used
+	// resumable is false if no file's entries can be used.
+	resumable bool
+	mask      mask
+	files     map[string]*file // that have been read, by path; nil for one that can't be used
 	// passedOver is the first reason for which a file could not be used.
 	passedOver error
 }
@@ -121,16 +129,18 @@ func (s *search) find(h *history.History, candidates []candidate) *Past {
 			break
 		}
 		if match != nil {
-			past, err := s.restore(f, match)
-			if err == nil {
-				return past
+			if s.resumable {
+				past, err := s.restore(f, match)
+				if err == nil {
+					return past
+				}
+				s.passOver(err)
 			}
-			s.passOver(err)
 			if f.ending != Finished {
 				// Its tools have run even so, and the model must know which.
 				candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.path == f.File })
-				past = s.find(h.With(f.Request, append(retell(match.Steps, match.Results), match.Rest...)), candidates)
-				past.Earlier = append(past.Earlier, match.Unechoed...)
+				past := s.find(h.With(f.Request, append(retell(match.Steps, match.Results), match.Rest...)), candidates)
+				past.Earlier = match.Unechoed
 				return past
 			}
 		}

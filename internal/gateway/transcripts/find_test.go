@@ -79,6 +79,21 @@ func TestTheSameMessagesGoOnFromARunThatDidNotFinish(t *testing.T) {
 	testbed.Equal(t, "once a run has finished", spell(t, c.find()), "| one")
 }
 
+func TestALongOutageForgetsNoToolThatHasRun(t *testing.T) {
+	c := newChat(t, newStore(t, t.TempDir()), "a")
+	c.messages = []message{user("one")}
+	r := c.begin()
+	r.call("first", "R1")
+	r.end(CutShort)
+	for try := range 3 * maxTwins {
+		if r = c.begin(); try%2 == 0 {
+			r.say(agentstream.TextBlock("and now"))
+		}
+		r.end(CutShort)
+	}
+	testbed.Equal(t, "the past", spell(t, c.find()), "one Bash R1 |")
+}
+
 func TestTheCallsOfAKilledRunAreRetoldIfItsTranscriptLagged(t *testing.T) {
 	c := newChat(t, newStore(t, t.TempDir()), "a")
 	c.messages = []message{user("one")}

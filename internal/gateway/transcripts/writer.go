@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -130,7 +131,7 @@ func (w *Writer) Sync() bool {
 	return <-written
 }
 
-// Close ends the file, and returns the point at its end, or the zero Point if it could not be written.
+// Close ends the file, and returns the point at its end, or the zero Point if it isn't kept.
 func (w *Writer) Close(answer *history.Answer, ending Ending) Point {
 	if w == nil {
 		return Point{}
@@ -143,7 +144,9 @@ func (w *Writer) Close(answer *history.Answer, ending Ending) Point {
 	}
 	w.wait()
 	w.store.report(w.err)
-	if w.err != nil {
+	// No request goes on from a run that was cut short before any tool call, and the many of an outage would hide one that made some.
+	idle := ending == CutShort && !slices.ContainsFunc(answer.Steps(), func(step history.Step) bool { return len(step.Calls()) > 0 })
+	if w.err != nil || idle {
 		_ = os.Remove(w.path()) // If it can't be removed either, it reads as a run that was cut short.
 		return Point{}
 	}
