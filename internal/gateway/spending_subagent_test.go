@@ -51,13 +51,17 @@ func TestSubagentsThatTakeTurnsAllFinish(t *testing.T) {
 		case len(call.Results()) > 0:
 			return scripted.Say("finished")
 		case task == "delegate":
-			return delegateTo("wait", "fail", "answer", "search", "signal")
+			return delegateTo("wait", "fail", "answer", "search", "nest", "signal")
 		case task == "wait":
 			return scripted.Answer(scripted.Shell("until [ -e signal ]; do sleep 0.1; done"))
 		case task == "signal":
 			return scripted.Answer(scripted.Shell("touch signal"))
 		case task == "search":
-			return scripted.Answer(scripted.Use("WebSearch", object{"query": "cats"}), scripted.Use("WebSearch", object{"query": "dogs"}))
+			// The engine runs the whole calls of a stream that is cut. A turn given to one that it had dropped would never end.
+			searches := content{scripted.Use("WebSearch", object{"query": "cats"}), scripted.Use("WebSearch", object{"query": "dogs"}), text("and")}
+			return scripted.Reply{Blocks: searches, Fault: scripted.Cut}
+		case task == "nest":
+			return delegateTo("search", "answer")
 		case task == "fail":
 			return scripted.Fail(500, "oops")
 		default:
@@ -68,7 +72,52 @@ func TestSubagentsThatTakeTurnsAllFinish(t *testing.T) {
 	defer cancel()
 	answer, err := g.Client.Ask(ctx, unattendedWithTools("delegate"))
 	must(t, err)
-	testbed.Equal(t, "the answer, and its results", []any{answer.Text(), len(g.Model.LastCall().Results())}, []any{"finished", 5})
+	testbed.Equal(t, "the answer, and its results", []any{answer.Text(), len(g.Model.LastCall().Results())}, []any{"finished", 6})
+}
+
+func TestASubagentsSearchesPassTheReserveByOneCall(t *testing.T) {
+	t.Parallel()
+	g := testbed.Start(t, trial.Options{Script: func(call *scripted.Call) scripted.Reply {
+		switch call.LastText() {
+		case "delegate":
+			return delegateTo("search")
+		case "search":
+			var searches []block
+			for range 8 {
+				searches = append(searches, scripted.Use("WebSearch", object{"query": "cats"}))
+			}
+			return scripted.Answer(searches...)
+		default:
+			return scripted.Say("found")
+		}
+	}})
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.76, PerCall: 0.01}})
+	wantHeld(t, g, unattendedWithTools("delegate"), agentstream.HoldReserve)
+	if calls := len(g.Model.Calls()); calls < 4 || calls > 4+1 {
+		t.Errorf("it took %d calls from 76%% to 80%%", calls)
+	}
+}
+
+// A skill that asks for a context of its own runs as a sub-agent.
+func TestASkillsSubagentTakesItsTurnAndSaysIfItWasStopped(t *testing.T) {
+	t.Parallel()
+	g := testbed.Prepare(t, trial.Options{})
+	must(t, g.WriteFile(".claude/skills/aside/SKILL.md", "---\nname: aside\ndescription: d\ncontext: fork\n---\nWork.\n"))
+	must(t, g.Start(t.Context()))
+	skill := func() block { return scripted.Use("Skill", object{"skill": "aside"}) }
+	g.Model.Play(scripted.Steps(
+		scripted.Answer(skill(), delegateTo("help").Blocks[0]),
+		scripted.Answer(scripted.Shell("true")), scripted.Say("the skill's answer"), scripted.Say("helped"),
+		scripted.Answer(skill()), scripted.Answer(scripted.Shell("echo half of it")),
+	))
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.74, PerCall: 0.01}})
+	r := unattendedWithTools("begin")
+	wantHeld(t, g, r, agentstream.HoldReserve)
+
+	g.Model.Play(scripted.Echo)
+	r.Unattended = false
+	ask(t, g, r)
+	contains(t, "what the main agent is told", scripted.Text(g.Model.LastCall().Results()), "did not finish", "echo half of it")
 }
 
 // The engine bills a sub-agent only at the end of the turn, which a loop doesn't reach.

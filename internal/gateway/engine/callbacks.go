@@ -31,7 +31,7 @@ func hooks(builtinTools bool) object {
 	hook := func(id string) []object { return []object{{"hookCallbackIds": []string{id}, "timeout": hookSeconds}} }
 	if builtinTools {
 		agentEnded := hook(hookAgentEnded)
-		agentEnded[0]["matcher"] = "Agent"
+		agentEnded[0]["matcher"] = "Agent|Skill"
 		return object{"PreToolUse": hook(hookCheckTool), "PostToolUse": agentEnded, "PostToolBatch": hook(hookBatchEnded)}
 	}
 	// A hook allows the servers' tools, since an allow rule can't spell every server's name.
@@ -87,20 +87,21 @@ func (d *decoder) controlRequest(line []byte, emit func(Output)) error {
 	case request.Subtype == "mcp_message":
 		return with(request.Message, func(message mcpMessage) { d.tools.serve(message, answer, emit) })
 	case request.Hook == hookAllowTool, request.Hook == hookCheckTool:
-		emit(toolCheck(request.Hook, request.Input, answer))
+		d.delegations.noteCheck(request.Input.hookCall)
+		emit(toolCheck(request.Hook, d.delegations.originOf(request.Input), request.Input, answer))
 	case request.Hook == hookToolEnded:
 		answer(toolEnded(request.Input, emit))
 	case request.Hook == hookAgentEnded:
 		answer(d.reports.amend(request.Input.Result))
 	case request.Hook == hookBatchEnded:
-		emit(d.reports.watch(batchEnded(request.Input, answer)))
+		emit(d.reports.watch(batchEnded(d.delegations.originOf(request.Input), request.Input, answer)))
 	default:
 		d.send(object{"type": "control_response", "response": object{"subtype": "error", "request_id": id, "error": "subgate has no one to ask"}})
 	}
 	return nil
 }
 
-func toolCheck(hook string, input hookInput, answer func(object)) ToolCheck {
+func toolCheck(hook string, origin Origin, input hookInput, answer func(object)) ToolCheck {
 	decide := func(decision, reason string) {
 		answer(object{"hookSpecificOutput": object{"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}})
 	}
@@ -111,7 +112,7 @@ func toolCheck(hook string, input hookInput, answer func(object)) ToolCheck {
 			answer(object{})
 		}
 	}
-	return ToolCheck{Call: input.block(), Model: input.Model, Allow: allow, Deny: func(reason string) { decide("deny", reason) }}
+	return ToolCheck{Origin: origin, Call: input.block(), Allow: allow, Deny: func(reason string) { decide("deny", reason) }}
 }
 
 // toolEnded cuts the result of an external server's tool to what the engine passes on. The engine
@@ -133,10 +134,9 @@ func updatedOutput(result any) object {
 	return object{"hookSpecificOutput": object{"hookEventName": "PostToolUse", "updatedToolOutput": result}}
 }
 
-func batchEnded(input hookInput, answer func(object)) BatchEnded {
+func batchEnded(origin Origin, input hookInput, answer func(object)) BatchEnded {
 	batch := BatchEnded{
-		Subagent: input.Subagent,
-		Model:    input.Model,
+		Origin:   origin,
 		Continue: func() { answer(object{}) },
 		Stop:     func(reason string) { answer(object{"continue": false, "stopReason": reason}) },
 	}

@@ -136,6 +136,8 @@ func (d *decoder) system(subtype string, line []byte, emit func(Output)) error {
 				emit(Requesting{ContextFull: d.stream.stopReason == stopContextFull})
 			}
 		})
+	case "task_started":
+		return with(line, d.delegations.noteTask)
 	case "api_retry":
 		return with(line, func(retry Retry) { emit(retry) })
 	case "informational":

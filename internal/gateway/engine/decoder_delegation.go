@@ -9,9 +9,10 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// Delegates reports whether a built-in tool makes model calls of its own, as a sub-agent or a search does.
+// Delegates reports whether a built-in tool may make model calls of its own, as a sub-agent or a search does.
+// A skill can ask to be run by a sub-agent.
 func Delegates(tool string) bool {
-	return slices.Contains([]string{"Agent", "Task", "WebSearch", "WebFetch"}, tool)
+	return slices.Contains([]string{"Agent", "Task", "Skill", "WebSearch", "WebFetch"}, tool)
 }
 
 // DelegationEnded says that the call of a tool that [Delegates] has its result.
@@ -32,15 +33,42 @@ func (SubagentAnswered) isOutput() {}
 type delegations struct {
 	// calls holds the IDs of the tool calls that have no result yet.
 	calls []string
+	// parents holds, by a sub-agent's ID, the one of those calls that began it.
+	parents map[string]string
 	// messages holds the first block of each sub-agent's message, by its ID, and nil once the message has ended.
 	messages map[string]*Block
 	unended  int
 }
 
-func (d *delegations) note(block Block) {
-	if Delegates(block.Name) {
-		d.calls = append(d.calls, block.ID)
+// noteCheck takes a call that the engine asks about, which it may do before it shows the call's block.
+func (d *delegations) noteCheck(call hookCall) {
+	if Delegates(call.Name) {
+		d.calls = append(d.calls, call.ID)
 	}
+}
+
+// taskFrame says that a sub-agent, or other work that takes time, has begun.
+type taskFrame struct {
+	ID     string `json:"task_id"`
+	CallID string `json:"tool_use_id"`
+}
+
+// noteTask gives a sub-agent a parent only if its end will be told, by a [DelegationEnded].
+func (d *delegations) noteTask(task taskFrame) {
+	if slices.Contains(d.calls, task.CallID) {
+		if d.parents == nil {
+			d.parents = map[string]string{}
+		}
+		d.parents[task.ID] = task.CallID
+	}
+}
+
+// originOf says whose hook has been called.
+func (d *delegations) originOf(input hookInput) Origin {
+	return Origin{Subagent: input.Subagent, Parent: d.parents[input.Subagent], Model: input.Model}
+}
+
+func (d *delegations) note(block Block) {
 	if _, seen := d.messages[block.MessageID]; block.Subagent && !seen {
 		if d.messages == nil {
 			d.messages = map[string]*Block{}

@@ -64,8 +64,10 @@ func spellCall(call agentstream.Block) string {
 // amend answers the hook that follows a sub-agent, whose result it replaces if we stopped it.
 func (s *subagentReports) amend(result jsontext.Value) object {
 	var report struct {
-		ID      string         `json:"agentId"`
-		Content any            `json:"content"`
+		ID string `json:"agentId"`
+		// An Agent's report is in Content, and a Skill's in Result.
+		Content any            `json:"content,omitzero"`
+		Result  *string        `json:"result,omitzero"`
 		Rest    jsontext.Value `json:",embed"`
 	}
 	_ = json.Unmarshal(result, &report, jsonx.Options) // A result of another shape names no sub-agent.
@@ -75,8 +77,13 @@ func (s *subagentReports) amend(result jsontext.Value) object {
 	}
 	calls := s.calls[report.ID]
 	listed := calls[max(0, len(calls)-listedCalls):]
-	report.Content = []object{{"type": "text", "text": fmt.Sprintf(
+	text := fmt.Sprintf(
 		"[The sub-agent did not finish. %s Its %d tool calls have already been made, so don't repeat their effects. The last %d were:]\n%s",
-		reason, len(calls), len(listed), strings.Join(listed, "\n"))}}
+		reason, len(calls), len(listed), strings.Join(listed, "\n"))
+	if report.Result != nil {
+		report.Result = &text
+	} else {
+		report.Content = []object{{"type": "text", "text": text}}
+	}
 	return updatedOutput(report)
 }

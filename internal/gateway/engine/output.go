@@ -76,11 +76,21 @@ type Block struct {
 	Written jsontext.Value
 }
 
+// Origin is the agent that a [ToolCheck] or a [BatchEnded] comes from.
+type Origin struct {
+	// Subagent is the sub-agent's ID, and empty for the main agent.
+	Subagent string
+	// Parent is the ID of the tool call that began the sub-agent. It is empty
+	// for one that the engine doesn't show, such as the one that compacts a context.
+	Parent string
+	// Model is the one that the agent calls.
+	Model string
+}
+
 // ToolCheck asks whether a tool of any kind may run. The engine waits for Allow or Deny.
 type ToolCheck struct {
+	Origin
 	Call agentstream.Block
-	// Model is that of the agent that made the call.
-	Model string
 	// Allow leaves the user's own rules in force.
 	Allow func()
 	// Deny gives the model reason as the call's result.
@@ -109,10 +119,7 @@ type ToolResult struct {
 // BatchEnded says that the tool calls of one message are over.
 // The engine waits for Continue or Stop before it calls the model again.
 type BatchEnded struct {
-	// Subagent is the sub-agent's ID, and empty for the main agent.
-	Subagent string
-	// Model is the one that the agent would call next.
-	Model    string
+	Origin
 	Calls    []agentstream.Block
 	Continue func()
 	Stop     func(reason string)

@@ -74,13 +74,14 @@ func (r *run) batchEnded(ctx context.Context, batch engine.BatchEnded) {
 }
 
 func (r *run) subagentBatchEnded(ctx context.Context, batch engine.BatchEnded) {
-	var parent string
-	for _, block := range batch.Calls {
-		parent = cmp.Or(parent, r.track(block).Parent)
-	}
 	r.endCalls(batch)
+	// The engine may have refused every call without asking us, and may show a result only after this.
+	r.delegations.answered(batch.Parent)
+	for _, block := range batch.Calls {
+		r.delegations.answered(block.ID)
+	}
 	r.subagentCalls[batch.Subagent]++
-	r.delegate(parent, func() (admitted bool) {
+	r.delegate(batch.Origin, batch.Parent, func() (admitted bool) {
 		switch {
 		case r.subagentCalls[batch.Subagent] >= r.SubagentTurns:
 			r.warn("a sub-agent was stopped at the limit of %d model calls (GATEWAY_MAX_TURNS)", r.SubagentTurns)

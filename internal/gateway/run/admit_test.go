@@ -68,16 +68,19 @@ func TestSubagentsTakeTurnsToCallTheModel(t *testing.T) {
 		r.check(third)
 		r.want("tool agent", "tool second", "tool third", "permit haiku", "allow agent")
 
-		command := bySubagent(shell)
-		command.Parent = delegate.ID
-		r.say(command)
-		r.endBatch("sub", shell)
-		r.want("tool sh", "permit main", "allow second")
-		r.say(engine.DelegationEnded{CallID: second.ID})
+		r.checkFor(delegate.ID, shell)
+		r.endBatch(delegate.ID, shell)
+		r.want("permit main", "allow second", "allow sh", "tool sh")
+		search := use("search", "WebSearch", `{}`)
+		r.checkFor(second.ID, search)
 		r.want("permit main", "allow third")
-		r.hold()
 		r.say(engine.DelegationEnded{CallID: third.ID})
-		r.want("permit sub", "stop")
+		r.want("permit agent", "continue")
+		r.say(engine.DelegationEnded{CallID: delegate.ID})
+		r.want("permit second", "allow search")
+		r.hold()
+		r.endBatch(second.ID, search)
+		r.want("tool search", "permit second", "stop")
 	})
 }
 
@@ -88,9 +91,9 @@ func TestAHiddenAgentWorksWithinAnothersTurn(t *testing.T) {
 		r.want("tool agent", "permit haiku", "allow agent")
 
 		search := use("search", "WebSearch", `{}`)
-		r.check(search)
+		r.checkFor("compactor", search)
 		r.endBatch("compactor", search)
-		r.want("permit main", "allow search", "tool search", "permit compactor", "continue")
+		r.want("permit compactor", "allow search", "tool search", "permit compactor", "continue")
 	})
 }
 

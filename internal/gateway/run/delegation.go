@@ -1,5 +1,7 @@
 package run
 
+import "github.com/subgate/subgate/internal/gateway/engine"
+
 // delegationQueue gives the sub-agents and searches of a run one model call at a time.
 // Each is known by the ID of the tool call that began it.
 type delegationQueue struct {
@@ -16,10 +18,10 @@ type delegation struct {
 
 // delegate calls decide now or, in a run that makes one model call at a time, when it is that delegation's turn.
 //
-// An empty callID stands for an agent whose blocks haven't been shown, such as the one that compacts a context.
-// It may be working within another's turn, which would never end if it waited.
-func (r *run) delegate(callID string, decide func() bool) {
-	if !r.OneCallAtATime() || callID == "" {
+// An agent that the engine hides never waits, and nor do its searches. It may be compacting
+// the context of the one whose turn it is, and we wouldn't learn when its own turn was over.
+func (r *run) delegate(from engine.Origin, callID string, decide func() bool) {
+	if hidden := from.Subagent != "" && from.Parent == ""; hidden || !r.OneCallAtATime() {
 		decide()
 		return
 	}

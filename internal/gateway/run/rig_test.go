@@ -198,11 +198,22 @@ func (r *rig) message(id string, calls ...engine.Block) {
 	r.say(engine.StreamEnded{})
 }
 
-func (r *rig) check(call engine.Block) {
+// origin is the main agent's for "". A sub-agent's model has its name, and so has the call that began it, unless it is the compactor.
+func origin(subagent string) engine.Origin {
+	if subagent == "compactor" {
+		return engine.Origin{Subagent: subagent, Model: subagent}
+	}
+	return engine.Origin{Subagent: subagent, Parent: subagent, Model: subagent}
+}
+
+func (r *rig) check(call engine.Block) { r.checkFor("", call) }
+
+func (r *rig) checkFor(subagent string, call engine.Block) {
 	r.say(engine.ToolCheck{
-		Call:  call.Block,
-		Allow: func() { r.note("allow %s", call.ID) },
-		Deny:  func(reason string) { r.note("deny %s: %s", call.ID, reason) },
+		Origin: origin(subagent),
+		Call:   call.Block,
+		Allow:  func() { r.note("allow %s", call.ID) },
+		Deny:   func(reason string) { r.note("deny %s: %s", call.ID, reason) },
 	})
 }
 
@@ -217,9 +228,9 @@ func (r *rig) ask(call engine.Block) (withdraw func()) {
 	return withdraw
 }
 
-// endBatch ends a batch of the main agent's or, if subagent isn't empty, of that one's, whose model has its name.
+// endBatch ends a batch of the main agent's or, if subagent isn't empty, of that one's.
 func (r *rig) endBatch(subagent string, calls ...engine.Block) {
-	batch := engine.BatchEnded{Subagent: subagent, Model: subagent, Continue: func() { r.note("continue") }, Stop: func(string) { r.note("stop") }}
+	batch := engine.BatchEnded{Origin: origin(subagent), Continue: func() { r.note("continue") }, Stop: func(string) { r.note("stop") }}
 	for _, call := range calls {
 		batch.Calls = append(batch.Calls, call.Block)
 	}

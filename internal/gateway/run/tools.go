@@ -48,14 +48,6 @@ func (r *run) track(block agentstream.Block) *call {
 	return r.calls[block.ID]
 }
 
-// shownID returns the call's ID, or "" if the engine has not shown its block.
-func (c *call) shownID() string {
-	if c.Subagent && c.Parent == "" {
-		return ""
-	}
-	return c.ID
-}
-
 // toolUse announces a built-in tool's call. A bridged call waits until it is known whether it will be posted.
 func (r *run) toolUse(block engine.Block) {
 	c := r.track(block.Block)
@@ -69,7 +61,6 @@ func (r *run) toolUse(block engine.Block) {
 	if c.tool == "" {
 		r.announce(c, false)
 	}
-	r.delegations.answered(block.Parent)
 }
 
 // announce tells the caller of a call, once. more says that another bridged call follows.
@@ -113,8 +104,9 @@ func (r *run) toolCheck(ctx context.Context, check engine.ToolCheck) {
 		}
 		return false
 	}
+	r.delegations.answered(check.Parent)
 	if engine.Delegates(c.Name) {
-		r.afterStream(func() { r.delegate(c.shownID(), decide) })
+		r.afterStream(func() { r.delegate(check.Origin, c.ID, decide) })
 	} else {
 		decide()
 	}
