@@ -44,7 +44,8 @@ func FuzzDecodeRequest(f *testing.F) {
 		}
 		if bridge := request.Bridge; bridge != nil {
 			if catalog, err := hosttools.NewCatalog(bridge.Name, bridge.Tools); err == nil {
-				toEngine = append(toEngine, catalog.Usable())
+				usable, _ := catalog.Usable(t.Context())
+				toEngine = append(toEngine, usable)
 			}
 		}
 		if _, err := json.Marshal(toEngine, jsonx.Options); err != nil {

@@ -58,8 +58,12 @@ func spare(t *testing.T, kind Kind, script scripted.Script) *rig {
 func claimed(t *testing.T, tools []agentstream.Tool, replies ...scripted.Reply) *rig {
 	t.Helper()
 	r := spare(t, Kind{}, scripted.Steps(replies...))
-	r.Claim(plainSetup, func() []agentstream.Tool { return tools })
+	must(r.t, r.Claim(r.t.Context(), plainSetup, listing(tools)))
 	return r
+}
+
+func listing(tools []agentstream.Tool) ToolSource {
+	return func(context.Context) ([]agentstream.Tool, error) { return tools, nil }
 }
 
 var plainSetup = Setup{Model: agentstream.DefaultModel, Token: trial.Token, ToolServer: "s"}
@@ -112,8 +116,8 @@ func TestConformanceClaimSetsUpTheConversationWithNoModelCall(t *testing.T) {
 	r := spare(t, Kind{}, scripted.Echo)
 	cwd := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(cwd, "CLAUDE.md"), []byte("WRITTEN-AFTER-PARKING"), 0o600))
-	r.Claim(Setup{Cwd: cwd, System: "SYSTEM", Model: "claude-sonnet-5", Effort: "low", Token: trial.Token, ToolServer: "s"},
-		func() []agentstream.Tool { return oneTool })
+	must(r.t, r.Claim(r.t.Context(), Setup{Cwd: cwd, System: "SYSTEM", Model: "claude-sonnet-5", Effort: "low", Token: trial.Token, ToolServer: "s"},
+		listing(oneTool)))
 	r.greet()
 
 	calls := r.model.Calls()
@@ -128,7 +132,7 @@ func TestConformanceClaimSetsUpTheConversationWithNoModelCall(t *testing.T) {
 
 func TestConformanceARefusedClaimCallsNoModel(t *testing.T) {
 	r := spare(t, Kind{}, scripted.Echo)
-	r.Claim(Setup{Cwd: "/no/such/folder", Model: agentstream.DefaultModel, Token: trial.Token}, nil)
+	must(r.t, r.Claim(r.t.Context(), Setup{Cwd: "/no/such/folder", Model: agentstream.DefaultModel, Token: trial.Token}, nil))
 	_, err := r.Prompt(t.Context(), []agentstream.Message{agentstream.UserText("hi")})
 	if err == nil || !strings.Contains(err.Error(), "refused claim_session") {
 		t.Errorf("got %v, want a refused claim", err)
@@ -139,7 +143,7 @@ func TestConformanceARefusedClaimCallsNoModel(t *testing.T) {
 
 func TestConformanceAnAPIKeyIsReadFromADescriptor(t *testing.T) {
 	r := spare(t, Kind{APIKey: trial.APIKey}, scripted.Echo)
-	r.Claim(Setup{Model: agentstream.DefaultModel}, nil)
+	must(r.t, r.Claim(r.t.Context(), Setup{Model: agentstream.DefaultModel}, nil))
 	r.greet()
 	testbed.Equal(t, "key", r.model.LastCall().Header.Get("X-Api-Key"), trial.APIKey)
 }

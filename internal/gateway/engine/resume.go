@@ -41,7 +41,7 @@ func (l *Launcher) Park(kind Kind, place Place) (*Engine, error) {
 
 // Resume gives an engine from [Launcher.Park] a conversation that has a past, which may end anywhere in a turn.
 // Each tool call in it must have its result. The rest is as for [Engine.Claim].
-func (e *Engine) Resume(ctx context.Context, setup Setup, tools func() []agentstream.Tool, past []Entry) error {
+func (e *Engine) Resume(ctx context.Context, setup Setup, tools ToolSource, past []Entry) error {
 	if !e.process.isIn(setup.folder()) {
 		return errors.New("the engine's folder has been replaced")
 	}
@@ -74,8 +74,7 @@ func (e *Engine) Resume(ctx context.Context, setup Setup, tools func() []agentst
 			return err
 		}
 	}
-	e.equip(setup, tools)
-	return nil
+	return e.equip(ctx, setup, tools)
 }
 
 func endsATurn(entries []Entry) bool {

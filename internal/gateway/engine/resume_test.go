@@ -38,7 +38,7 @@ func (r *rig) resume(setup Setup, past []Entry) {
 	r.Engine, err = r.launcher.Park(Kind{}, setup.Place())
 	must(r.t, err)
 	r.t.Cleanup(r.Stop)
-	must(r.t, r.Resume(r.t.Context(), setup, func() []agentstream.Tool { return oneTool }, past))
+	must(r.t, r.Resume(r.t.Context(), setup, listing(oneTool), past))
 }
 
 // worked returns an engine in a folder, after a turn with two calls in one message.
@@ -48,7 +48,7 @@ func worked(t *testing.T) (*rig, Setup) {
 	must(t, os.WriteFile(filepath.Join(setup.Cwd, "CLAUDE.md"), []byte("OLD-NOTES"), 0o600))
 	use := func() agentstream.Block { return scripted.Use("mcp__s__t", object{"n": 1}) }
 	r := spare(t, Kind{}, scripted.Steps(scripted.Answer(use(), use()), scripted.Say("ok")))
-	r.Claim(setup, func() []agentstream.Tool { return oneTool })
+	must(r.t, r.Claim(r.t.Context(), setup, listing(oneTool)))
 	r.turn(fine, user("replayed"), assistant("yes"), user("again"), assistant("no"), user("SECRET-WORDS"))
 	return r, setup
 }
@@ -166,7 +166,7 @@ func TestConformanceTheEngineSavesNothingOfAPromptInAFolderOfAnyName(t *testing.
 		setup.Cwd = filepath.Join(t.TempDir(), "link")
 		must(t, errors.Join(os.Mkdir(folder, 0o700), os.Symlink(folder, setup.Cwd)))
 		r := spare(t, Kind{}, scripted.Echo)
-		r.Claim(setup, func() []agentstream.Tool { return oneTool })
+		must(r.t, r.Claim(r.t.Context(), setup, listing(oneTool)))
 		for range 2 {
 			r.turn(fine, prompt)
 			history := r.model.LastCall().History()

@@ -31,12 +31,15 @@ type Setup struct {
 	ServerSecrets redact.Secrets
 }
 
+// ToolSource lists a host's tools, which may take time. If it fails, the engine is good only for Stop.
+type ToolSource func(context.Context) ([]agentstream.Tool, error)
+
 func (s Setup) folder() string { return cmp.Or(s.Cwd, "/") }
 
 // Claim gives an engine from [Launcher.Start] a new conversation.
 // It calls tools once the engine has its claim, so that the work of listing them overlaps the engine's own.
-// Prompt reports any refusal.
-func (e *Engine) Claim(setup Setup, tools func() []agentstream.Tool) {
+// The error is that of tools; Prompt reports any refusal.
+func (e *Engine) Claim(ctx context.Context, setup Setup, tools ToolSource) error {
 	e.process.leftovers.divertTranscript(setup.folder())
 	claim := object{"cwd": setup.folder()}
 	if setup.Cwd != "" {
@@ -59,11 +62,11 @@ func (e *Engine) Claim(setup Setup, tools func() []agentstream.Tool) {
 	if setup.Model != agentstream.DefaultModel {
 		e.request("set_model", object{"model": setup.Model})
 	}
-	e.equip(setup, tools)
+	return e.equip(ctx, setup, tools)
 }
 
 // equip gives an engine the parts of its setup that it takes at any time.
-func (e *Engine) equip(setup Setup, tools func() []agentstream.Tool) {
+func (e *Engine) equip(ctx context.Context, setup Setup, tools ToolSource) (err error) {
 	e.secrets = append(append(e.secrets, setup.Token), setup.ServerSecrets...)
 	e.process.leftovers.blockImageCopies(setup.folder())
 	e.instructions.watchFolder(setup.Cwd)
@@ -75,9 +78,12 @@ func (e *Engine) equip(setup Setup, tools func() []agentstream.Tool) {
 	}
 	var hosts []agentstream.Tool
 	if setup.ToolServer != "" {
-		hosts = tools()
+		if hosts, err = tools(ctx); err != nil {
+			return err
+		}
 	}
 	e.mount(setup, hosts)
+	return nil
 }
 
 // Prompt adds messages to the conversation and starts a turn on the last, which must be

@@ -98,7 +98,10 @@ func FuzzSchemaCheck(f *testing.F) {
 			return
 		}
 		catalog, err := NewCatalog("", []agentstream.Tool{{Name: "t", InputSchema: jsontext.Value(schema)}})
-		if err != nil || len(catalog.Usable()) == 0 {
+		if err != nil {
+			return
+		}
+		if usable, _ := catalog.Usable(t.Context()); len(usable) == 0 {
 			return
 		}
 		_, got := catalog.Prepare(t.Context(), "t", "id", jsontext.Value(args))

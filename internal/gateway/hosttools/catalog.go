@@ -4,11 +4,11 @@ package hosttools
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"regexp"
-	"sync"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/jsonx"
@@ -34,7 +34,8 @@ type Catalog struct {
 	names  []string // of each tool, as the engine knows it
 	byName map[string]*agentstream.Tool
 
-	vetOnce sync.Once
+	// vetted counts the tools that are in usable or leftOut.
+	vetted  int
 	usable  []agentstream.Tool
 	leftOut []string
 }
@@ -121,13 +122,19 @@ func (c *Catalog) Has(name string) bool { return c.byName[name] != nil }
 // Tools returns the tools as the host sent them.
 func (c *Catalog) Tools() []agentstream.Tool { return c.tools }
 
-// Usable returns the tools to offer the engine. The first call compiles every schema.
-func (c *Catalog) Usable() []agentstream.Tool {
-	c.vetOnce.Do(c.vet)
-	return c.usable
+// Usable returns the tools to offer the engine. The first call compiles every schema, which can
+// take seconds, and fails only if ctx ends meanwhile. It is not safe for concurrent use.
+func (c *Catalog) Usable(ctx context.Context) ([]agentstream.Tool, error) {
+	for ; c.vetted < len(c.tools); c.vetted++ {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		c.vet(c.tools[c.vetted], c.names[c.vetted])
+	}
+	return c.usable, nil
 }
 
-// Warnings says which tools the model doesn't get, and why. offered is the engine's own
+// Warnings says which tools the model doesn't get, and why, once Usable has succeeded. offered is the engine's own
 // list, which shows what it dropped for reasons of its own, such as the user's deny rules.
 func (c *Catalog) Warnings(offered []string) []string {
 	kept := make(map[string]bool, len(offered))
@@ -135,7 +142,7 @@ func (c *Catalog) Warnings(offered []string) []string {
 		kept[name] = true
 	}
 	var dropped []string
-	for _, tool := range c.Usable() {
+	for _, tool := range c.usable {
 		if !kept[c.Prefix()+tool.Name] {
 			dropped = append(dropped, leftOut(c.byName[tool.Name].Name, errors.New("the engine did not take it")))
 		}
@@ -143,18 +150,16 @@ func (c *Catalog) Warnings(offered []string) []string {
 	return append(dropped, c.leftOut...)
 }
 
-func (c *Catalog) vet() {
-	for i, tool := range c.tools {
-		schema, err := vetSchema(tool.InputSchema)
-		if c.names[i] == "" {
-			err = errors.New("an earlier tool has the same name")
-		}
-		if err != nil {
-			c.leftOut = append(c.leftOut, leftOut(tool.Name, err))
-			continue
-		}
-		c.usable = append(c.usable, agentstream.Tool{Name: c.names[i], Description: tool.Description, InputSchema: schema})
+func (c *Catalog) vet(tool agentstream.Tool, name string) {
+	schema, err := vetSchema(tool.InputSchema)
+	if name == "" {
+		err = errors.New("an earlier tool has the same name")
 	}
+	if err != nil {
+		c.leftOut = append(c.leftOut, leftOut(tool.Name, err))
+		return
+	}
+	c.usable = append(c.usable, agentstream.Tool{Name: name, Description: tool.Description, InputSchema: schema})
 }
 
 func leftOut(name string, reason error) string {

@@ -192,7 +192,9 @@ func (p *Pool) try(ctx context.Context, l *Lease, s *slot, begin func() error) b
 
 // claim begins on a spare, to which it replays the messages.
 func (l *Lease) claim(ctx context.Context, past *transcripts.Past, messages []agentstream.Message) error {
-	l.process.Claim(l.request.Setup, l.request.Tools.Usable)
+	if err := l.process.Claim(ctx, l.request.Setup, l.request.Tools.Usable); err != nil {
+		return err
+	}
 	l.open(ctx, past, true)
 	return l.ask(ctx, messages)
 }

@@ -23,9 +23,9 @@ import (
 // fakeEngine is an engine in memory that can be claimed or resumed, and that keeps a transcript.
 type fakeEngine struct {
 	*enginetest.Engine
-	shape                shape
-	version              string
-	promptTime, stopTime time.Duration
+	shape                           shape
+	version                         string
+	claimTime, promptTime, stopTime time.Duration
 
 	setup                  engine.Setup
 	resumed                []engine.Entry
@@ -35,11 +35,16 @@ type fakeEngine struct {
 	refusal error
 }
 
-func (e *fakeEngine) Claim(setup engine.Setup, _ func() []agentstream.Tool) { e.setup = setup }
+func (e *fakeEngine) Claim(ctx context.Context, setup engine.Setup, tools engine.ToolSource) error {
+	e.setup = setup
+	time.Sleep(e.claimTime)
+	_, err := tools(ctx)
+	return err
+}
 
-func (e *fakeEngine) Resume(_ context.Context, setup engine.Setup, _ func() []agentstream.Tool, past []engine.Entry) error {
-	e.setup, e.resumed = setup, past
-	return nil
+func (e *fakeEngine) Resume(ctx context.Context, setup engine.Setup, tools engine.ToolSource, past []engine.Entry) error {
+	e.resumed = past
+	return e.Claim(ctx, setup, tools)
 }
 
 func (e *fakeEngine) Prompt(ctx context.Context, messages []agentstream.Message) (engine.TurnStarted, error) {

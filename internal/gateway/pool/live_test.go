@@ -2,12 +2,15 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/history"
+	"github.com/subgate/subgate/internal/gateway/hosttools"
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
@@ -128,7 +131,7 @@ func TestAnUpgradeInMidTurnTellsTheModelWhichToolsHaveRun(t *testing.T) {
 			f.restart()
 			var err error
 			lease, err = c.post()
-			testbed.Must(t, err)
+			testbed.Must(f.t, err)
 		}
 		var calls []string
 		for _, message := range c.engine.Prompts()[0] {
@@ -157,6 +160,23 @@ func TestARequestWaitsForTheRunThatItsHostIsHangingUpOn(t *testing.T) {
 		}
 		f.want("the calls recalled", c.recalledCalls(), 1)
 		c.finish(second)
+	})
+}
+
+func TestAHangUpStopsTheVettingOfToolsAndCostsTheEngine(t *testing.T) {
+	withPool(t, func(f *fixture) {
+		c, claimed := f.chat("a"), f.alive()[0]
+		claimed.claimTime = 2 * time.Second
+		var err error
+		c.Tools, err = hosttools.NewCatalog("", []agentstream.Tool{{Name: "t"}})
+		testbed.Must(f.t, err)
+		c.History, err = history.New([]agentstream.Message{agentstream.UserText("question")})
+		testbed.Must(f.t, err)
+		ctx, hangUp := context.WithCancel(f.t.Context())
+		time.AfterFunc(time.Second, hangUp)
+		_, err = f.Begin(ctx, c.Request)
+		f.wait(time.Second)
+		f.want("cancelled, ended, and prompts", []any{errors.Is(err, context.Canceled), claimed.Ended(), len(claimed.Prompts())}, []any{true, true, 0})
 	})
 }
 

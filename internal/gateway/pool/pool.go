@@ -37,8 +37,8 @@ type Config struct {
 
 // process is what a pool needs of an [*engine.Engine].
 type process interface {
-	Claim(engine.Setup, func() []agentstream.Tool)
-	Resume(context.Context, engine.Setup, func() []agentstream.Tool, []engine.Entry) error
+	Claim(context.Context, engine.Setup, engine.ToolSource) error
+	Resume(context.Context, engine.Setup, engine.ToolSource, []engine.Entry) error
 	Record(func([]engine.Entry))
 	Prompt(context.Context, []agentstream.Message) (engine.TurnStarted, error)
 	Next(context.Context) (engine.Output, error)
