@@ -27,6 +27,7 @@ type posting struct {
 // toolRequest answers the engine with the host's result, and posts the call unless that was done with an earlier one.
 func (r *run) toolRequest(ctx context.Context, request engine.ToolRequest) {
 	c := r.track(agentstream.Block{ID: request.CallID, Name: r.Tools.Prefix() + request.Tool, Input: request.Args})
+	var group []*call
 	if c.posted == nil {
 		err := cmp.Or(r.forbidden(), request.Withdrawn.Err())
 		if err == nil {
@@ -37,7 +38,7 @@ func (r *run) toolRequest(ctx context.Context, request engine.ToolRequest) {
 			request.Answer(engine.ToolResult{Content: hosttools.Refusal(err).Content, IsError: true})
 			return
 		}
-		r.post(ctx, r.group(ctx, c))
+		group = r.group(ctx, c)
 	}
 	posted, fromMain := c.posted, !c.Subagent
 	posted.asked = true
@@ -47,6 +48,7 @@ func (r *run) toolRequest(ctx context.Context, request engine.ToolRequest) {
 	if fromMain || agents == 1 {
 		endWait = r.hostWaits.begin()
 	}
+	r.post(ctx, group) // Only now, since the host's tool may at once post a run of its own.
 	r.invocations.Go(func() {
 		defer context.AfterFunc(request.Withdrawn, posted.cancel)()
 		result := <-posted.result
