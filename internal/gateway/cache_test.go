@@ -111,15 +111,7 @@ func (w *worker) fail(calls int) []scripted.Reply {
 // hold asks a question whose run is paused after its calls, and lifts the pause.
 func (w *worker) hold(calls int) {
 	w.t.Helper()
-	next := scripted.Steps(w.calls(calls, 100)...)
-	w.g.Model.Play(func(call *scripted.Call) scripted.Reply {
-		if len(w.g.Model.Calls()) == calls {
-			if _, err := w.g.Client.Pause(w.t.Context(), 0); err != nil {
-				w.t.Error(err)
-			}
-		}
-		return next(call)
-	})
+	w.g.Model.Play(pausingAtTheLast(w.t, w.g, w.calls(calls, 100)...))
 	w.add(user("to be held"))
 	unattended := *w.r
 	unattended.Unattended = true

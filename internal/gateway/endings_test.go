@@ -169,15 +169,7 @@ func TestAHoldAdmitsNoCallAndCutsNoCommand(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			_, err := g.Client.Resume(t.Context())
 			must(t, errors.Join(err, os.RemoveAll(g.Path("finished"))))
-			next := scripted.Steps(c.replies...)
-			g.Model.Play(func(call *scripted.Call) scripted.Reply {
-				if len(g.Model.Calls()) == len(c.replies) {
-					if _, err := g.Client.Pause(t.Context(), 0); err != nil {
-						t.Error(err)
-					}
-				}
-				return next(call)
-			})
+			g.Model.Play(pausingAtTheLast(t, g, c.replies...))
 			r := full(user(name))
 			r.Unattended = true
 			_, failure := fail[*agentstream.Error](t, g, r)

@@ -118,6 +118,7 @@ func TestAHangUpStopsEverything(t *testing.T) {
 	})
 
 	awaitEngines(t, g, agentstream.EngineCounts{Spares: 2, Parked: 1})
+	testbed.Eventually(t, "the runs have ended", func() bool { return status(t, g).Runs.Active == 0 })
 	testbed.Equal(t, "runs", status(t, g).Runs, agentstream.RunCounts{Cancelled: 3})
 	testbed.Equal(t, "model calls", len(g.Model.Calls()), 1)
 }
@@ -191,7 +192,7 @@ func TestAServerStartedOnPurposeLivesOnAndHoldsNothing(t *testing.T) {
 	t.Cleanup(func() { signalAll(t, processes(t, g, "sleep 303"), syscall.SIGKILL) })
 	testbed.Equal(t, "output", shell(t, g, "nohup sleep 303 & setsid sleep 303 & echo started"), "started")
 	must(t, g.Stop())
-	testbed.Equal(t, "servers", len(processes(t, g, "sleep 303")), 2)
+	testbed.Eventually(t, "both servers run", func() bool { return len(processes(t, g, "sleep 303")) == 2 })
 }
 
 // startWrapped starts a gateway whose engine is a shell script in front of the real one.

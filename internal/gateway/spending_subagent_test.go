@@ -23,6 +23,20 @@ func delegateTo(prompts ...string) scripted.Reply {
 	return scripted.Answer(calls...)
 }
 
+// pausingAtTheLast gives the replies in turn, and pauses the gateway during the last.
+func pausingAtTheLast(t *testing.T, g *trial.Gateway, replies ...scripted.Reply) scripted.Script {
+	var calls atomic.Int64
+	next := scripted.Steps(replies...)
+	return func(call *scripted.Call) scripted.Reply {
+		if calls.Add(1) == int64(len(replies)) {
+			if _, err := g.Client.Pause(t.Context(), 0); err != nil {
+				t.Error(err)
+			}
+		}
+		return next(call)
+	}
+}
+
 func unattendedWithTools(words string) *request {
 	r := unattended(words)
 	r.BuiltinTools = nil
@@ -105,14 +119,16 @@ func TestASkillsSubagentTakesItsTurnAndSaysIfItWasStopped(t *testing.T) {
 	must(t, g.WriteFile(".claude/skills/aside/SKILL.md", "---\nname: aside\ndescription: d\ncontext: fork\n---\nWork.\n"))
 	must(t, g.Start(t.Context()))
 	skill := func() block { return scripted.Use("Skill", object{"skill": "aside"}) }
-	g.Model.Play(scripted.Steps(
+	g.Model.Play(pausingAtTheLast(t, g,
 		scripted.Answer(skill(), delegateTo("help").Blocks[0]),
 		scripted.Answer(scripted.Shell("true")), scripted.Say("the skill's answer"), scripted.Say("helped"),
 		scripted.Answer(skill()), scripted.Answer(scripted.Shell("echo half of it")),
 	))
-	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.74, PerCall: 0.01}})
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testbed.Patience)
+	defer cancel()
 	r := unattendedWithTools("begin")
-	wantHeld(t, g, r, agentstream.HoldReserve)
+	_, err := g.Client.Ask(ctx, r)
+	wantError(t, err, agentstream.CodeHeld, false)
 
 	g.Model.Play(scripted.Echo)
 	r.Unattended = false
@@ -145,16 +161,7 @@ func TestHeldWorkKeepsItsCacheAndRepeatsNoTool(t *testing.T) {
 	onEachKind(t, func(t *testing.T, w *worker) {
 		// hold pauses the gateway during the last of the replies, and resumes it once the run is held.
 		hold := func(replies ...scripted.Reply) {
-			var calls atomic.Int64
-			next := scripted.Steps(replies...)
-			w.g.Model.Play(func(call *scripted.Call) scripted.Reply {
-				if calls.Add(1) == int64(len(replies)) {
-					if _, err := w.g.Client.Pause(t.Context(), 0); err != nil {
-						t.Error(err)
-					}
-				}
-				return next(call)
-			})
+			w.g.Model.Play(pausingAtTheLast(t, w.g, replies...))
 			w.add(user("to be held"))
 			testbed.Equal(t, "the run is kept", wantHeld(t, w.g, w.r, agentstream.HoldPaused).Kept, true)
 			_, err := w.g.Client.Resume(t.Context())

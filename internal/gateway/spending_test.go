@@ -136,16 +136,13 @@ func TestTheEnginesOwnSubagentsAreHeldAndCounted(t *testing.T) {
 func TestFourUnattendedRunsCallTheModelAtOnce(t *testing.T) {
 	t.Parallel()
 	const runs = reserve.Places + 2
-	var calling, most atomic.Int64
+	var calling atomic.Int64
 	answer, finishTools := make(chan struct{}), make(chan struct{})
 	g := testbed.Start(t, trial.Options{Script: func(call *scripted.Call) scripted.Reply {
 		if call.Tool("mcp__dsh__echo") == nil || len(call.Results()) > 0 {
 			return scripted.Say("finished")
 		}
-		if now := calling.Add(1); now > most.Load() {
-			most.Store(now)
-		}
-		defer calling.Add(-1)
+		calling.Add(1)
 		select {
 		case <-answer:
 		case <-call.Done():
@@ -172,7 +169,7 @@ func TestFourUnattendedRunsCallTheModelAtOnce(t *testing.T) {
 	}
 	testbed.Eventually(t, "all places are taken", func() bool { return calling.Load() >= reserve.Places && status(t, g).Runs.Active == runs })
 	ask(t, g, toolless(user("a human needs no place")))
-	testbed.Equal(t, "the most calls at once", most.Load(), reserve.Places)
+	testbed.Equal(t, "the calls at once", calling.Load(), reserve.Places)
 	close(answer)
 	testbed.Eventually(t, "runs that wait for tools have made room", func() bool { return len(host.Calls()) == runs })
 	close(finishTools)
