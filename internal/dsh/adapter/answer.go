@@ -21,6 +21,8 @@ type answer struct {
 	open   []*openBlock
 	// growing is the block that more text of its type joins.
 	growing *openBlock
+	// deferred has the remarks that wait for the step's first block.
+	deferred []string
 }
 
 type openBlock struct {
@@ -59,6 +61,21 @@ func (a *answer) remark(line string) {
 		chunk{Type: "block-end", Index: &index, Block: &block{Type: blockReasoning, Text: &line}})
 }
 
+// remarkOnceBegun adds a remark only when the step has another block, or has succeeded.
+func (a *answer) remarkOnceBegun(line string) {
+	if a.deferred = append(a.deferred, line); a.blocks > 0 {
+		a.releaseRemarks()
+	}
+}
+
+func (a *answer) releaseRemarks() {
+	lines := a.deferred
+	a.deferred = nil
+	for _, line := range lines {
+		a.remark(line)
+	}
+}
+
 // retract takes back the last bytes of one type. It ends the blocks that it shortens
 // at once, since a turn that is stopped logs an open block as it was streamed.
 func (a *answer) retract(blockType string, length int) {
@@ -83,6 +100,9 @@ func (a *answer) call(id, name, arguments string) {
 
 // finish ends the step. DSH keeps state with its message.
 func (a *answer) finish(reason finishReason, state responseState) {
+	if reason.Failure == nil {
+		a.releaseRemarks()
+	}
 	a.flush()
 	for _, b := range a.open {
 		a.end(b)
@@ -95,6 +115,7 @@ func (a *answer) finish(reason finishReason, state responseState) {
 }
 
 func (a *answer) start(blockType string) (index int) {
+	a.releaseRemarks()
 	a.flush()
 	index, a.growing = a.blocks, nil
 	a.blocks++

@@ -79,7 +79,12 @@ func (a *Adapter) show(r *run, event agentstream.Event, out *answer) {
 		out.remark(describeTool(event))
 	case agentstream.Warning:
 		r.log.Warn("the gateway warns", "warning", event.Message)
-		out.remark("Warning: " + event.Message)
+		// The limits take any block for the start of an answer, which counts and has been paid for.
+		if line := "Warning: " + event.Message; r.unattended.Load() {
+			out.remarkOnceBegun(line)
+		} else {
+			out.remark(line)
+		}
 	case agentstream.Done:
 		r.log.Info("run done", "model", event.Model, "engine", event.Engine, "took", time.Duration(event.TookMs)*time.Millisecond)
 		r.finish(r.turn.checkEmpty(out.textBytes), out)

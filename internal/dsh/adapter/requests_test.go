@@ -105,6 +105,25 @@ func TestASubAgentThatOutlivesItsHumanGoesOnOnlyIfTheGatewayKnows(t *testing.T) 
 	}
 }
 
+func TestAWarningNeverOpensAnUnattendedStepThatFails(t *testing.T) {
+	warning, failure := agentstream.Warning{Message: "retry"}, &agentstream.Error{Code: agentstream.CodeOverloaded, Passing: true}
+	for _, tt := range []struct {
+		unattended bool
+		then       []agentstream.Event
+		want       []string
+	}{
+		{true, []agentstream.Event{failure}, []string{`[{"type":"finish"`}},
+		{true, []agentstream.Event{agentstream.Text{Text: "Hi."}, warning, failure}, []string{`"index":0,"text":"Warning: retry"`, "Hi.", "Warning: retry"}},
+		{true, []agentstream.Event{announce("lost"), agentstream.Done{}}, []string{"Warning: retry", `"stop"`}},
+		{false, []agentstream.Event{failure}, []string{"Warning: retry", `"error"`}},
+	} {
+		p := start(t, nil, func(e exchange) { e.send(append([]agentstream.Event{warning}, tt.then...)...) })
+		p.unattended.Store(tt.unattended)
+		p.first(echoTool, message("user", text("Go.")))
+		p.expect(tt.want...)
+	}
+}
+
 func TestWhatEachKindOfRequestAsksFor(t *testing.T) {
 	posted := make(chan agentstream.Request, 1)
 	p := start(t, object{"hands": "engine"}, func(e exchange) {

@@ -88,7 +88,7 @@ func installDSH(t *testing.T, on provider, policyText string, plugins map[string
 		r.Options.Model = r.answerAsOther
 		r.Options.Config["gateway"] = absentGateway(t)
 	} else {
-		r.gateway = testbed.Start(t, trial.Options{Script: r.answerAsVendor, Env: []string{"CLAUDE_CODE_MAX_RETRIES=0"}})
+		r.gateway = testbed.Start(t, trial.Options{Script: r.answerAsVendor, Env: []string{"CLAUDE_CODE_MAX_RETRIES=1"}})
 		r.Options.Config["gateway"], r.Options.Config["gatewayUser"] = r.gateway.URL, r.gateway.Owner()
 		r.Options.Patch = []map[string]any{{"id": "session-title-llm", "disabled": true}}
 	}

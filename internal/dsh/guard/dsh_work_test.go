@@ -58,6 +58,19 @@ func TestDSHStoresEachFailedTry(t *testing.T) {
 	expect(t, "the stored log", []string{digest}, `"type":"failed"[^}]*"code":"AUTH"`)
 }
 
+// The gateway warns of each try that the engine makes by itself, and a warning is no answer.
+func TestDSHCountsNothingForATryThatOnlyWarned(t *testing.T) {
+	t.Parallel()
+	r := startDSH(t, onSubgate, "", nil)
+	r.gateway.Model.Play(scripted.Steps(scripted.Fail(scripted.StatusOverloaded, "busy")))
+	remind(r.NewSession("main"), "tick", 0)
+	r.WaitOutput(`the gateway warns.*retry 1 of 1`)
+	r.awaitHold("main", "outage")
+	if streak := r.entry("main").Counts[0]; streak.Used != 0 {
+		t.Errorf("a wake-up that got no answer was counted: %+v", streak)
+	}
+}
+
 func TestDSHFirstDelayIsOnlyForAHumansTurn(t *testing.T) {
 	t.Parallel()
 	session := startDSH(t, onOther, "firstDelaySeconds: 1", nil).NewSession("tea")
