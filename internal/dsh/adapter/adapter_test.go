@@ -298,6 +298,9 @@ func TestFailuresInDSHsTerms(t *testing.T) {
 		{failing(agentstream.CodeUpstream, true, agentstream.ToolCall{CallID: "c", Name: "mcp__bridge__echo"}), `"SERVER"`},
 		{func(e exchange) {
 			e.send(shell, &agentstream.Error{Code: agentstream.CodeUpstream, Passing: true, Kept: true})
+		}, `"SERVER_KEPT"`},
+		{func(e exchange) {
+			e.send(&agentstream.Error{Code: agentstream.CodeUpstream, Passing: true, Kept: true})
 		}, `"SERVER"`},
 		{func(e exchange) {
 			e.send(&agentstream.Error{Code: agentstream.CodeHeld, Message: "why", Reason: agentstream.HoldExtraUsage, Passing: true, RetryAfterSeconds: 9})

@@ -22,6 +22,10 @@ const (
 	CodeMaxTurns   = "MAX_TURNS"
 )
 
+// CodeKeptSuffix marks a passing failure after which the same request goes on from the results of the
+// engine's own tools. So the run got further, though it finished no step. DSH retries it.
+const CodeKeptSuffix = "_KEPT"
+
 // The parts of the codes that DSH doesn't know, and so doesn't retry.
 const (
 	// CodeHeldPrefix is followed by the reason for a hold, in upper case.
@@ -36,10 +40,10 @@ const (
 func failureOf(err error, engineToolRan bool) *failure {
 	f := &failure{Code: CodeTransport, Message: err.Error()}
 	// DSH's history holds the results of its own tools, so only the engine's could be repeated.
-	passing, repeatable := true, !engineToolRan
+	passing, kept := true, false
 	if ended, isEvent := errors.AsType[*agentstream.Error](err); isEvent {
 		f.Code, f.RetryAfterMs = codeOfError(ended), (time.Duration(ended.RetryAfterSeconds) * time.Second).Milliseconds()
-		passing, repeatable = ended.Passing, repeatable || ended.Kept
+		passing, kept = ended.Passing, ended.Kept
 	} else if refusal, isRefusal := errors.AsType[*agentstream.Refusal](err); isRefusal {
 		f.Code = codeOfRefusal(refusal.Type)
 	} else if errors.Is(err, agentstream.ErrWrongOwner) || errors.Is(err, errNoKey) {
@@ -48,9 +52,12 @@ func failureOf(err error, engineToolRan bool) *failure {
 
 	switch f.Code {
 	case CodeServer, CodeRateLimit, CodeTransport, CodeEngineDown:
-		if !passing {
+		switch {
+		case !passing:
 			f.Code += CodeFinalSuffix
-		} else if !repeatable {
+		case engineToolRan && kept:
+			f.Code += CodeKeptSuffix
+		case engineToolRan:
 			f.Code += CodeCutSuffix
 		}
 	case CodeOverflow:

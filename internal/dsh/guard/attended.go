@@ -31,6 +31,7 @@ func (g *Guard) Cause(id, purpose string) (cause string, unattended bool) {
 	case purpose != "":
 		return purpose, !attended
 	case s.parent != "":
+		s.ranUnattended = !attended
 		return hold.CauseSubAgent, !attended
 	default:
 		return s.log.Turn.Cause(), !attended
@@ -41,7 +42,9 @@ func (g *Guard) Cause(id, purpose string) (cause string, unattended bool) {
 func (g *Guard) AwaitUnattended(ctx context.Context, id string) error {
 	for ctx.Err() == nil {
 		g.mu.Lock()
-		attended, turnEnded := g.isAttendedLocked(g.sessionLocked(id)), g.turnEnded
+		s := g.sessionLocked(id)
+		attended, turnEnded := g.isAttendedLocked(s), g.turnEnded
+		s.ranUnattended = s.ranUnattended || !attended
 		g.mu.Unlock()
 		if !attended {
 			return nil

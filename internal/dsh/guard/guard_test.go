@@ -274,6 +274,45 @@ func TestWorkIsGivenUpWithAnAlert(t *testing.T) {
 	}
 }
 
+func TestALongStepThatGetsFurtherEachTimeIsNotGivenUp(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		d.do(func() {
+			d.model = func(*twinSession, int) step {
+				return step{takes: 10 * time.Minute, failure: map[bool]string{true: "SERVER_KEPT"}[d.modelCalls < 8]}
+			}
+		})
+		s.remind("tick", 0, 0)
+		d.pass(9*10*time.Minute + 8*5*time.Second)
+		s.expectCount(hold.Answer, 1)
+		expect(t, "alerts", d.owner.allAlerts())
+	})
+}
+
+func TestASubAgentThatIsHeldWhileAHumanWaitsGoesOnAtOnce(t *testing.T) {
+	// A second hold is one on people too, and the human is told of it.
+	for holds, want := range map[int]string{1: "completed", 2: "error"} {
+		running(t, "", func(d *twin, s *twinSession) {
+			d.do(func() {
+				d.model = func(session *twinSession, _ int) step {
+					if session == s {
+						return step{takes: 10 * time.Minute}
+					}
+					holds--
+					return step{takes: time.Minute, failure: map[bool]string{true: "HELD_RESERVE"}[holds >= 0]}
+				}
+			})
+			child := s.delegate("child")
+			d.pass(time.Second)
+			s.send(human, "How is it going?")
+			child.send(policy.Sender{Kind: policy.KindCoordinator}, "Report.")
+			d.pass(2*time.Minute - time.Second)
+			child.expectCount(hold.TurnEnd, 1)
+			d.pass(10 * time.Minute)
+			expect(t, "the parent hears", s.heard(policy.Sender{Kind: policy.KindSettled}), want)
+		})
+	}
+}
+
 func TestALossIsToldEvenIfTheNextTurnFollowsAtOnce(t *testing.T) {
 	running(t, "", func(d *twin, s *twinSession) {
 		d.failWith("INVALID_REQUEST")
@@ -527,6 +566,35 @@ func TestAHeldSubAgentComesBackAfterARestart(t *testing.T) {
 		d.pass(time.Minute)
 		child.expectCount(hold.Answer, 2)
 		expect(t, "the parent hears", s.heard(policy.Sender{Kind: policy.KindSettled}), "completed")
+	})
+}
+
+func TestASubAgentsOwnSubAgentThatIsCutRaisesOneAlert(t *testing.T) {
+	for _, how := range []error{errDisposed, errKilled} {
+		running(t, "", func(d *twin, s *twinSession) {
+			d.do(func() { s.log(hold.Titled, hold.Event{Text: "Plants"}) })
+			child := s.delegate("child")
+			d.pass(15 * time.Second)
+			child.delegate("grandchild")
+			d.pass(10 * time.Second) // The child's own turn is over.
+			for range 2 {
+				d.restart(how, time.Second)
+				d.pass(time.Hour)
+			}
+			expect(t, "alerts", d.owner.allAlerts(), `won't be tried again.*cut short.*ask the agent.*"Plants" \(main\): a sub-agent's task`)
+			expect(t, "notices", d.owner.noticesOf("failed"), `main: .*cut short`)
+		})
+	}
+}
+
+func TestASubAgentsOwnSubAgentThatItsParentStoppedRaisesNoAlert(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		grandchild := s.delegate("child").delegate("grandchild")
+		d.do(func() { grandchild.abort(errors.New("parent")) })
+		d.pass(time.Hour)
+		d.restart(errDisposed, time.Second)
+		d.pass(time.Hour)
+		expect(t, "alerts", d.owner.allAlerts())
 	})
 }
 

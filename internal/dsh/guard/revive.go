@@ -98,9 +98,9 @@ func (g *Guard) scan(ctx context.Context) error {
 			g.load(ctx, one, false)
 		}
 	}
-	for _, parent := range g.missingParents() {
-		if revision, isStored := revisions[parent]; isStored {
-			g.load(ctx, Stored{parent, revision}, true)
+	for _, id := range g.missingParents() {
+		for revision, isStored := revisions[id]; isStored; revision, isStored = revisions[id] {
+			id = g.load(ctx, Stored{id, revision}, true)
 		}
 	}
 	if ctx.Err() != nil {
@@ -126,10 +126,10 @@ func (g *Guard) scan(ctx context.Context) error {
 	return nil
 }
 
-// load reads a stored session, and keeps it if it has work or is needed.
-func (g *Guard) load(ctx context.Context, stored Stored, isNeeded bool) {
+// load reads a stored session, and keeps it if it has work or is needed. It returns the parent of one that it keeps.
+func (g *Guard) load(ctx context.Context, stored Stored, isNeeded bool) (parent string) {
 	if g.knows(stored.ID) {
-		return
+		return ""
 	}
 	digest, err := g.Host.Read(ctx, stored.ID)
 	if err != nil {
@@ -137,28 +137,32 @@ func (g *Guard) load(ctx context.Context, stored Stored, isNeeded bool) {
 			g.Log.Error("a stored session can't be read", "session", stored.ID, "error", err)
 			g.tellOfUnreadable(stored.ID, err)
 		}
-		return
+		return ""
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.sessions[stored.ID] != nil {
-		return
+		return ""
 	}
 	s, now := g.openLocked(digest), time.Now()
 	s.log.Add(g.policy.Policy, hold.Reopening())
 	s.plan = s.log.Plan(g.situationLocked(s, now))
 	hasWork := !s.plan.IsEmpty() || len(g.remindersLocked(s)) > 0 || s.log.Loss != nil && isRecent(s.log.Loss, now)
-	if s.parent == "" && (hasWork || isNeeded) || s.log.Continuable && !s.plan.IsEmpty() {
+	if isNeeded || s.parent == "" && hasWork || s.isCutInBackground() {
 		if g.touchLocked(s); s.parent == "" {
 			g.tellIfLateLocked(s, now)
 		}
-		return
+		return s.parent
 	}
 	if s.parent == "" {
 		g.publishLocked(s, now)
 	}
 	g.setAsideLocked(s, stored.Revision)
+	return ""
 }
+
+// isCutInBackground reports whether a stored session is a background sub-agent with work left.
+func (s *session) isCutInBackground() bool { return s.log.Continuable && !s.plan.IsEmpty() }
 
 func (g *Guard) humanWaitsLocked() bool {
 	for _, s := range g.sessions {
@@ -201,13 +205,13 @@ func (g *Guard) sortOutSubAgentsLocked(revisions map[string]string) {
 		}
 		parent := g.sessions[s.parent]
 		switch {
-		case parent != nil && parent.log.WasToldOf(s.id, &s.log), s.log.DelegatedAt.Before(g.record.FirstRun):
+		case !s.isCutInBackground(), parent != nil && parent.log.WasToldOf(s.id, &s.log), s.log.DelegatedAt.Before(g.record.FirstRun):
 		case parent != nil && parent.parent == "":
 			g.tellIfLateLocked(s, time.Now())
 			continue
 		default:
-			g.tellOfLossLocked(s, &hold.Loss{Work: s.plan.Next, Failure: hold.Failure{
-				Code: "orphan", Message: "a sub-agent of a sub-agent was cut short when DSH stopped, and DSH can't bring it back",
+			g.tellOfLossLocked(s, &hold.Loss{Work: s.plan.Work(), Failure: hold.Failure{
+				Code: "orphan", Message: "a sub-agent was cut short when DSH stopped, and can't be brought back, as its parent is a sub-agent or is gone",
 			}})
 		}
 		done = append(done, s)

@@ -25,6 +25,8 @@ type session struct {
 
 	// judgedAt has the time at which each call of the open turn was handed to DSH.
 	judgedAt map[string]time.Time
+	// ranUnattended means that the gateway was last told that no human waits for this sub-agent.
+	ranUnattended bool
 	// waiter is set while the open turn waits. It gets true to go on, and false to give way.
 	waiter chan bool
 

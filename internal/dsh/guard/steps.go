@@ -74,6 +74,9 @@ func (g *Guard) Respond(ctx context.Context, id string) (Response, error) {
 	defer g.mu.Unlock()
 	s := g.sessionLocked(id)
 	if g.isAttendedLocked(s) {
+		if s.ranUnattended && s.log.IsHeldByGateway() { // The human came in mid-run, so the gateway didn't know.
+			return Response{hold.Retry, s.log.Warning()}, nil
+		}
 		return Response{Action: hold.Pass}, nil
 	}
 	if action := s.log.Respond(); action != hold.Retry {

@@ -172,7 +172,8 @@ func (s *twinSession) live(ctx context.Context) {
 		s.isRunning = false
 		switch queued := s.inbox[hold.NextTurn]; {
 		case ctx.Err() != nil:
-		case s.parent != "":
+		case s.hasLiveSubAgent() && len(queued) == 0:
+		case s.parent != "" && !slices.ContainsFunc(queued, func(m hold.Message) bool { return m.Sender.Agent != "" }):
 			s.close()
 			s.sessions[s.parent].followUp(s.newMessage(policy.Sender{Kind: policy.KindSettled, Agent: s.id}, "The sub-agent has "+ending))
 		case len(queued) > 0 && ending == "completed":
@@ -181,6 +182,15 @@ func (s *twinSession) live(ctx context.Context) {
 			s.sendAgain(queued[len(queued)-1])
 		}
 	}
+}
+
+func (s *twinSession) hasLiveSubAgent() bool {
+	for _, other := range s.sessions {
+		if other.parent == s.id && other.isLive {
+			return true
+		}
+	}
+	return false
 }
 
 // sleep lets go of DSH's thread for a while, and reports false if it is woken first.

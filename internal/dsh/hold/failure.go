@@ -20,7 +20,9 @@ const (
 const (
 	heldPrefix = "HELD_"
 	// cutSuffix marks a failure after which the same request would repeat a tool.
-	cutSuffix     = "_CUT"
+	cutSuffix = "_CUT"
+	// keptSuffix marks one after which the same request goes on from the tools that have run.
+	keptSuffix    = "_KEPT"
 	codeRateLimit = "RATE_LIMIT"
 	codeMaxTurns  = "MAX_TURNS"
 
@@ -54,7 +56,9 @@ type Failure struct {
 	RetryAfterMs int64  `json:"retryAfterMs,omitzero"`
 }
 
-func (f Failure) base() string { return strings.TrimSuffix(f.Code, cutSuffix) }
+func (f Failure) base() string {
+	return strings.TrimSuffix(strings.TrimSuffix(f.Code, cutSuffix), keptSuffix)
+}
 
 func (f Failure) isHeld() bool { return strings.HasPrefix(f.Code, heldPrefix) }
 
@@ -77,8 +81,9 @@ type trouble struct {
 
 func (l *Log) fail(f Failure, at time.Time) {
 	t := &l.Turn
-	// A run that the gateway or the plan stops has lost nothing, however long its step.
-	spared := f.isHeld() || f.base() == codeRateLimit && f.RetryAfterMs > 0
+	// A run that the gateway or the plan stops has lost nothing, however long its step. Nor has one that
+	// was kept: with the engine's own tools, one step may be a whole turn.
+	spared := f.isHeld() || f.base() == codeRateLimit && f.RetryAfterMs > 0 || strings.HasSuffix(f.Code, keptSuffix)
 	if spared && t.paid {
 		l.noteProgress()
 	}

@@ -80,6 +80,15 @@ type Plan struct {
 // Since returns when the oldest of the work to go on with began to wait.
 func (p Plan) Since() time.Time { return Hold{Work: p.Next}.Since() }
 
+// Work returns all of the plan's work. A piece that is being tried is in it twice.
+func (p Plan) Work() []Work {
+	work := slices.Clone(p.Next)
+	for _, h := range p.Holds {
+		work = append(work, h.Work...)
+	}
+	return work
+}
+
 // IsEmpty reports whether the session is owed nothing.
 func (p Plan) IsEmpty() bool { return len(p.Next) == 0 && len(p.Holds) == 0 }
 

@@ -89,6 +89,9 @@ func (l *Log) Respond() Response {
 	}
 }
 
+// IsHeldByGateway reports whether the failure that was the last event is one of the gateway's holds.
+func (l *Log) IsHeldByGateway() bool { return l.trouble != nil && l.trouble.isHeld() }
+
 // Warning returns what the model must be told before the model call that failed is repeated, if anything.
 // The engine's own tools run within one step, and a step that fails leaves nothing in DSH's history.
 func (l *Log) Warning() *Note {

@@ -27,7 +27,7 @@ const RETRIES = {
   initialDelayMs: 1_000,
   maxDelayMs: 120_000,
   jitterRatio: 0.1,
-  retryableCodes: ['SERVER', 'RATE_LIMIT', 'TRANSPORT', 'ENGINE_DOWN', 'EMPTY_RESPONSE', 'BRIDGE_DOWN'],
+  retryableCodes: ['SERVER', 'RATE_LIMIT', 'TRANSPORT', 'ENGINE_DOWN', 'EMPTY_RESPONSE', 'BRIDGE_DOWN', 'SERVER_KEPT', 'RATE_LIMIT_KEPT', 'ENGINE_DOWN_KEPT'],
 }
 
 /**
