@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -121,13 +122,12 @@ func TestTickets(t *testing.T) {
 	t.Log("A ticket whose lifetime ends in mid-turn.")
 	r.Options.Config["ticketTtlMinutes"] = 0.001
 	r.Restart()
-	expired := make(chan struct{})
-	gateway.Model.Play(inTurn(func(string) scripted.Reply { <-expired; return use("echo", nil) }))
-	late := r.NewSession("late")
-	late.Send("Take your time.")
+	gateway.Model.Play(inTurn(func(string) scripted.Reply {
+		time.Sleep(100 * time.Millisecond) // That outlasts the ticket.
+		return use("echo", nil)
+	}))
+	expectCalls(t, r.NewSession("late").Prompt("Take your time."))
 	r.WaitOutput(`ticket expired.* session=late`)
-	close(expired)
-	expectCalls(t, late.Wait("turn/end"))
 	expectInOrder(t, transcript(r.lastCall()), "REFUSED", "403")
 }
 

@@ -137,6 +137,7 @@ func (r *run) resume(added []agentstream.Message) bool {
 	if !slices.EqualFunc(calls, results, answers) || slices.ContainsFunc(meanwhile, func(m agentstream.Message) bool { return m.Role != agentstream.RoleUser }) {
 		return false
 	}
+	r.ticket.Renew() // The calls may have waited all night, for an approval or for a sub-agent that was held.
 	for i, call := range calls {
 		reply := replyOf(results[i].Content[0])
 		if i == len(calls)-1 && len(meanwhile) > 0 {

@@ -71,8 +71,8 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request) (grant *Grant, ca
 }
 
 func (s *Server) grantOf(ctx context.Context, secret string) *Grant {
-	if grant, issuedHere := s.tickets.Load(secret); issuedHere {
-		return grant.(*Grant)
+	if ticket, issuedHere := s.tickets.Load(secret); issuedHere {
+		return ticket.(*Ticket).currentGrant()
 	}
 	if len(secret) != hex.EncodedLen(ticketBytes) {
 		return nil

@@ -21,7 +21,7 @@ type Server struct {
 	address  string
 	lifetime time.Duration
 	log      *slog.Logger
-	tickets  sync.Map // of *Grant, by its ticket
+	tickets  sync.Map // of *Ticket, by its secret
 	redeem   Redeemer
 
 	http    *http.Server
@@ -31,7 +31,7 @@ type Server struct {
 // Redeemer returns what a ticket that the server didn't issue is good for, or nil.
 type Redeemer func(ctx context.Context, ticket string) *Grant
 
-// Serve answers on listener until [Server.Close]. Its tickets last for lifetime at most.
+// Serve answers on listener until [Server.Close]. Its tickets last for lifetime, unless they are renewed.
 func Serve(listener net.Listener, lifetime time.Duration, log *slog.Logger, redeem Redeemer) *Server {
 	s := &Server{address: listener.Addr().String(), lifetime: lifetime, log: log, redeem: redeem}
 	s.http = &http.Server{Handler: s, ReadHeaderTimeout: headerTimeout}

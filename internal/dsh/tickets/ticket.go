@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
@@ -22,12 +23,13 @@ const (
 // Ticket lets a gateway call one agent's tools until it is revoked or its lifetime is over.
 // It names no agent on the wire: whoever reads [Ticket.Calls] is the agent that it acts for.
 type Ticket struct {
-	server  *Server
-	secret  string
-	catalog Catalog
-	log     *slog.Logger
-	calls   chan *Call
-	expiry  *time.Timer
+	server *Server
+	secret string
+	grant  Grant
+	log    *slog.Logger
+	calls  chan *Call
+	// expires is when the last call may begin. One that began in time may take as long as it needs.
+	expires atomic.Pointer[time.Time]
 
 	revoke  sync.Once
 	revoked chan struct{}
@@ -40,24 +42,32 @@ func (s *Server) Issue(session string, catalog Catalog) *Ticket {
 	t := &Ticket{
 		server:  s,
 		secret:  hex.EncodeToString(secret[:]),
-		catalog: catalog,
 		log:     s.log.With("session", session),
 		calls:   make(chan *Call),
 		revoked: make(chan struct{}),
 	}
-	s.tickets.Store(t.secret, &Grant{session, catalog, t.await})
-	// A call that began in time may take as long as it needs.
-	t.expiry = time.AfterFunc(s.lifetime, func() {
-		s.tickets.Delete(t.secret)
-		t.log.Warn("ticket expired; the turn's further calls are refused", "lifetime", s.lifetime)
-	})
+	t.grant = Grant{session, catalog, t.await}
+	t.Renew()
+	s.tickets.Store(t.secret, t)
 	t.log.Info("ticket issued", "tools", len(catalog))
 	return t
 }
 
+// Renew starts the ticket's lifetime afresh. It doesn't undo [Ticket.Revoke].
+func (t *Ticket) Renew() { t.expires.Store(new(time.Now().Add(t.server.lifetime))) }
+
+// currentGrant returns nil once the lifetime is over.
+func (t *Ticket) currentGrant() *Grant {
+	if time.Now().After(*t.expires.Load()) {
+		t.log.Warn("ticket expired", "lifetime", t.server.lifetime)
+		return nil
+	}
+	return &t.grant
+}
+
 // Offer returns what a request carries for the model to see the tools as mcp__<name>__<tool>.
 func (t *Ticket) Offer(name string) *agentstream.Bridge {
-	return &agentstream.Bridge{URL: t.server.URL(), Ticket: t.secret, Name: name, Tools: t.catalog}
+	return &agentstream.Bridge{URL: t.server.URL(), Ticket: t.secret, Name: name, Tools: t.grant.Catalog}
 }
 
 // Calls yields each call made on the ticket that its catalog allows.
@@ -66,7 +76,6 @@ func (t *Ticket) Calls() <-chan *Call { return t.calls }
 // Revoke ends the ticket, and with it the calls that have no answer yet.
 func (t *Ticket) Revoke() {
 	t.revoke.Do(func() {
-		t.expiry.Stop()
 		t.server.tickets.Delete(t.secret)
 		close(t.revoked)
 		t.log.Info("ticket revoked")
