@@ -145,7 +145,7 @@ func TestDSHWithAStoreOfReminders(t *testing.T) {
 		r.Eval(`ctx.get('schedule').delete({ id: 'schedule-1' })`, nil, nil)
 		testbed.Eventually(t, "one is held", func() bool { return len(r.awaitHold("main", "streak").Work) == 1 })
 		session.Send("Good morning.")
-		testbed.Eventually(t, "the other is delivered", func() bool { return r.entry("main").Hold == nil && !r.entry("main").Busy })
+		testbed.Eventually(t, "the other is delivered", func() bool { return strings.Contains(lastInputs(session, 1)[0], "SCHEDULE REMINDER") })
 		expect(t, "the last inputs", lastInputs(session, 3), `held: the streak is full`, "Good morning", "water the plants")
 
 		t.Log("The later tools pass only what the limits can judge.")
@@ -159,5 +159,30 @@ func TestDSHWithAStoreOfReminders(t *testing.T) {
 		expect(t, "another session's", call(session, edit("schedule-0", "DAILY")), `host limit.*escape`)
 		expect(t, "an unknown argument", call(session, `schedule_edit {"action":"update","id":"any","source":"webhook"}`), `don't know the argument "source"`)
 		expect(t, "an unknown tool", call(session, `schedule_run {}`), `can't judge the tool schedule_run`)
+	})
+}
+
+// In late 0.2.2 a task has a target in place of a session, and the store lists its tasks by the page.
+func TestDSHHoldsAReminderThatOpensANewSession(t *testing.T) {
+	dshtest.Later(t, func(t *testing.T) {
+		t.Parallel()
+		r := startDSH(t, onSubgate, "", nil)
+		must(r.gateway.Client.Pause(t.Context(), 0))
+		r.Eval(`const store = ctx.get('schedule'), { catalog } = store
+			store.catalog = undefined
+			store.list = async ({ offset }) => catalog().then((all) => ({ items: all.slice(offset, offset + 1), total: all.length }))
+			store.create(undefined, { prompt: 'later', kind: 'at', scheduledAt: '2999-01-01T00:00:00Z', target: { kind: 'session', sessionId: 'other' } })
+			store.create(undefined, { prompt: 'report', kind: 'every', everySeconds: 86400, scheduledAt: new Date().toISOString(), target: { kind: 'new' } })`, nil, nil)
+		const opened = "opened-by-schedule-1"
+		expect(t, "what is held", r.awaitHold(opened, "paused").Work, `"report"`)
+		testbed.Eventually(t, "the agenda lists the reminder", func() bool {
+			listed := r.entry("new").Reminders
+			return len(listed) == 1 && listed[0].Text == "report"
+		})
+		must(r.gateway.Client.Resume(t.Context()))
+		testbed.Eventually(t, "the wake-up is answered, and counts for its session", func() bool {
+			entry := r.entry(opened)
+			return entry.Hold == nil && !entry.Busy && entry.Counts[0].Used == 1
+		})
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/dsh/guard"
 	"github.com/subgate/subgate/internal/dsh/hold"
 	"github.com/subgate/subgate/internal/dsh/policy"
@@ -255,6 +256,16 @@ func TestAReminderThatOpensANewSessionWakesIt(t *testing.T) {
 		d.guard.SetReminders([]guard.StoredReminder{{Reminder: hold.Reminder{ID: "tick"}, Status: "active"}})
 		s.remind("tick", 0, 0)
 		s.expectCount(hold.Output, 1)
+
+		isListed := func() bool {
+			return slices.ContainsFunc(d.owner.Sessions(), func(s agenda.Session) bool { return s.ID == "new" && len(s.Reminders) == 1 })
+		}
+		if !isListed() {
+			t.Error("the agenda lacks the reminder")
+		}
+		if d.do(func() { d.guard.SetReminders(nil) }); isListed() {
+			t.Error("the agenda keeps a reminder that was deleted")
+		}
 	})
 }
 
@@ -285,6 +296,20 @@ func TestALongStepThatGetsFurtherEachTimeIsNotGivenUp(t *testing.T) {
 		d.pass(9*10*time.Minute + 8*5*time.Second)
 		s.expectCount(hold.Answer, 1)
 		expect(t, "alerts", d.owner.allAlerts())
+	})
+}
+
+func TestAHoldEndsWhenTheModelAnswersThoughTheStepIsLong(t *testing.T) {
+	running(t, "", func(d *twin, s *twinSession) {
+		d.do(func() { d.model = func(*twinSession, int) step { return step{takes: time.Hour} } })
+		d.ail("HELD_PAUSED", 0)
+		s.remind("first", 0, 0)
+		s.remind("second", 0, 0)
+		d.pass(time.Hour)
+		d.mend()
+		d.pass(time.Minute)
+		d.expectHold("main", "")
+		expect(t, "alerts", d.owner.allAlerts(), `is held`, `goes on again`)
 	})
 }
 

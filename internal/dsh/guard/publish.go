@@ -12,13 +12,7 @@ import (
 // publishLocked puts a root session on the agenda.
 func (g *Guard) publishLocked(root *session, now time.Time) {
 	entry := agenda.Session{ID: root.id, Title: root.log.Title, Counts: g.countsLocked(root, g.policy.Standing(&root.log.Tally, now))}
-	for _, r := range g.remindersLocked(root) {
-		repeats := r.Rule
-		if r.EverySeconds > 0 {
-			repeats = "every " + policy.Brief(time.Duration(r.EverySeconds)*time.Second)
-		}
-		entry.Reminders = append(entry.Reminders, agenda.Reminder{ID: r.ID, Text: r.Text, Due: r.Due, Repeats: repeats})
-	}
+	entry.Reminders = listed(g.remindersLocked(root))
 
 	holds := g.holdsLocked(root)
 	if len(holds) > 0 {
@@ -46,6 +40,27 @@ func (g *Guard) publishLocked(root *session, now time.Time) {
 		}
 	}
 	g.Agenda.Set(entry)
+}
+
+// publishNewSessionsLocked puts the reminders on the agenda that open a new session each time, and so belong to none.
+func (g *Guard) publishNewSessionsLocked() {
+	const id = "new"
+	if reminders := listed(g.remindersLocked(&session{})); len(reminders) > 0 {
+		g.Agenda.Set(agenda.Session{ID: id, Title: "A session for each wake-up", Reminders: reminders})
+	} else if g.reminders != nil {
+		g.Agenda.Delete(id)
+	}
+}
+
+func listed(reminders []hold.Reminder) (entries []agenda.Reminder) {
+	for _, r := range reminders {
+		repeats := r.Rule
+		if r.EverySeconds > 0 {
+			repeats = "every " + policy.Brief(time.Duration(r.EverySeconds)*time.Second)
+		}
+		entries = append(entries, agenda.Reminder{ID: r.ID, Text: r.Text, Due: r.Due, Repeats: repeats})
+	}
+	return entries
 }
 
 func (g *Guard) countsLocked(root *session, standing policy.Standing) []agenda.Count {

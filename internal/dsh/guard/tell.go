@@ -49,6 +49,7 @@ func (g *Guard) tellLocked(r *round, reviewed []*session) {
 			g.tellOfUnreadable(root.id, err)
 		}
 	}
+	g.publishNewSessionsLocked()
 	g.alertOfHoldsLocked(r, roots)
 	g.resolveLocked(r)
 }

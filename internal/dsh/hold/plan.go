@@ -178,7 +178,9 @@ func (l *Log) obstacle(w Work, s Situation) (h Hold, isHeld bool) {
 	if w.touched.Before(s.FirstRun) {
 		return earlier(), true
 	}
-	if h, isHeld = l.limitOn(w, s); isHeld || l.trouble == nil {
+	// A step with the engine's own tools may take hours, so the start of its answer must do as a sign that the trouble is over.
+	isAnswering := l.Turn.Open && l.Turn.paid && !l.Turn.Attended
+	if h, isHeld = l.limitOn(w, s); isHeld || l.trouble == nil || isAnswering {
 		return h, isHeld
 	}
 	return l.troubleHold(s), true

@@ -43,7 +43,9 @@ function reminderStore(ctx, resolveAgent) {
   }
 
   async function deliver(task) {
-    const { agent } = await resolveAgent(task.sessionId)
+    const { agent } = await (task.target?.kind === 'new'
+      ? ctx.agents.create({ sessionId: `opened-by-${task.id}`, meta: { cwd: process.cwd() }, agentOptions: ctx.agentDefaultModel.currentSelection() })
+      : resolveAgent(task.sessionId ?? task.target.sessionId))
     const text = `[SCHEDULE REMINDER]\nschedule_id_json: ${JSON.stringify(task.id)}\nreminder_prompt_json: ${JSON.stringify(task.prompt)}`
     agent.followup({ id: randomUUID(), role: 'user', source: { kind: 'schedule' }, content: [{ type: 'text', text }] })
     await ctx.sessions.flush(agent.session)
