@@ -199,10 +199,3 @@ func contains(t *testing.T, text string, words ...string) {
 		}
 	}
 }
-
-func equal(t *testing.T, what, got, want string) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s is %q, want %q", what, got, want)
-	}
-}

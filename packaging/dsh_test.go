@@ -44,7 +44,7 @@ func TestAgentsInDSH(t *testing.T) {
 func (s *server) prerequisites(t *testing.T) {
 	s.putEngine(t)
 	s.must(t, `dpkg -i "$1/$2"/*.deb && useradd --create-home me && useradd eve && echo "$3" | subgate token set`, kit, firstVersion, firstToken)
-	equal(t, "what systemd has against the units", s.must(t, `systemd-analyze verify --man=no subgate-dsh@me.service subgate-guard@me.service`), "")
+	testbed.Equal(t, "what systemd has against the units", s.must(t, `systemd-analyze verify --man=no subgate-dsh@me.service subgate-guard@me.service`), "")
 	s.fails(t, `subgate agent add ada --create-user --dsh`, "this machine has no node", "npm install -g @deepseek-ai/dsh")
 	s.putPrograms(t)
 	s.fails(t, `mv /usr/sbin/nft /root; subgate agent add ada --create-user --dsh`, "apt install nftables", "--open-page")
@@ -112,7 +112,7 @@ func (s *server) pages(t *testing.T) {
 	await(t, "bob's page is back on the guarded port", func() bool { return s.reaches(t, "bob", "127.0.0.1", bobPage) })
 
 	s.fails(t, `systemctl stop subgate-guard@bob; mv /usr/sbin/nft /root; systemctl start subgate-dsh@bob`, "dependency")
-	equal(t, "the process of bob's DSH", s.pidOf(t, "subgate-dsh@bob"), "0")
+	testbed.Equal(t, "the process of bob's DSH", s.pidOf(t, "subgate-dsh@bob"), "0")
 	contains(t, s.must(t, `subgate agent add bob --open-page`), "EVERY local user")
 	if !s.reaches(t, "eve", "127.0.0.1", bobPage) {
 		t.Error("an open page is closed")
@@ -150,7 +150,7 @@ func (s *server) links(t *testing.T) {
 	s.fails(t, `subgate policy explain bob`, "permission denied")
 	s.fails(t, `subgate status`, "DSH DOWN")
 	contains(t, s.must(t, `subgate agent remove bob`), "may still be in the profile")
-	equal(t, "root's file", s.must(t, `cat /root/precious`), "# mine")
+	testbed.Equal(t, "root's file", s.must(t, `cat /root/precious`), "# mine")
 	s.must(t, `cd /home/bob/.dsh/profiles/web && mv saved cordis.patch.yml && subgate agent add bob`)
 }
 
@@ -166,16 +166,16 @@ func (s *server) guests(t *testing.T) {
 			paidWith = append(paidWith, call.Credential())
 		}
 	}
-	equal(t, "what paid for the guest", strings.Join(slices.Compact(paidWith), " "), guestsKey)
+	testbed.Equal(t, "what paid for the guest", strings.Join(slices.Compact(paidWith), " "), guestsKey)
 }
 
 func (s *server) addAgain(t *testing.T) {
 	gateway, dsh := s.pidOf(t, "gateway@bob"), s.pidOf(t, "subgate-dsh@bob")
 	contains(t, s.must(t, `subgate agent add bob --create-user --dsh --guests guests`), "http://127.0.0.1:3081")
-	equal(t, "DSH's process", s.pidOf(t, "subgate-dsh@bob"), dsh)
+	testbed.Equal(t, "DSH's process", s.pidOf(t, "subgate-dsh@bob"), dsh)
 
 	s.must(t, `printf 'GREETING = hello\r\n' >>/etc/subscription-gateway/dsh-bob.env && subgate agent add bob`)
-	equal(t, "the gateway's process", s.pidOf(t, "gateway@bob"), gateway)
+	testbed.Equal(t, "the gateway's process", s.pidOf(t, "gateway@bob"), gateway)
 	contains(t, s.run(t, bobPage, `echo $GREETING there`), "hello there")
 }
 
@@ -254,7 +254,7 @@ func (s *server) reboot(t *testing.T) {
 	}
 	s.boot(t)
 	s.awaitRounds(t)
-	equal(t, "what eve met since the boot", s.must(t, `systemctl disable --quiet --now knock && sort -u /root/knocks`), "refused")
+	testbed.Equal(t, "what eve met since the boot", s.must(t, `systemctl disable --quiet --now knock && sort -u /root/knocks`), "refused")
 	s.expectWorkGoesOn(t, deliveries)
 	s.checkPages(t)
 }
@@ -275,7 +275,7 @@ func (s *server) upgrade(t *testing.T) {
 	for lines := bufio.NewScanner(printed); lines.Scan(); {
 		if log = append(log, lines.Text()); strings.HasSuffix(lines.Text(), "for the open turns of bob.") {
 			s.awaitOutput(t, `subgate status bob`, "paused")
-			equal(t, "DSH's process, while a turn is open,", s.pidOf(t, "subgate-dsh@bob"), dsh)
+			testbed.Equal(t, "DSH's process, while a turn is open,", s.pidOf(t, "subgate-dsh@bob"), dsh)
 			close(s.release)
 		}
 	}
@@ -334,7 +334,7 @@ func (s *server) removal(t *testing.T) {
 	contains(t, s.finished(t, bobPage, "plants"), "water the plants")
 
 	s.must(t, `subgate agent add bob --dsh=false && test ! -e /etc/subscription-gateway/dsh-bob.env && systemctl is-active gateway@bob`)
-	equal(t, "the process of bob's DSH", s.pidOf(t, "subgate-dsh@bob"), "0")
+	testbed.Equal(t, "the process of bob's DSH", s.pidOf(t, "subgate-dsh@bob"), "0")
 
 	s.must(t, `dpkg --remove subgate && ! pgrep -u ada && ! nft list ruleset | grep subgate && dpkg -i "$1/$2"/*.deb`, kit, nextVersion)
 	s.awaitRounds(t)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/internal/rig/scripted"
+	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
 // TestUpgradeFromTheLastRelease starts from an agent that the last release made, and a DSH that its owner runs.
@@ -38,10 +39,10 @@ func (s *server) leaveRelease(t *testing.T) {
 	installed := s.must(t, `dpkg -i "$1/$2"/*.deb`, kit, firstVersion)
 	t.Log("\n" + installed)
 	contains(t, installed, "gateway@ada.service is healthy")
-	equal(t, "the settings file", s.must(t, `cat "$1"`, adaFile), settings)
+	testbed.Equal(t, "the settings file", s.must(t, `cat "$1"`, adaFile), settings)
 
 	contains(t, s.must(t, `runuser -l me -c 'subgate ask --agent ada --no-tools hello'`), "A title")
-	equal(t, "the credential", s.model.LastCall().Credential(), firstToken)
+	testbed.Equal(t, "the credential", s.model.LastCall().Credential(), firstToken)
 	contains(t, s.must(t, `subgate usage --by cause`), "ask")
 	contains(t, s.must(t, `subgate status --json | tr -d ' \n'`), `"subgate":"`+firstVersion+`"`, `"GATEWAY_MAX_TURNS","value":"9"`)
 

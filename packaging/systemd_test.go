@@ -93,9 +93,9 @@ func pidOf(t *testing.T, user string) string {
 
 func (m machine) install(t *testing.T) {
 	sh(t, `dpkg -i "$1/$2"/*.deb`, kit, firstVersion)
-	equal(t, "the version", sh(t, `subgate --version`), "subgate version "+firstVersion)
+	testbed.Equal(t, "the version", sh(t, `subgate --version`), "subgate version "+firstVersion)
 	contains(t, sh(t, `cat /usr/share/bash-completion/completions/subgate`), "__start_subgate")
-	equal(t, "what systemd has against the unit", sh(t, `systemd-analyze verify --man=no gateway@nobody.service 2>&1 | grep -v 'Special user' || true`), "")
+	testbed.Equal(t, "what systemd has against the unit", sh(t, `systemd-analyze verify --man=no gateway@nobody.service 2>&1 | grep -v 'Special user' || true`), "")
 	shFails(t, `subgate agent add ada`, "--create-user")
 	shFails(t, `subgate agent add ada --create-user`, "apt install npm")
 	sh(t, `test ! -e /etc/subscription-gateway && ! id ada`)
@@ -127,14 +127,14 @@ func (m machine) moveFromOldUnit(t *testing.T) {
 	// The closed folder doesn't keep a user from a gateway of their own.
 	sh(t, `systemd-run --unit=by-hand --uid=dsh --service-type=notify --setenv=ANTHROPIC_BASE_URL="$1" subgate serve`, m.model.URL)
 	shFails(t, `runuser -l dsh -c 'subgate ask hello'`, "no_credential")
-	equal(t, "the token, to the old unit's shell,", m.shell(t, "old1", 9001, "cat "+tokenFile), firstToken)
+	testbed.Equal(t, "the token, to the old unit's shell,", m.shell(t, "old1", 9001, "cat "+tokenFile), firstToken)
 	shFails(t, `subgate doctor old1`, "FAIL  secrecy")
 	shFails(t, `subgate agent add old1`, "would hide subgate's unit")
 
 	contains(t, sh(t, `mv /etc/systemd/system/gateway@.service /etc/systemd/system/gateway@.service.old && subgate agent add old1`), "stays open to its group")
-	equal(t, "the credential under the old unit", m.paysWith(t, "old2", 9002), firstToken)
+	testbed.Equal(t, "the credential under the old unit", m.paysWith(t, "old2", 9002), firstToken)
 	contains(t, sh(t, `subgate agent add old2`), "readable by root alone")
-	equal(t, "what the shell can read", m.shell(t, "old1", 9001, "cat /etc/subscription-gateway/* 2>/dev/null; echo nothing"), "nothing")
+	testbed.Equal(t, "what the shell can read", m.shell(t, "old1", 9001, "cat /etc/subscription-gateway/* 2>/dev/null; echo nothing"), "nothing")
 	shFails(t, `runuser -l dsh -c 'subgate status'`, "old1", "dsh can't work")
 	sh(t, `systemctl stop by-hand && runuser -l dsh -c 'subgate status'`)
 	sh(t, `subgate doctor && subgate agent remove old1 --purge && subgate agent remove old2 --purge`)
@@ -145,14 +145,14 @@ func (m machine) addTwo(t *testing.T) {
 	// The order of the two commands is free, and root's umask doesn't matter.
 	shFails(t, `umask 077; subgate agent add ada --create-user --allow dsh`, "MISSING", "sudo subgate token set")
 	sh(t, `echo "$1" | subgate token set`, firstToken)
-	equal(t, "ada's credential", m.paysWith(t, "ada", adaPort), firstToken)
+	testbed.Equal(t, "ada's credential", m.paysWith(t, "ada", adaPort), firstToken)
 	contains(t, sh(t, `subgate agent add bob --create-user`), "healthy at "+loopback.URL(bobPort))
 }
 
 func (m machine) isolation(t *testing.T) {
 	for user, ports := range map[string][2]int{"ada": {adaPort, bobPort}, "bob": {bobPort, adaPort}} {
 		own, other := ports[0], ports[1]
-		equal(t, "who works where", m.shell(t, user, own, `touch note && echo $(id -un) $PWD`), user+" /home/"+user)
+		testbed.Equal(t, "who works where", m.shell(t, user, own, `touch note && echo $(id -un) $PWD`), user+" /home/"+user)
 		contains(t, m.shell(t, user, own, fmt.Sprintf("GATEWAY_PORT=%d subgate ask hello </dev/null", other)), "user "+user+" may not call")
 		read := m.shell(t, user, own, fmt.Sprintf("cat %s /proc/%s/fd/0 /etc/subscription-gateway/instance-%s.env; env", tokenFile, pidOf(t, user), user))
 		if strings.Count(read, "Permission denied") != 3 || strings.Contains(read, firstToken) {
@@ -166,7 +166,7 @@ func (m machine) isolation(t *testing.T) {
 	contains(t, sh(t, `runuser -l bob -c 'DSH_HOME=~/trial subgate dsh install --profile web && cat trial/profiles/web/cordis.patch.yml'`), loopback.URL(bobPort))
 	shFails(t, `runuser -l dsh -c 'subgate ask hello'`, "dsh has no gateway", "agent add dsh")
 	shFails(t, `subgate ask hello`, "name an agent: ada, bob")
-	equal(t, "the state folder", sh(t, `stat -c '%U %a' /var/lib/subgate/ada`), "ada 700")
+	testbed.Equal(t, "the state folder", sh(t, `stat -c '%U %a' /var/lib/subgate/ada`), "ada 700")
 	shFails(t, `runuser -l dsh -c 'echo x | subgate token set'`, "sudo")
 	shFails(t, `runuser -l dsh -c 'subgate agent remove ada'`, "sudo")
 }
@@ -174,8 +174,8 @@ func (m machine) isolation(t *testing.T) {
 func (m machine) addAgain(t *testing.T) {
 	pid, settings := pidOf(t, "ada"), sh(t, `cat "$1"`, adaFile)
 	sh(t, `subgate agent add ada --create-user --allow dsh && subgate agent add ada`)
-	equal(t, "the process", pidOf(t, "ada"), pid)
-	equal(t, "the settings file", sh(t, `cat "$1"`, adaFile), settings)
+	testbed.Equal(t, "the process", pidOf(t, "ada"), pid)
+	testbed.Equal(t, "the settings file", sh(t, `cat "$1"`, adaFile), settings)
 
 	sh(t, `echo GATEWAY_WORK_DIR=/nowhere >>"$1"`, adaFile)
 	shFails(t, `subgate agent add ada`, `GATEWAY_WORK_DIR: "/nowhere" is not a folder`)
@@ -198,9 +198,9 @@ func (m machine) rotation(t *testing.T) {
 	sh(t, `echo "$1" | subgate token set`, nextToken)
 	close(release)
 	testbed.Must(t, <-open)
-	equal(t, "ada's credential", m.paysWith(t, "ada", adaPort), nextToken)
-	equal(t, "bob's credential", m.paysWith(t, "bob", bobPort), nextToken)
-	equal(t, "the process", pidOf(t, "ada"), pid)
+	testbed.Equal(t, "ada's credential", m.paysWith(t, "ada", adaPort), nextToken)
+	testbed.Equal(t, "bob's credential", m.paysWith(t, "bob", bobPort), nextToken)
+	testbed.Equal(t, "the process", pidOf(t, "ada"), pid)
 
 	// An editor renames a new file over the old, which a held descriptor misses.
 	sh(t, `cp -p "$1" "$1.new" && mv "$1.new" "$1"`, tokenFile)
@@ -240,7 +240,7 @@ func (m machine) journal(t *testing.T) {
 	contains(t, m.shell(t, "ada", adaPort, count), "0")
 	sh(t, `install -D -m 644 /usr/share/doc/subgate/examples/journal.conf /etc/systemd/system/gateway@ada.service.d/journal.conf
 		subgate agent add ada && subgate doctor ada`)
-	equal(t, "the starts of bob's that ada sees", m.shell(t, "ada", adaPort, count), sh(t, count))
+	testbed.Equal(t, "the starts of bob's that ada sees", m.shell(t, "ada", adaPort, count), sh(t, count))
 	if log := sh(t, `journalctl --all`); strings.Contains(log, firstToken) || strings.Contains(log, nextToken) {
 		t.Error("a token is in the journal")
 	}
@@ -270,7 +270,7 @@ func (m machine) stop(t *testing.T) {
 
 	sh(t, `systemctl stop gateway@bob`)
 	contains(t, fmt.Sprint(<-open), "shutting_down")
-	equal(t, "the unit's result", sh(t, `systemctl show --property=Result --value gateway@bob`), "success")
+	testbed.Equal(t, "the unit's result", sh(t, `systemctl show --property=Result --value gateway@bob`), "success")
 	testbed.Eventually(t, "bob has no process", func() bool { n, _ := try(`pgrep -c -u bob`); return n == "0" })
 	sh(t, `systemctl start gateway@bob`)
 }
@@ -279,14 +279,14 @@ func (m machine) otherCredentials(t *testing.T) {
 	const key, signIn = "sk-ant-api03-made-up", "sk-ant-oat01-made-up-sign-in"
 	sh(t, `echo "$1" | subgate token set --file /etc/subscription-gateway/guests.key
 		subgate agent add guest --create-user --auth api-key --token-file /etc/subscription-gateway/guests.key && subgate doctor guest`, key)
-	equal(t, "the guests' credential", m.paysWith(t, "guest", thirdPort), key)
+	testbed.Equal(t, "the guests' credential", m.paysWith(t, "guest", thirdPort), key)
 	contains(t, m.shell(t, "guest", thirdPort, "cat /etc/subscription-gateway/guests.key"), "Permission denied")
 
 	shFails(t, `subgate agent add guest --auth login`, "sudo -iu guest subgate login")
-	equal(t, "what is handed over", sh(t, `systemctl show --property=StandardInput --value gateway@guest`), "null")
+	testbed.Equal(t, "what is handed over", sh(t, `systemctl show --property=StandardInput --value gateway@guest`), "null")
 	sh(t, `echo "$1" | runuser -l guest -c 'umask 077; mkdir -p .claude; cat >.claude/.credentials.json' && subgate doctor guest`,
 		`{"claudeAiOauth":{"accessToken":"`+signIn+`","expiresAt":4000000000000,"scopes":["user:inference"]}}`)
-	equal(t, "the signed-in credential", m.paysWith(t, "guest", thirdPort), signIn)
+	testbed.Equal(t, "the signed-in credential", m.paysWith(t, "guest", thirdPort), signIn)
 
 	contains(t, sh(t, `subgate agent remove guest && subgate agent remove guest`), "Stopped and disabled", "neither running nor enabled")
 	if table := sh(t, `test -s /etc/subscription-gateway/instance-guest.env && subgate status`); strings.Contains(table, "guest") {
@@ -299,8 +299,8 @@ func (m machine) upgrade(t *testing.T) {
 	if report := sh(t, `subgate doctor`); strings.Count(report, "subgate "+nextVersion+", pid") != 2 {
 		t.Errorf("not both agents run the new version:\n%s", report)
 	}
-	equal(t, "the removed agent's process", pidOf(t, "guest"), "0")
-	equal(t, "ada's credential", m.paysWith(t, "ada", adaPort), nextToken)
+	testbed.Equal(t, "the removed agent's process", pidOf(t, "guest"), "0")
+	testbed.Equal(t, "ada's credential", m.paysWith(t, "ada", adaPort), nextToken)
 }
 
 func (m machine) removal(t *testing.T) {
@@ -308,12 +308,12 @@ func (m machine) removal(t *testing.T) {
 	kept := sh(t, digest)
 	sh(t, `dpkg --remove subgate`)
 	testbed.Eventually(t, "the agents have no process", func() bool { n, _ := try(`pgrep -c -u ada,bob`); return n == "0" })
-	equal(t, "the settings", sh(t, digest), kept)
+	testbed.Equal(t, "the settings", sh(t, digest), kept)
 
 	sh(t, `dpkg -i "$1/$2"/*.deb`, kit, nextVersion)
-	equal(t, "bob's credential after a reinstall", m.paysWith(t, "bob", bobPort), nextToken)
+	testbed.Equal(t, "bob's credential after a reinstall", m.paysWith(t, "bob", bobPort), nextToken)
 	sh(t, `dpkg --purge subgate && test ! -e "$1" && ! ls /etc/systemd/system/*.wants | grep gateway`, m.engine)
-	equal(t, "the settings", sh(t, digest), kept)
+	testbed.Equal(t, "the settings", sh(t, digest), kept)
 }
 
 // withoutPackage runs subgate from where `go install` leaves it, which the agent can't reach.
@@ -323,8 +323,8 @@ func (m machine) withoutPackage(t *testing.T) {
 	contains(t, m.shell(t, "ada", adaPort, "cat "+tokenFile), "Permission denied")
 	pid := pidOf(t, "ada")
 	sh(t, `subgate agent add ada`)
-	equal(t, "the process", pidOf(t, "ada"), pid)
+	testbed.Equal(t, "the process", pidOf(t, "ada"), pid)
 
 	sh(t, `dpkg -i "$1/$2"/*.deb && rm /usr/local/bin/subgate && /usr/bin/subgate agent add ada`, kit, nextVersion)
-	equal(t, "the program", sh(t, `readlink "/proc/$1/exe"`, pidOf(t, "ada")), "/usr/bin/subgate")
+	testbed.Equal(t, "the program", sh(t, `readlink "/proc/$1/exe"`, pidOf(t, "ada")), "/usr/bin/subgate")
 }
