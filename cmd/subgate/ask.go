@@ -28,9 +28,7 @@ func askCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if own.Keep > 0 {
-				asking.StoreDir = filepath.Join(own.StateDir, "ask")
-			}
+			asking.StoreDir, asking.Keep = filepath.Join(own.StateDir, "ask"), own.Keep
 			if asking.Agent, err = findAgent(cmd, agentName); err != nil {
 				return err
 			}

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -33,8 +34,9 @@ type Command struct {
 	Request agentstream.Request
 	// Files go with the first question.
 	Files []string
-	// StoreDir keeps the last conversation of each folder. If it is empty, none is kept.
+	// StoreDir holds the last conversation of each folder, for as long as Keep says.
 	StoreDir string
+	Keep     time.Duration
 	Continue bool
 	// JSON prints the events in place of the text, and NoStdin leaves In alone.
 	JSON, NoStdin bool
@@ -80,7 +82,9 @@ func (c *Command) Run(ctx context.Context, text string) error {
 // prepare completes the settings of the conversation.
 func (c *Command) prepare(ctx context.Context) error {
 	folder, _ := os.Getwd() // A folder that is gone is no reason not to answer.
-	c.store = newStore(c.StoreDir, cmp.Or(c.Agent.User, c.Agent.URL), folder)
+	if forgetOld(c.StoreDir, c.Keep); c.Keep > 0 {
+		c.store = newStore(c.StoreDir, cmp.Or(c.Agent.User, c.Agent.URL), folder)
+	}
 	r := &c.Request
 	r.Stream, r.Cause, r.Unattended, r.ConversationID = true, cause, !c.hasTerminal(), "ask-"+rand.Text()
 	if c.Continue {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/scripted"
@@ -176,6 +177,39 @@ func TestEachFolderHasItsToolsAndItsConversation(t *testing.T) {
 	contains(t, scripted.Text(g.Model.LastCall().System), "Be brief.")
 	replace(`{"version":2,"request":{}}`)
 	contains(t, in("a", false, "-c", "four"), "from a later subgate")
+}
+
+func TestAConversationIsKeptNoLongerThanTheSettingSays(t *testing.T) {
+	t.Parallel()
+	g := testbed.Start(t, trial.Options{})
+	dir := filepath.Join(g.StateDir, "ask")
+	keep := func(name string, age time.Duration) {
+		path, written := filepath.Join(dir, name), time.Now().Add(-age)
+		testbed.Must(t, g.WriteFile(path, "{}"))
+		testbed.Must(t, os.Chtimes(path, written, written))
+	}
+	kept := func() (names []string) {
+		entries, err := os.ReadDir(dir)
+		testbed.Must(t, err)
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+		return names
+	}
+	const day = 24 * time.Hour
+	output(t, command(g, "hi"), true)
+	keep(kept()[0], 8*day)
+	old, recent := strings.Repeat("0", 32)+".json", strings.Repeat("1", 32)+".json"
+	keep(old, 8*day)
+	keep(recent, 6*day)
+	keep("mine.json", 8*day)
+	contains(t, output(t, command(g, "-c", "hi"), false), "no conversation was kept")
+	testbed.Equal(t, "what is kept by default", kept(), []string{recent, "mine.json"})
+
+	cmd := command(g, "hi")
+	cmd.Env = append(cmd.Env, "GATEWAY_KEEP=0")
+	output(t, cmd, true)
+	testbed.Equal(t, "what is kept with GATEWAY_KEEP=0", kept(), []string{"mine.json"})
 }
 
 func TestWithNoTerminalItIsUnattended(t *testing.T) {

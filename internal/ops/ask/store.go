@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -16,6 +18,9 @@ import (
 )
 
 const storeVersion = 1
+
+// storeName matches the name of a store's file.
+var storeName = regexp.MustCompile(`^[0-9a-f]{32}\.json$`)
 
 var errNoConversation = errors.New("no conversation was kept for this folder and agent")
 
@@ -35,14 +40,21 @@ type storedConversation struct {
 }
 
 func newStore(dir, agent, folder string) store {
-	if dir == "" {
-		return store{}
-	}
 	if target, err := filepath.EvalSymlinks(folder); err == nil {
 		folder = target
 	}
 	digest := sha256.Sum256([]byte(agent + "\x00" + folder))
 	return store{filepath.Join(dir, fmt.Sprintf("%x.json", digest[:16])), agent, folder}
+}
+
+// forgetOld deletes the conversations, of any folder, whose last answer is older than keep.
+func forgetOld(dir string, keep time.Duration) {
+	entries, _ := os.ReadDir(dir) // None may have been kept yet.
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && storeName.MatchString(entry.Name()) && time.Since(info.ModTime()) > keep {
+			_ = os.Remove(filepath.Join(dir, entry.Name())) // Another `subgate ask` may have been first.
+		}
+	}
 }
 
 func (s store) exists() bool {
