@@ -33,7 +33,9 @@ func alertTestCommand() *cobra.Command {
 			}
 			var faults []error
 			for _, agent := range agents {
-				switch {
+				switch owner := instance.OwnerOf(agent.DSHHome); {
+				case agent.Instance == nil && owner != nil:
+					faults = append(faults, tryAlertsAs(cmd.Context(), owner, cmd.OutOrStdout()))
 				case agent.Instance == nil || agent.IsCaller():
 					faults = append(faults, dsh.TryAlerts(agent.DSHHome, cmd.OutOrStdout()))
 				case os.Geteuid() != 0:

@@ -15,7 +15,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/internal/jsonx"
-	"github.com/subgate/subgate/internal/ops/fileperm"
 	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/ops/status"
 )
@@ -39,25 +38,20 @@ func othersHomes(rows []status.Row, ownHome string) (agents []*instance.Agent) {
 			agents = append(agents, row.Found)
 		}
 	}
-	if isAnothersHome(ownHome) && !slices.ContainsFunc(agents, func(a *instance.Agent) bool { return a.DSHHome == ownHome }) {
-		agents = append(agents, &instance.Agent{User: userName(ownerOf(ownHome)), DSHHome: ownHome})
+	isListed := slices.ContainsFunc(agents, func(a *instance.Agent) bool { return a.DSHHome == ownHome })
+	if owner := instance.OwnerOf(ownHome); owner != nil && hasProfiles(ownHome) && !isListed {
+		agents = append(agents, owner)
 	}
 	return agents
 }
 
 // isAnothersHome reports whether we are root, and a DSH home is some other user's.
-func isAnothersHome(home string) bool { return os.Geteuid() == 0 && ownerOf(home) > 0 }
+func isAnothersHome(home string) bool { return hasProfiles(home) && instance.OwnerOf(home) != nil }
 
-// ownerOf returns the uid that owns a DSH home's profiles, or -1 if it has none.
-func ownerOf(home string) int {
-	info, err := os.Stat(filepath.Join(home, "profiles"))
-	if home == "" || err != nil {
-		return -1
-	}
-	return fileperm.Owner(info)
+func hasProfiles(home string) bool {
+	_, err := os.Stat(filepath.Join(home, "profiles"))
+	return home != "" && err == nil
 }
-
-func hasProfiles(home string) bool { return ownerOf(home) >= 0 }
 
 // checkAsOwner checks an agent's profiles by running the doctor as that agent.
 // Root must neither read files nor run programs on an agent's word.

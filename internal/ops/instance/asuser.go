@@ -11,7 +11,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/ops/fileperm"
+	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/printable"
 )
 
@@ -23,6 +25,15 @@ const (
 
 	maxOutputBytes = 1 << 20
 )
+
+// OwnerOf returns, for root, the agent as whom it must look into a DSH home. It is nil if the home is root's own.
+func OwnerOf(dshHome string) *Agent {
+	uid, _, found := profile.OtherOwner(dshHome)
+	if !found {
+		return nil
+	}
+	return &Agent{User: peer.User(uid).String(), DSHHome: dshHome}
+}
 
 // Command returns a command by which root runs this subgate as the agent's user, with the HOME, PATH
 // and DSH_HOME that the agent's DSH has and nothing of root's environment or terminal.
