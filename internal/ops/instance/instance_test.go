@@ -166,8 +166,10 @@ func TestAnOldFolderOpensAndItsFilesDoNot(t *testing.T) {
 	units := map[string]string{"bob": "ActiveState=active\n"}
 	m := scratch(t, map[string]string{settings.DefaultTokenFile: "x", settings.ConfigDir + "/instance-bob.env": "GATEWAY_PORT=9002"}, units)
 	testbed.Must(t, os.Chmod(m.path(settings.ConfigDir), 0o750))
+	testbed.Must(t, folder.MakeOpen(m.path(limitsDir)))
 	configure(t, m, Options{User: "ada"})
 	wantFile(t, m, settings.ConfigDir, 0o755, "")
+	wantFile(t, m, limitsDir, 0o755, "") // DSH must be able to read its policy.
 	wantFile(t, m, settings.ConfigDir+"/instance-bob.env", 0o640, "")
 
 	testbed.Must(t, m.closeToken(t.Context(), io.Discard))

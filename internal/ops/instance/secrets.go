@@ -64,7 +64,7 @@ func (m Machine) dropInFile(user string) string {
 
 // openConfigDir makes the settings folder, or opens one that the Node gateway's group had to itself.
 // A gateway must enter it to see that its standard input is the token file.
-// Files that relied on a closed folder are closed first.
+// Files that relied on a closed folder are closed first, but for the policies, which each DSH must read.
 func (m Machine) openConfigDir() error {
 	dir := m.path(settings.ConfigDir)
 	if err := folder.MakeOpen(dir); err != nil {
@@ -80,7 +80,7 @@ func (m Machine) openConfigDir() error {
 	}
 	for _, entry := range entries {
 		info, err := entry.Info()
-		if err == nil && info.Mode()&fs.ModeSymlink == 0 {
+		if err == nil && info.Mode()&fs.ModeSymlink == 0 && entry.Name() != filepath.Base(limitsDir) {
 			err = os.Chmod(filepath.Join(dir, entry.Name()), info.Mode()&^othersBits)
 		}
 		if err != nil {
