@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/ops/poll"
 )
 
@@ -17,9 +18,9 @@ const DefaultWait = 2 * time.Minute
 // stopTime is more than systemd gives DSH to stop.
 const stopTime = 2 * time.Minute
 
-// drain waits, for a bounded time, until the gateway has no open run. Meanwhile unattended work is
+// drain waits, for a bounded time, until the agent has no open turn. Meanwhile unattended work is
 // paused, or a goal's rounds would follow one another with no gap. It returns what ends that pause.
-func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait time.Duration, out io.Writer) (resume func()) {
+func (m Machine) drain(ctx context.Context, i *Instance, client *agentstream.Client, wait time.Duration, out io.Writer) (resume func()) {
 	resume = func() {}
 	asking, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
@@ -34,19 +35,29 @@ func (i *Instance) drain(ctx context.Context, client *agentstream.Client, wait t
 			resume = func() { endPause(context.WithoutCancel(ctx), client, ours) }
 		}
 	}
-	if status.Runs.Active > 0 {
+	if status.Runs.Active > 0 || m.dshIsWorking(i) {
 		fmt.Fprintf(out, "Waiting up to %s for the open turns of %s.\n", wait, i.User)
 	}
 	err = poll.Until(ctx, wait, func(context.Context) (bool, error) {
 		asking, cancel := context.WithTimeout(ctx, CallTimeout)
 		defer cancel()
 		status, err := client.Status(asking)
-		return err != nil || status.Runs.Active == 0, nil // A gateway that is gone has no open run.
+		return (err != nil || status.Runs.Active == 0) && !m.dshIsWorking(i), nil // A gateway that is gone has no open run.
 	})
 	if err != nil && ctx.Err() == nil {
 		fmt.Fprintf(out, "A turn of %s is still open, and is cut short.\n", i.User)
 	}
 	return resume
+}
+
+// dshIsWorking reports whether the instance's DSH has an open turn that isn't held. The gateway doesn't see
+// them all: a guest's runs on the guests' gateway, and another provider's on none.
+func (m Machine) dshIsWorking(i *Instance) bool {
+	if i.DSH == nil {
+		return false
+	}
+	published, err := agenda.Read(m.path(i.dshHome()))
+	return err == nil && slices.ContainsFunc(published.Sessions, func(s agenda.Session) bool { return s.Busy && !s.Waiting })
 }
 
 // endPause ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.

@@ -48,7 +48,7 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	staleDSH := i.DSH != nil && (staleGateway || !m.dshIsCurrent(i))
 	resume := func() {}
 	if down == nil && (staleGateway || staleDSH) {
-		resume = i.drain(ctx, client, r.wait, out)
+		resume = m.drain(ctx, i, client, r.wait, out)
 	}
 	if err := ctx.Err(); err != nil {
 		resume()

@@ -54,6 +54,9 @@ func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration
 	failures := make([]error, len(instances))
 	var upgrading sync.WaitGroup
 	for n, i := range instances {
+		if i.DSH != nil && i.DSH.Unit.isOff() {
+			i.DSH = nil // Its owner has stopped and disabled it. Its next start brings the plugin up to date.
+		}
 		upgrading.Go(func() {
 			if err := i.settingsErr(); err != nil {
 				failures[n] = fmt.Errorf("%s was not restarted, since it couldn't start again: %w", i.User, err)
