@@ -63,8 +63,7 @@ export async function apply(ctx, { plugin, provider, model }) {
       const request = last(events, 'request/header')?.header
       // A sub-agent has a prompt and tools of its own.
       if (!request || header.origin === 'subagent') return undefined
-      // Later versions log the system prompt as messages.
-      const messages = events.filter(({ type }) => type === 'system/message').map(({ data }) => data.message)
+      const messages = promptMessages(events)
       return { ...request.config, tools: request.tools, system: splitPrompt({ system: request.system, messages }).system }
     },
   }
@@ -96,6 +95,20 @@ function register(ctx, name, properties, run) {
  */
 function message(text, source) {
   return { id: randomUUID(), role: 'user', source, content: [{ type: 'text', text }] }
+}
+
+/**
+ * Returns the messages in which later versions log the system prompt. A changed one takes the place of the one that it replaces.
+ * @param {any[]} events
+ */
+function promptMessages(events) {
+  /** @type {any[]} */
+  const standing = []
+  for (const event of events.filter(({ type }) => type === 'system/message')) {
+    const replaced = standing.findIndex(({ seq }) => seq === event.surfaceOp?.startSeq)
+    standing[replaced < 0 ? standing.length : replaced] = event
+  }
+  return standing.map(({ data }) => data.message)
 }
 
 /**
