@@ -73,6 +73,7 @@ func TestTheFirstBridgesLimitsAreNotLoosened(t *testing.T) {
 	}{
 		{"no policy", "", "", 9, 2, "Europe/Moscow"},
 		{"its own", "agent.yml", "\ufefflimits:\r\n  MaxPerDayCount: 20 # mine\r\n  maxConsecutiveCount: 2\r\n  createLimitCount: 50\r\ndayZone: UTC", 2, 1, "UTC"},
+		{"a list of several lines", "agent.yml", "humanKinds:\n- user\n- a2a\n- agent-message\nmaxConsecutiveCount: 2\ndayZone: UTC\n", 2, 2, "UTC"},
 		{"a shared one", "shared.yml", "limits: {maxPerDayCount: 20, maxConsecutiveCount: 2, createLimitCount: 50, dayZone: UTC}\n", 2, 1, "UTC"},
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -222,8 +222,10 @@ func (f policyFiles) set(key, value string) (undo func() error, err error) {
 		return err
 	}
 	_, err = editText(path, func(text string) string {
-		if at := regexp.MustCompile(`(?im)^ *(` + key + ` *:[^\r\n]*)`).FindStringSubmatchIndex(text); at != nil {
-			return text[:at[2]] + key + ": " + value + text[at[3]:]
+		if at := regexp.MustCompile(`(?im)^ *(` + key + `) *:[^\r\n]*`).FindStringSubmatchIndex(text); at != nil {
+			// The old value may go on below its key. Those lines stay, as comments.
+			rest := commentOutKey(text[at[0]:], 1, text[at[2]:at[3]])
+			return text[:at[2]] + key + ": " + value + rest[strings.IndexAny(rest+"\n", "\r\n"):]
 		}
 		if text != "" && !strings.HasSuffix(text, "\n") {
 			text += "\n"
