@@ -62,8 +62,14 @@ func TestALaterDSH(t *testing.T) {
 		shaped.Stop()
 		shapes, err := os.ReadFile(filepath.Join(shaped.Home, "dshtest.patch.yml"))
 		testbed.Must(t, err)
+		// As on a slow machine, the reminder falls due before the turn that set it has ended.
+		slow := filepath.Join(t.TempDir(), "slow.mjs")
+		put(t, slow, `export const apply = (ctx) => void ctx.on('tools/post-execute', async (call, _result, next) => {
+			await new Promise((resolve) => setTimeout(resolve, 1000 * (call.arguments.after_seconds ?? 0)))
+			return next()
+		})`, 0o644)
 		// Outside its web app, a later DSH has no reminders.
-		useDSH(t, string(shapes), "[{id: dshtest-driver, disabled: true}, {id: schedule, disabled: true}]")
+		useDSH(t, string(shapes), "[{id: dshtest-driver, disabled: true}, {id: schedule, disabled: true}, {insert: [{id: slow, name: "+slow+"}]}]")
 
 		checks := h.check()
 		want(t, checks, "DSH", Passed, "not tested")

@@ -50,7 +50,9 @@ export async function apply(ctx, { plugin, provider, model }) {
       const seconds = { type: 'integer' }
       register(ctx, 'schedule_create', { prompt: { type: 'string' }, after_seconds: seconds, every_seconds: seconds }, (args, agent) => {
         if (args.after_seconds) {
-          setTimeout(() => agent.followup(message(args.prompt, { kind: 'schedule' })), args.after_seconds * 1000)
+          // It waits for the turn that set it, so that `prompt` doesn't take the wake-up's end for that turn's.
+          const wake = () => agent.whenIdle().then(() => agent.followup(message(args.prompt, { kind: 'schedule' })))
+          setTimeout(wake, args.after_seconds * 1000)
         }
         return 'set'
       })
