@@ -386,7 +386,7 @@ func TestATurnThatKeepsCrashingDSHIsGivenUp(t *testing.T) {
 			d.pass(2 * time.Minute)
 		}
 		s.expectCount(hold.Output, 5)
-		expect(t, "alerts", d.owner.allAlerts(), `late`, `5 tries in a row finished no step.*DSH stopped`)
+		expect(t, "alerts", d.owner.allAlerts(), `late`, `5 tries in a row got no further.*DSH stopped`)
 	})
 }
 

@@ -108,7 +108,7 @@ func (t *trouble) isFinal() bool { return t.reason() == "" || t.strikes >= maxSt
 func (t *trouble) verdict() Failure {
 	f := t.Failure
 	if t.strikes >= maxStrikes {
-		f.Message = fmt.Sprintf("%d tries in a row finished no step; the last one: %s", t.strikes, f.Message)
+		f.Message = fmt.Sprintf("%d tries in a row got no further; the last one: %s", t.strikes, f.Message)
 	}
 	return f
 }
