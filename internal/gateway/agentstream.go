@@ -16,13 +16,23 @@ import (
 // memoryWait is how long a large body may wait for its share of memory. It leaves time, of requestTimeout, to read it.
 const memoryWait = 30 * time.Second
 
+// agentStream sends the last event only once the run has given back all that it held, since a caller may follow up at once.
 func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
+	stream, last, err := s.serveRun(w, r)
+	if err == nil {
+		stream.end(last)
+	}
+	return err
+}
+
+// serveRun streams a run's events but for the last. It fails only for a request that it refuses.
+func (s *server) serveRun(w http.ResponseWriter, r *http.Request) (_ *stream, last agentstream.Event, _ error) {
 	started := time.Now()
 	if r.ContentLength > agentstream.MaxBodyBytes {
-		return errBodyTooLarge
+		return nil, nil, errBodyTooLarge
 	}
 	if err := s.runs.begin(); err != nil {
-		return err
+		return nil, nil, err
 	}
 	defer s.runs.end()
 	waitForMemory, cancel := context.WithTimeout(r.Context(), memoryWait)
@@ -31,11 +41,11 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 	defer body.Release()
 	request, err := decodeRequest(body)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	job, err := s.newJob(request, callerOf(r))
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	job.passedOn = body.Settle
 	defer s.attendance.add(job)()
@@ -51,30 +61,29 @@ func (s *server) agentStream(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case err == nil:
 		s.tally.addDone(done)
-		stream.end(done)
+		last = done
 		log.Info("done", "model", done.Model, "engine", done.Engine, "tookMs", done.TookMs, "input", done.Usage.InputTokens,
 			"output", done.Usage.OutputTokens, "cacheRead", done.Usage.CacheReadTokens, "cacheWrite", done.Usage.CacheWriteTokens)
 	case errors.Is(err, context.Canceled):
 		s.tally.addCancelled()
 		// A caller that has only closed its sending half is still reading.
-		stream.end(outcome.Failure(errors.New("the run was stopped, because the caller closed its connection")))
+		last = outcome.Failure(errors.New("the run was stopped, because the caller closed its connection"))
 		log.Info("stopped: the caller hung up", "tookMs", done.TookMs)
 	default:
 		failure := outcome.Failure(err)
 		failure.Message = job.Secrets.Hide(failure.Message)
 		s.tally.addFailure(failure)
-		stream.end(failure)
+		last = failure
 		if failure.Code == agentstream.CodeHeld {
 			log.Info("held", "reason", failure.Reason, "message", failure.Message, "tookMs", done.TookMs)
 		} else {
 			log.Error("failed", "code", failure.Code, "reason", failure.Message, "tookMs", done.TookMs)
 		}
 	}
-	return nil
+	return stream, last, nil
 }
 
-// answer runs a job. The engine is back in the pool before it returns, and so
-// before the last event, to which a caller may follow up at once.
+// answer runs a job. The engine is back in the pool before it returns.
 func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Event)) (_ agentstream.Done, _ run.Outcome, err error) {
 	if err := job.checkHopeless(); err != nil {
 		return agentstream.Done{}, run.Outcome{}, err

@@ -250,3 +250,13 @@ func TestStartUp(t *testing.T) {
 		lacks(t, "the log", err.Error(), "hush")
 	}
 }
+
+func TestARunHasMadeRoomByItsLastEvent(t *testing.T) {
+	t.Parallel()
+	g := start(t, "GATEWAY_MAX_RUNS=1")
+	_, err := g.Client.Pause(t.Context(), 0)
+	must(t, err)
+	for range 300 {
+		wantHeld(t, g, unattended("at once"), agentstream.HoldPaused)
+	}
+}
