@@ -72,17 +72,18 @@ func TestTheVendorsFailures(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			// The last case's engine may still get a call through, so only this one's are counted.
 			isOurs := func(call *scripted.Call) bool { return strings.Contains(string(call.Body), t.Name()+".") }
+			r := toolless(user("earlier"), assistant("ok"), user(t.Name()+"."))
 			g.Model.Play(func(call *scripted.Call) scripted.Reply {
 				if c.reply.Fault != 0 && !call.Stream {
 					return scripted.Fail(500, "oops")
 				}
 				// The engine goes on from a full context unasked. At once, it could do so again before it is stopped.
-				if c.reply.StopReason == "model_context_window_exceeded" && call.LastText() != t.Name()+"." {
+				if c.reply.StopReason == "model_context_window_exceeded" && len(call.History()) > len(r.Messages) {
 					return scripted.Reply{Blocks: c.reply.Blocks, Fault: scripted.Stall}
 				}
 				return c.reply
 			})
-			answer, failure := fail[*agentstream.Error](t, g, toolless(user("earlier"), assistant("ok"), user(t.Name()+".")))
+			answer, failure := fail[*agentstream.Error](t, g, r)
 			testbed.Equal(t, "code, passing and retryable", []any{failure.Code, failure.Passing, failure.Retryable}, []any{c.code, c.passing, c.passing})
 			contains(t, "the warnings and the message", warnings(answer)+failure.Message, c.says)
 			lacks(t, "the text", answer.Text(), "API Error")

@@ -270,7 +270,7 @@ func TestOnlyAnEngineWithBuiltinToolsCompacts(t *testing.T) {
 	g.Model.Allow(scripted.RuleSignature) // The engine's own compaction sends old thinking back, which the default model takes.
 	for mode, newRequest := range modes {
 		g.Model.Play(scripted.Steps(nearlyFull, scripted.Say("<summary>so far</summary>")))
-		r := newRequest(user("a"), assistant("b"), user("c"), assistant("d"), user("e"))
+		r := newRequest(user("the opening, "+mode), assistant("b"), user("c"), assistant("d"), user("e"))
 		next := followUp(r, ask(t, g, r), "more")
 		answer := ask(t, g, next)
 		if mode == "full" {
@@ -279,8 +279,8 @@ func TestOnlyAnEngineWithBuiltinToolsCompacts(t *testing.T) {
 			g.Model.Play(scripted.Echo)
 			ask(t, g, followUp(next, answer, "again"))
 			resumed := g.Model.LastCall()
-			testbed.Equal(t, "after a restart: the summary is there, and in the cache",
-				[]bool{strings.Contains(string(resumed.Body), "so far"), resumed.Cost().MissedBytes < 1000}, []bool{true, true})
+			testbed.Equal(t, "after a restart: the summary stands for the opening, and is in the cache",
+				[]bool{!strings.Contains(string(resumed.Body), "the opening"), resumed.Cost().MissedBytes < 1000}, []bool{true, true})
 			continue
 		}
 		wantSeen(t, g, next.Messages...)
