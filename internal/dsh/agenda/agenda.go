@@ -91,6 +91,9 @@ func (s Session) HasWork() bool {
 	return len(s.Reminders) > 0 || s.Goal != nil || s.Hold != nil || s.Busy
 }
 
+// IsWorking reports whether the session has an open turn that isn't waiting.
+func (s Session) IsWorking() bool { return s.Busy && !s.Waiting }
+
 // endTurn forgets what is true only while the DSH that said it runs.
 func (s *Session) endTurn() { s.Busy, s.Waiting, s.Question = false, false, nil }
 

@@ -60,7 +60,7 @@ func (s Session) Describe(now time.Time) (lines []string) {
 	}
 	if q := s.Question; q != nil {
 		lines = append(lines, fmt.Sprintf("A turn has waited for you since %s: it needs %s.", printable.Time(q.Since, now), printable.Cut(q.About, shownRunes)))
-	} else if s.Busy && !s.Waiting {
+	} else if s.IsWorking() {
 		lines = append(lines, "A turn is running.")
 	}
 	for _, r := range slices.SortedStableFunc(slices.Values(s.Reminders), byDue) {

@@ -57,7 +57,7 @@ func (m Machine) dshIsWorking(i *Instance) bool {
 		return false
 	}
 	published, err := agenda.Read(m.path(i.dshHome()))
-	return err == nil && slices.ContainsFunc(published.Sessions, func(s agenda.Session) bool { return s.Busy && !s.Waiting })
+	return err == nil && slices.ContainsFunc(published.Sessions, agenda.Session.IsWorking)
 }
 
 // endPause ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.
