@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/hold"
 )
 
 // The codes of a failed request, as DSH logs them. It retries the first five, as plugin/provider.js
@@ -22,19 +23,8 @@ const (
 	CodeMaxTurns   = "MAX_TURNS"
 )
 
-// CodeKeptSuffix marks a passing failure after which the same request goes on from the results of the
-// engine's own tools. So the run got further, though it finished no step. DSH retries it.
-const CodeKeptSuffix = "_KEPT"
-
-// The parts of the codes that DSH doesn't know, and so doesn't retry.
-const (
-	// CodeHeldPrefix is followed by the reason for a hold, in upper case.
-	CodeHeldPrefix = "HELD_"
-	// CodeFinalSuffix marks a failure that waiting can't mend.
-	CodeFinalSuffix = "_FINAL"
-	// CodeCutSuffix marks a passing failure after which the same request could repeat one of the engine's tools.
-	CodeCutSuffix = "_CUT"
-)
+// CodeFinalSuffix marks a failure that waiting can't mend. DSH doesn't know such a code, and so doesn't retry it.
+const CodeFinalSuffix = "_FINAL"
 
 // failureOf puts a run's error in DSH's terms.
 func failureOf(err error, engineToolRan bool) *failure {
@@ -56,9 +46,9 @@ func failureOf(err error, engineToolRan bool) *failure {
 		case !passing:
 			f.Code += CodeFinalSuffix
 		case engineToolRan && kept:
-			f.Code += CodeKeptSuffix
+			f.Code += hold.KeptSuffix
 		case engineToolRan:
-			f.Code += CodeCutSuffix
+			f.Code += hold.CutSuffix
 		}
 	case CodeOverflow:
 		// A compacted history continues nothing that the gateway kept.
@@ -74,7 +64,7 @@ func failureOf(err error, engineToolRan bool) *failure {
 func codeOfError(ended *agentstream.Error) string {
 	switch ended.Code {
 	case agentstream.CodeHeld:
-		return CodeHeldPrefix + strings.ToUpper(string(ended.Reason))
+		return hold.HeldPrefix + strings.ToUpper(string(ended.Reason))
 	case agentstream.CodeAuth:
 		return CodeAuth
 	case agentstream.CodeRateLimit:

@@ -12,17 +12,23 @@ const (
 	// The pause before a try grows from firstPause to longestPause.
 	firstPause   = 5 * time.Second
 	longestPause = 5 * time.Minute
-	// maxStrikes is how many tries in a row may cost something, or crash, and finish no step.
+	// maxStrikes is how many tries in a row may cost something, or crash, and get no further.
 	maxStrikes = 5
+)
+
+// The marks that package adapter puts on a failure's code.
+const (
+	// HeldPrefix is followed by the reason for one of the gateway's holds, in upper case. DSH doesn't retry it.
+	HeldPrefix = "HELD_"
+	// CutSuffix marks a passing failure after which the same request could repeat one of the engine's tools. DSH doesn't retry it.
+	CutSuffix = "_CUT"
+	// KeptSuffix marks a passing failure after which the same request goes on from the results of the
+	// engine's own tools. So the run got further, though it finished no step. DSH retries it.
+	KeptSuffix = "_KEPT"
 )
 
 // Codes of failures. The first are those that package adapter and DSH give, and the last three our own.
 const (
-	heldPrefix = "HELD_"
-	// cutSuffix marks a failure after which the same request would repeat a tool.
-	cutSuffix = "_CUT"
-	// keptSuffix marks one after which the same request goes on from the tools that have run.
-	keptSuffix    = "_KEPT"
 	codeRateLimit = "RATE_LIMIT"
 	codeMaxTurns  = "MAX_TURNS"
 
@@ -57,15 +63,15 @@ type Failure struct {
 }
 
 func (f Failure) base() string {
-	return strings.TrimSuffix(strings.TrimSuffix(f.Code, cutSuffix), keptSuffix)
+	return strings.TrimSuffix(strings.TrimSuffix(f.Code, CutSuffix), KeptSuffix)
 }
 
-func (f Failure) isHeld() bool { return strings.HasPrefix(f.Code, heldPrefix) }
+func (f Failure) isHeld() bool { return strings.HasPrefix(f.Code, HeldPrefix) }
 
 // reason is empty if waiting can't mend the failure.
 func (f Failure) reason() Reason {
 	if f.isHeld() {
-		return Reason(strings.ToLower(strings.TrimPrefix(f.base(), heldPrefix)))
+		return Reason(strings.ToLower(strings.TrimPrefix(f.base(), HeldPrefix)))
 	}
 	return passing[f.base()].reason
 }
@@ -83,7 +89,7 @@ func (l *Log) fail(f Failure, at time.Time) {
 	t := &l.Turn
 	// A run that the gateway or the plan stops has lost nothing, however long its step. Nor has one that
 	// was kept: with the engine's own tools, one step may be a whole turn.
-	spared := f.isHeld() || f.base() == codeRateLimit && f.RetryAfterMs > 0 || strings.HasSuffix(f.Code, keptSuffix)
+	spared := f.isHeld() || f.base() == codeRateLimit && f.RetryAfterMs > 0 || strings.HasSuffix(f.Code, KeptSuffix)
 	if spared && t.paid {
 		l.noteProgress()
 	}
