@@ -12,7 +12,7 @@ export const inject = ['agents', 'tools']
  */
 export async function apply(ctx, { plugin, provider, model }) {
   const { Connection } = await import(`${plugin}/rpc.js`)
-  const { splitPrompt } = await import(`${plugin}/compat/llm.js`)
+  const { promptMessages, splitPrompt } = await import(`${plugin}/compat/llm.js`)
   const { eventsOf, readStored } = await import(`${plugin}/compat/sessions.js`)
 
   /** @type {Record<string, (params: any) => Promise<unknown>>} */
@@ -97,20 +97,6 @@ function register(ctx, name, properties, run) {
  */
 function message(text, source) {
   return { id: randomUUID(), role: 'user', source, content: [{ type: 'text', text }] }
-}
-
-/**
- * Returns the messages in which later versions log the system prompt. A changed one takes the place of the one that it replaces.
- * @param {any[]} events
- */
-function promptMessages(events) {
-  /** @type {any[]} */
-  const standing = []
-  for (const event of events.filter(({ type }) => type === 'system/message')) {
-    const replaced = standing.findIndex(({ seq }) => seq === event.surfaceOp?.startSeq)
-    standing[replaced < 0 ? standing.length : replaced] = event
-  }
-  return standing.map(({ data }) => data.message)
 }
 
 /**

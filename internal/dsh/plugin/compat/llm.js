@@ -25,6 +25,20 @@ export function splitPrompt({ system, messages }) {
 }
 
 /**
+ * Returns the messages in which later versions log the system prompt. A changed one takes the place of the one that it replaces.
+ * @param {any[]} events
+ */
+export function promptMessages(events) {
+  /** @type {any[]} */
+  const standing = []
+  for (const event of events.filter(({ type }) => type === 'system/message')) {
+    const replaced = standing.findIndex(({ seq }) => seq === event.surfaceOp?.startSeq)
+    standing[replaced < 0 ? standing.length : replaced] = event
+  }
+  return standing.map(({ data }) => data.message)
+}
+
+/**
  * Returns a message as the user's or the assistant's. Later versions also have the roles "tool" and "developer".
  * @param {LaterMessage} message
  * @returns {Message}
