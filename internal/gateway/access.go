@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/peer"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 // caller is the owner of a connection, as the kernel reports it.
@@ -87,7 +87,7 @@ func (s *server) key() string {
 	if s.config.KeyFile == "" {
 		return ""
 	}
-	key, err := textfile.ReadSecret(s.config.KeyFile)
+	key, err := fileio.ReadSecret(s.config.KeyFile)
 	if err != nil {
 		s.log.Error("GATEWAY_KEY_FILE admits no one", "reason", err)
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/inflight"
 	"github.com/subgate/subgate/internal/jsonx"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 var errBodyTooLarge = tooLarge("the body", fmt.Sprintf("%d MiB", agentstream.MaxBodyBytes>>20))
@@ -25,7 +25,7 @@ func decodeRequest(body io.Reader) (*request, error) {
 	var conversation conversationReader
 	limits := json.JoinUnmarshalers(json.UnmarshalFromFunc(conversation.message), json.UnmarshalFromFunc(conversation.block), limitTools())
 	var decoded *request
-	err := json.UnmarshalRead(textfile.NewReader(body), &decoded, jsonx.Options, json.WithUnmarshalers(limits))
+	err := json.UnmarshalRead(fileio.NewTextReader(body), &decoded, jsonx.Options, json.WithUnmarshalers(limits))
 	if err != nil {
 		return nil, explain(err)
 	}

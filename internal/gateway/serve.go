@@ -17,12 +17,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/engine"
 	"github.com/subgate/subgate/internal/gateway/engine/install"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/peer"
-	"github.com/subgate/subgate/internal/textfile"
 	"github.com/subgate/subgate/internal/version"
 )
 
@@ -90,7 +90,7 @@ func checkFiles(config *settings.Settings) error {
 		return fmt.Errorf("GATEWAY_WORK_DIR: %w", err)
 	}
 	if config.KeyFile != "" {
-		if _, err := textfile.ReadSecret(config.KeyFile); err != nil {
+		if _, err := fileio.ReadSecret(config.KeyFile); err != nil {
 			return fmt.Errorf("GATEWAY_KEY_FILE: %w", err)
 		}
 	}

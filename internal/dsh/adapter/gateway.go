@@ -9,7 +9,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/config"
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 var errNoKey = errors.New("the gateway's key can't be read")
@@ -82,7 +82,7 @@ func (g *gateway) connect() (*agentstream.Client, error) {
 	var key string
 	if g.keyFile != "" {
 		var err error
-		if key, err = textfile.ReadSecret(g.keyFile); err != nil {
+		if key, err = fileio.ReadSecret(g.keyFile); err != nil {
 			return nil, fmt.Errorf("%w: %w", errNoKey, err)
 		}
 	}

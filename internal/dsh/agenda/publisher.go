@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/subgate/subgate/internal/diskfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 const (
@@ -169,7 +169,7 @@ func (p *Publisher) write() (saved map[string]bool, err error) {
 
 	data, err := encode(sessions)
 	if err == nil {
-		_, err = diskfile.WriteIfChanged(filepath.Join(p.home, FileName), data, 0o600)
+		_, err = fileio.WriteIfChanged(filepath.Join(p.home, FileName), data, 0o600)
 	}
 	if err == nil && inherits {
 		p.mu.Lock()

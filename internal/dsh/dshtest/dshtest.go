@@ -23,7 +23,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/plugin"
 	"github.com/subgate/subgate/internal/jsonx"
-	"github.com/subgate/subgate/internal/logbuffer"
+	"github.com/subgate/subgate/internal/logging"
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
@@ -77,7 +77,7 @@ type DSH struct {
 	Options Options
 
 	t       TB
-	output  logbuffer.Buffer
+	output  logging.Buffer
 	process *process
 	// noGateway stands where a test names no gateway, so that none calls a real one at the default port.
 	noGateway *httptest.Server

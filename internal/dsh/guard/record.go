@@ -13,10 +13,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/subgate/subgate/internal/diskfile"
 	"github.com/subgate/subgate/internal/dsh/policy"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/jsonx"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 const (
@@ -81,7 +80,7 @@ func emptyRecord() record {
 
 func readRecord(path string) (record, error) {
 	r := emptyRecord()
-	text, err := textfile.ReadAtMost(path, maxRecordBytes)
+	text, err := fileio.ReadTextAtMost(path, maxRecordBytes)
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &r, jsonx.Options)
 	}
@@ -106,7 +105,7 @@ func (g *Guard) saveRecord() {
 func (g *Guard) writeRecord(data []byte, err error) {
 	path := filepath.Join(g.Home, recordName)
 	if err == nil {
-		_, err = diskfile.WriteIfChanged(path, data, 0o600)
+		_, err = fileio.WriteIfChanged(path, data, 0o600)
 	}
 	if err != nil {
 		g.Log.Error("the record of holds can't be saved", "file", path, "error", err)

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/subgate/subgate/internal/diskfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 const (
@@ -61,6 +61,6 @@ func save(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
-	_, err := diskfile.WriteIfChanged(path, data, 0o640)
+	_, err := fileio.WriteIfChanged(path, data, 0o640)
 	return err
 }

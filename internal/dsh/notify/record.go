@@ -11,8 +11,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/jsonx"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 const (
@@ -49,7 +49,7 @@ func (n *Notifier) recordPath() string { return filepath.Join(n.options.Home, re
 
 // recall returns the stored record. If that can't be read it is empty, and an alert is at worst sent twice.
 func (n *Notifier) recall() record {
-	text, err := textfile.ReadAtMost(n.recordPath(), maxRecordBytes)
+	text, err := fileio.ReadTextAtMost(n.recordPath(), maxRecordBytes)
 	var stored record
 	if err == nil {
 		stored, err = decodeRecord([]byte(text))

@@ -5,13 +5,13 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 const maxFileBytes = 4 << 20
 
 // readSmallFile won't wait on a pipe or fill memory, whatever was put at path.
-func readSmallFile(path string) (string, error) { return textfile.ReadAtMost(path, maxFileBytes) }
+func readSmallFile(path string) (string, error) { return fileio.ReadTextAtMost(path, maxFileBytes) }
 
 // createFile makes a file appear whole and durably, and fails if there is one. Hence
 // the link: a rename would replace it.

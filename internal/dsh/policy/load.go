@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 // maxFileBytes is some hundred times the size of a policy with a comment on every key.
@@ -61,7 +61,7 @@ func readFiles(dir, agent string) Snapshot {
 				continue
 			}
 			var err error
-			if f.Text, err = textfile.ReadAtMost(f.Path, maxFileBytes); err != nil {
+			if f.Text, err = fileio.ReadTextAtMost(f.Path, maxFileBytes); err != nil {
 				f.Failure = err.Error()
 			}
 			files = append(files, f)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/plugin"
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 // DSH's sandbox modes that let tools write.
@@ -120,7 +120,7 @@ type savedChoices struct {
 // savedChoices takes a file that can't be read, of which DSH itself complains, for an empty one.
 func (p *profile) savedChoices() (saved savedChoices, path string) {
 	path = filepath.Join(p.home, "settings.yaml")
-	if text, err := textfile.Read(path); err != nil || yaml.Unmarshal([]byte(text), &saved) != nil {
+	if text, err := fileio.ReadText(path); err != nil || yaml.Unmarshal([]byte(text), &saved) != nil {
 		return savedChoices{}, path
 	}
 	return saved, path

@@ -12,10 +12,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/subgate/subgate/internal/diskfile"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/policy"
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 // oldLimit is a limit that the first dsh-tool-bridge kept in its row.
@@ -218,7 +217,7 @@ func (f policyFiles) set(key, value string) (undo func() error, err error) {
 		if readErr != nil {
 			return os.Remove(path)
 		}
-		_, err := diskfile.WriteIfChanged(path, original, 0o644)
+		_, err := fileio.WriteIfChanged(path, original, 0o644)
 		return err
 	}
 	_, err = editText(path, func(text string) string {
@@ -237,12 +236,12 @@ func (f policyFiles) set(key, value string) (undo func() error, err error) {
 
 // editText takes a missing file for an empty one.
 func editText(path string, edit func(string) string) (changed bool, err error) {
-	text, err := textfile.Read(path)
+	text, err := fileio.ReadText(path)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return false, err
 	}
 	if edited := edit(text); edited != text {
-		return diskfile.WriteIfChanged(path, []byte(edited), 0o644)
+		return fileio.WriteIfChanged(path, []byte(edited), 0o644)
 	}
 	return false, nil
 }

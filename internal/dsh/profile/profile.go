@@ -14,7 +14,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/subgate/subgate/internal/diskfile"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
@@ -102,6 +102,6 @@ func write(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	_, err := diskfile.WriteIfChanged(path, data, 0o644)
+	_, err := fileio.WriteIfChanged(path, data, 0o644)
 	return err
 }

@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 // maxFileBytes is far above the size of any token or key.
@@ -34,7 +34,7 @@ func readSecret(path string, held *os.File) (string, error) {
 	if len(data) > maxFileBytes {
 		return "", fmt.Errorf("%s is over %d bytes, which no secret is", path, maxFileBytes)
 	}
-	secret, err := textfile.ParseSecret(data)
+	secret, err := fileio.ParseSecret(data)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/picture"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 const (
@@ -79,7 +79,7 @@ func DecodeText(encoded string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return textfile.Decode(data)
+	return fileio.DecodeText(data)
 }
 
 func checkSource(source *agentstream.Source, types ...string) error {

@@ -10,8 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/subgate/subgate/internal/diskfile"
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 const (
@@ -33,7 +32,7 @@ type versioned[T any] struct {
 
 // load reads a stored value. A file that is missing, or in a folder that we can't use, gives the zero value.
 func load[T any](path string) (value T, err error) {
-	text, err := textfile.ReadAtMost(path, maxFileBytes)
+	text, err := fileio.ReadTextAtMost(path, maxFileBytes)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
 		return value, nil
 	} else if err != nil {
@@ -57,6 +56,6 @@ func store[T any](path string, value T) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	_, err = diskfile.WriteIfChanged(path, append(data, '\n'), 0o600)
+	_, err = fileio.WriteIfChanged(path, append(data, '\n'), 0o600)
 	return err
 }

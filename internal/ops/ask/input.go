@@ -16,8 +16,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/blocking"
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 const (
@@ -33,7 +32,7 @@ func readFiles(ctx context.Context, paths []string) (blocks agentstream.Content,
 	room := agentstream.MaxBodyBytes
 	for _, path := range paths {
 		// A file may be a pipe, as in --file <(git diff).
-		block, err := blocking.Read(ctx, func() (agentstream.Block, error) {
+		block, err := fileio.ReadInterruptibly(ctx, func() (agentstream.Block, error) {
 			file, err := os.Open(path)
 			if err != nil {
 				return agentstream.Block{}, err
@@ -64,7 +63,7 @@ func readFiles(ctx context.Context, paths []string) (blocks agentstream.Content,
 func readPipe(ctx context.Context, in io.Reader, notes io.Writer) (agentstream.Block, error) {
 	notice := time.AfterFunc(pipeNotice, func() { fmt.Fprintln(notes, "subgate: waiting for standard input to end (-n leaves it alone)") })
 	defer notice.Stop()
-	block, err := blocking.Read(ctx, func() (agentstream.Block, error) { return readBlock(in, agentstream.MaxBodyBytes) })
+	block, err := fileio.ReadInterruptibly(ctx, func() (agentstream.Block, error) { return readBlock(in, agentstream.MaxBodyBytes) })
 	if err != nil {
 		return block, fmt.Errorf("standard input: %w", err)
 	}
@@ -89,7 +88,7 @@ func readBlock(r io.Reader, limit int) (agentstream.Block, error) {
 		block.Source = &agentstream.Source{Type: "base64", MediaType: mediaType, Data: base64.StdEncoding.EncodeToString(data)}
 		return block, nil
 	}
-	text, err := textfile.Decode(data)
+	text, err := fileio.DecodeText(data)
 	if err != nil || !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 		return agentstream.Block{}, errors.New("it is not UTF-8 text, a PNG, JPEG, GIF or WebP image, or a PDF; iconv converts text in other encodings")
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/diskfile"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
@@ -88,6 +88,6 @@ func (s store) save(request *agentstream.Request) error {
 	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
 		return err
 	}
-	_, err = diskfile.WriteIfChanged(s.path, data, 0o600)
+	_, err = fileio.WriteIfChanged(s.path, data, 0o600)
 	return err
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"github.com/subgate/subgate/internal/logbuffer"
+	"github.com/subgate/subgate/internal/logging"
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
@@ -22,7 +22,7 @@ const up, left, ctrlC, ctrlD = "\x1b[A", "\x1b[D", "\x03", "\x04"
 type terminal struct {
 	*testing.T
 	keyboard, tty *os.File
-	screen        logbuffer.Buffer
+	screen        logging.Buffer
 	seen          int
 }
 

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/credential"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 const gatewayTimeout = 10 * time.Second
@@ -33,7 +33,7 @@ func (p dshProfile) guestGateway() route {
 func (r route) client() (client *agentstream.Client, err error) {
 	client = &agentstream.Client{URL: r.url, Owner: r.user}
 	if r.keyFile != "" {
-		if client.Key, err = textfile.ReadSecret(r.keyFile); err != nil {
+		if client.Key, err = fileio.ReadSecret(r.keyFile); err != nil {
 			return nil, fmt.Errorf("the profile's keyFile: %w", err)
 		}
 	}

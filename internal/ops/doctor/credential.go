@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/ops/fileperm"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 // How the vendor's two kinds of secret begin.
@@ -80,7 +80,7 @@ func peek(kind credential.Kind, path string) (string, error) {
 	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxBytes) {
 		return "", fmt.Errorf("%s is not a token file", path)
 	}
-	return textfile.ReadSecret(path)
+	return fileio.ReadSecret(path)
 }
 
 // checkSecrecy finds out who can read the credential.

@@ -21,7 +21,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/dsh/rpc"
 	"github.com/subgate/subgate/internal/jsonx"
-	"github.com/subgate/subgate/internal/logbuffer"
+	"github.com/subgate/subgate/internal/logging"
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
@@ -51,7 +51,7 @@ type scratchDSH struct {
 
 	process *exec.Cmd
 	probe   *rpc.Conn
-	output  logbuffer.Buffer
+	output  logging.Buffer
 	ended   sync.WaitGroup
 }
 

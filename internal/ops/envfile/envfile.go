@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/subgate/subgate/internal/textfile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 const quotedPattern = `'[^']*'|"(?:[^"\\]|\\.)*"`
@@ -41,7 +41,7 @@ type part struct{ text, name, value string }
 // Parse reads a file. Its error names each line that systemd would skip or misread,
 // and quotes none, since they may hold secrets.
 func Parse(data []byte) (*File, error) {
-	text, err := textfile.Decode(data)
+	text, err := fileio.DecodeText(data)
 	if err != nil {
 		return nil, err
 	}

@@ -15,8 +15,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/subgate/subgate/internal/diskfile"
-	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/ops/poll"
 	"github.com/subgate/subgate/packaging"
 )
@@ -97,14 +96,14 @@ func (m Machine) installUnits(out io.Writer) (program string, err error) {
 
 // writeFile gives a file of root's its content and mode, and says so if the content is new.
 func writeFile(path string, data []byte, mode fs.FileMode, out io.Writer) error {
-	if err := folder.MakeOpen(filepath.Dir(path)); err != nil {
+	if err := fileio.MakeOpenFolder(filepath.Dir(path)); err != nil {
 		return err
 	}
 	// The mode comes first, since the new content would take the old file's.
 	if err := os.Chmod(path, mode); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	changed, err := diskfile.WriteIfChanged(path, data, mode)
+	changed, err := fileio.WriteIfChanged(path, data, mode)
 	if changed {
 		fmt.Fprintf(out, "Wrote %s.\n", path)
 	}

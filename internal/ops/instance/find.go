@@ -15,10 +15,10 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/peer"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 // Agent is an OS user with a gateway, as a command reaches it.
@@ -144,7 +144,7 @@ func (a *Agent) forCaller(own *settings.Settings, keyPort int) (_ *Agent, err er
 		a.DSHHome, _ = config.Home() // With no home, there is no DSH.
 	}
 	if own.KeyFile != "" && a.URL == loopback.URL(keyPort) {
-		if a.key, err = textfile.ReadSecret(own.KeyFile); err != nil {
+		if a.key, err = fileio.ReadSecret(own.KeyFile); err != nil {
 			return nil, fmt.Errorf("GATEWAY_KEY_FILE: %w", err)
 		}
 	}

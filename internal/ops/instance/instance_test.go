@@ -18,7 +18,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -42,7 +42,7 @@ func scratch(t *testing.T, files, units map[string]string) Machine {
 		}
 		return strings.Join(blocks, "\n"), nil
 	}}
-	testbed.Must(t, folder.MakeOpen(m.path("/run/systemd/system")))
+	testbed.Must(t, fileio.MakeOpenFolder(m.path("/run/systemd/system")))
 	for path, text := range files {
 		testbed.Must(t, writeFile(m.path(path), []byte(text), 0o644, io.Discard))
 	}
@@ -166,7 +166,7 @@ func TestAnOldFolderOpensAndItsFilesDoNot(t *testing.T) {
 	units := map[string]string{"bob": "ActiveState=active\n"}
 	m := scratch(t, map[string]string{settings.DefaultTokenFile: "x", settings.ConfigDir + "/instance-bob.env": "GATEWAY_PORT=9002"}, units)
 	testbed.Must(t, os.Chmod(m.path(settings.ConfigDir), 0o750))
-	testbed.Must(t, folder.MakeOpen(m.path(limitsDir)))
+	testbed.Must(t, fileio.MakeOpenFolder(m.path(limitsDir)))
 	configure(t, m, Options{User: "ada"})
 	wantFile(t, m, settings.ConfigDir, 0o755, "")
 	wantFile(t, m, limitsDir, 0o755, "") // DSH must be able to read its policy.

@@ -15,7 +15,7 @@ import (
 	"strings"
 
 	"github.com/subgate/subgate/internal/dsh/policy"
-	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
@@ -223,7 +223,7 @@ func (i *Instance) checkDSHPrograms(ctx context.Context) error {
 
 // saveDSH writes the settings of the instance's DSH, and a policy if it has none.
 func (m Machine) saveDSH(i *Instance, options DSHOptions, out io.Writer) error {
-	if err := folder.MakeOpen(m.path(limitsDir)); err != nil {
+	if err := fileio.MakeOpenFolder(m.path(limitsDir)); err != nil {
 		return err
 	}
 	path, created, err := policy.WriteDefault(m.path(limitsDir), i.User)

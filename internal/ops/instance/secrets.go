@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/settings"
 )
@@ -67,11 +67,11 @@ func (m Machine) dropInFile(user string) string {
 // Files that relied on a closed folder are closed first, but for the policies, which each DSH must read.
 func (m Machine) openConfigDir() error {
 	dir := m.path(settings.ConfigDir)
-	if err := folder.MakeOpen(dir); err != nil {
+	if err := fileio.MakeOpenFolder(dir); err != nil {
 		return err
 	}
 	info, err := os.Stat(dir)
-	if err != nil || info.Mode().Perm() == folder.Open {
+	if err != nil || info.Mode().Perm() == fileio.OpenFolderMode {
 		return err
 	}
 	entries, err := os.ReadDir(dir)
@@ -87,7 +87,7 @@ func (m Machine) openConfigDir() error {
 			return err
 		}
 	}
-	return os.Chmod(dir, folder.Open)
+	return os.Chmod(dir, fileio.OpenFolderMode)
 }
 
 // closeToken makes the shared token root's alone, once no running gateway reads it through a group.

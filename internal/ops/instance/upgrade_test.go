@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/internal/dsh/agenda"
-	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/rig/testbed"
 	"github.com/subgate/subgate/internal/rig/trial"
@@ -42,7 +42,7 @@ func upgradable(t *testing.T, g *trial.Gateway, dsh string, sessions ...agenda.S
 		return "", nil
 	}
 
-	testbed.Must(t, folder.MakeOpen(m.path("/dsh")))
+	testbed.Must(t, fileio.MakeOpenFolder(m.path("/dsh")))
 	publisher := agenda.Open(m.path("/dsh"), slog.New(slog.DiscardHandler))
 	t.Cleanup(publisher.Close)
 	publisher.Claim()

@@ -14,10 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/subgate/subgate/internal/blocking"
-	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/credential"
-	"github.com/subgate/subgate/internal/textfile"
 )
 
 const (
@@ -40,11 +38,11 @@ func SetToken(ctx context.Context, path string, in *os.File, out io.Writer) erro
 	if len(input) > maxInputBytes {
 		return fmt.Errorf("the input is over %d bytes, which no token is; %s is unchanged", maxInputBytes, path)
 	}
-	secret, err := textfile.ParseSecret(input)
+	secret, err := fileio.ParseSecret(input)
 	if err != nil {
 		return fmt.Errorf("the input is not a token: %w; %s is unchanged", err, path)
 	}
-	if err := folder.MakeOpen(filepath.Dir(path)); err != nil {
+	if err := fileio.MakeOpenFolder(filepath.Dir(path)); err != nil {
 		return err
 	}
 	if err := credential.WriteSecret(path, secret); err != nil {
@@ -88,7 +86,7 @@ func readUnseen(ctx context.Context, in *os.File, out io.Writer) ([]byte, error)
 		read = func() ([]byte, error) { return readPaste(limited, fd, unseen) }
 	}
 
-	input, err := blocking.Read(ctx, read)
+	input, err := fileio.ReadInterruptibly(ctx, read)
 	return input, cmp.Or(context.Cause(ctx), err)
 }
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
-	"github.com/subgate/subgate/internal/logbuffer"
+	"github.com/subgate/subgate/internal/logging"
 	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
@@ -64,7 +64,7 @@ type Gateway struct {
 	ownModel    bool
 	port        string
 	process     *process
-	log         logbuffer.Buffer
+	log         logging.Buffer
 }
 
 // New prepares a gateway's folders and starts its model. It must be closed, even if it is never started.

@@ -19,7 +19,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 
-	"github.com/subgate/subgate/internal/folder"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/engine/withheld"
 )
 
@@ -32,7 +32,7 @@ const (
 // install puts the engine at path in one rename, so that it is whole or absent.
 func (p pin) install(ctx context.Context, path string, progress io.Writer) error {
 	dir := filepath.Dir(path)
-	if err := folder.MakeOpen(dir); err != nil {
+	if err := fileio.MakeOpenFolder(dir); err != nil {
 		return err
 	}
 	lock := flock.New(filepath.Join(dir, ".lock"))

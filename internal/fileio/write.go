@@ -1,5 +1,5 @@
-// Package diskfile replaces files so that a reader never sees half of one.
-package diskfile
+// Package fileio reads text as people save it, and writes files and folders safely.
+package fileio
 
 import (
 	"bytes"

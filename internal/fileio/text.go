@@ -1,5 +1,4 @@
-// Package textfile reads text files as people save them.
-package textfile
+package fileio
 
 import (
 	"errors"
@@ -17,29 +16,29 @@ import (
 // assignment matches a line of an environment file, but not the padding that ends base64.
 var assignment = regexp.MustCompile(`^[A-Z][A-Z0-9_]*=[^=]`)
 
-// Decode returns the text of a file: UTF-8, or whatever a byte order mark says.
-func Decode(data []byte) (string, error) {
+// DecodeText returns the text of a file: UTF-8, or whatever a byte order mark says.
+func DecodeText(data []byte) (string, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return string(text), err
 }
 
-// NewReader returns a reader of the text in r, as [Decode] does.
-func NewReader(r io.Reader) io.Reader {
+// NewTextReader returns a reader of the text in r, as [DecodeText] does.
+func NewTextReader(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
 
-// Read returns the text of the file at path, as [Decode] does.
-func Read(path string) (string, error) {
+// ReadText returns the text of the file at path, as [DecodeText] does.
+func ReadText(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
 	}
-	return Decode(data)
+	return DecodeText(data)
 }
 
-// ReadAtMost is [Read] for a path at which someone else may have put anything.
+// ReadTextAtMost is [ReadText] for a path at which someone else may have put anything.
 // It won't wait on a pipe, and refuses a file of more than limit bytes.
-func ReadAtMost(path string, limit int64) (string, error) {
+func ReadTextAtMost(path string, limit int64) (string, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return "", err
@@ -53,14 +52,14 @@ func ReadAtMost(path string, limit int64) (string, error) {
 	case info.Size() > limit:
 		return "", fmt.Errorf("%s has %d bytes, and may have %d", path, info.Size(), limit)
 	}
-	text, err := io.ReadAll(NewReader(io.LimitReader(file, limit)))
+	text, err := io.ReadAll(NewTextReader(io.LimitReader(file, limit)))
 	return string(text), err
 }
 
 // ParseSecret returns the one word that a token or key file holds.
 // Its errors never quote the file.
 func ParseSecret(data []byte) (string, error) {
-	text, err := Decode(data)
+	text, err := DecodeText(data)
 	if err != nil {
 		return "", err
 	}

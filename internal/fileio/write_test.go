@@ -1,4 +1,4 @@
-package diskfile
+package fileio
 
 import (
 	"io/fs"

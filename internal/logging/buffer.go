@@ -1,5 +1,4 @@
-// Package logbuffer collects what a child process prints, for reading while it runs.
-package logbuffer
+package logging
 
 import (
 	"bytes"

@@ -1,11 +1,10 @@
-// Package blocking lets a command be interrupted while it waits for standard input.
-package blocking
+package fileio
 
 import "context"
 
-// Read returns when read does, or when ctx is done. A read of standard
+// ReadInterruptibly returns when read does, or when ctx is done. A read of standard
 // input can't be cancelled, so then its goroutine ends with the process.
-func Read[T any](ctx context.Context, read func() (T, error)) (T, error) {
+func ReadInterruptibly[T any](ctx context.Context, read func() (T, error)) (T, error) {
 	var value, none T
 	done := make(chan error, 1)
 	go func() {
