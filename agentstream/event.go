@@ -139,6 +139,7 @@ type HoldReason string
 // The reasons for a hold.
 const (
 	HoldReserve    HoldReason = "reserve"     // the rest of the plan is kept for people
+	HoldPace       HoldReason = "pace"        // the week is being spent faster than it passes
 	HoldBudget     HoldReason = "budget"      // the day's budget is spent
 	HoldExtraUsage HoldReason = "extra_usage" // the call would be billed on top of the plan
 	HoldPaused     HoldReason = "paused"      // the owner has paused unattended work

@@ -132,9 +132,10 @@ func (l guardLimits) Rewrite(_ context.Context, session host.Session, tool strin
 	return host.Rewrite{Args: delayed, Note: note}
 }
 
-func (l guardLimits) Cause(_ context.Context, session host.Session, purpose string) (cause string, unattended bool) {
+func (l guardLimits) Demand(_ context.Context, session host.Session, purpose string) host.Demand {
 	l.onUse()
-	return l.guard.Cause(session.ID, purpose)
+	cause, unattended := l.guard.Cause(session.ID, purpose)
+	return host.Demand{Cause: cause, Unattended: unattended}
 }
 
 func (l guardLimits) AwaitUnattended(ctx context.Context, session host.Session) error {

@@ -128,7 +128,7 @@ func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, er
 		c.stopRun()
 		return stepResult{}, err
 	}
-	_, unattended := a.limits.Cause(ctx, session, "")
+	unattended := a.limits.Demand(ctx, session, "").Unattended
 	if r == nil || !onlyGrew || r.unattended.Load() != unattended || !r.resume(a.translator(session).messages(c.history[seen:])) {
 		if r != nil {
 			r.log.Info("the request, or who waits for it, changed in mid-turn; posting afresh")

@@ -52,8 +52,8 @@ func (p *plugin) Rewrite(_ context.Context, _ host.Session, _ string, args jsont
 	return host.Rewrite{}
 }
 
-func (p *plugin) Cause(_ context.Context, _ host.Session, purpose string) (string, bool) {
-	return cmp.Or(purpose, "goal"), p.unattended.Load()
+func (p *plugin) Demand(_ context.Context, _ host.Session, purpose string) host.Demand {
+	return host.Demand{Cause: cmp.Or(purpose, "goal"), Unattended: p.unattended.Load()}
 }
 
 func (p *plugin) AwaitUnattended(ctx context.Context, _ host.Session) error {

@@ -20,9 +20,9 @@ type Limits interface {
 	// Rewrite sees each bridged call before it is handed to DSH. It may call the plugin.
 	// It refuses nothing: DSH's own policies, which see the call next, do that.
 	Rewrite(ctx context.Context, session host.Session, tool string, args jsontext.Value) host.Rewrite
-	// Cause says why the session is at work, and whether no human waits for it.
+	// Demand says why the session calls the model, and who waits for the answer.
 	// It is asked at every step. purpose is empty for a step of a turn.
-	Cause(ctx context.Context, session host.Session, purpose string) (cause string, unattended bool)
+	Demand(ctx context.Context, session host.Session, purpose string) host.Demand
 	// AwaitUnattended returns when no human waits for the session any more. Its one error is that ctx has ended.
 	AwaitUnattended(ctx context.Context, session host.Session) error
 }

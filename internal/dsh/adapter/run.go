@@ -19,7 +19,7 @@ const eventBacklog = 256
 // run is one request to the gateway, from its post to its last event.
 type run struct {
 	session    host.Session
-	cause      string
+	demand     host.Demand
 	unattended atomic.Bool
 	log        *slog.Logger
 	ctx        context.Context
@@ -51,16 +51,16 @@ type handedCall struct {
 // newRun returns a run that is yet to be posted, and that may outlive ctx. purpose is empty for a step of a turn.
 func (a *Adapter) newRun(ctx context.Context, session host.Session, purpose string, turn *turn) *run {
 	r := &run{session: session, log: a.host.Log.With("session", session.ID), begun: make(chan struct{}), events: make(chan agentstream.Event, eventBacklog), turn: turn}
-	cause, unattended := a.limits.Cause(ctx, session, purpose)
-	r.cause = cause
-	r.unattended.Store(unattended)
+	r.demand = a.limits.Demand(ctx, session, purpose)
+	r.unattended.Store(r.demand.Unattended)
 	r.ctx, r.cancel = context.WithCancel(a.lifetime)
 	return r
 }
 
 // post sends a run's request, and its events begin to come.
 func (a *Adapter) post(r *run, request *agentstream.Request) {
-	request.Cause, request.Unattended, request.ModelCalls = r.cause, r.unattended.Load(), r.turn.modelCalls
+	request.Cause, request.Unattended, request.ModelCalls = r.demand.Cause, r.unattended.Load(), r.turn.modelCalls
+	request.Scheduled, request.LastWordAt = r.demand.Scheduled, r.demand.LastWordAt
 	a.runs.Go(func() {
 		defer close(r.events)
 		defer r.stop()

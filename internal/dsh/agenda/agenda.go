@@ -17,6 +17,8 @@ type Agenda struct {
 	Running bool `json:"running"`
 	// Sessions are in the order of their last change.
 	Sessions []Session `json:"sessions"`
+	// Problems are those of the agent as a whole.
+	Problems []Problem `json:"problems,omitempty"`
 }
 
 // Session is one of DSH's sessions.
@@ -32,7 +34,56 @@ type Session struct {
 	// Busy means that a turn is open, and Waiting that this turn only waits for a hold to end.
 	Busy    bool `json:"busy,omitzero"`
 	Waiting bool `json:"waiting,omitzero"`
+	// Turn describes the open turn, if there is one.
+	Turn *Turn `json:"turn,omitzero"`
+	// Guest means that the session is not the owner's.
+	Guest bool `json:"guest,omitzero"`
+	// Failures lists the work that has failed permanently in the last week. Later work doesn't remove an entry.
+	Failures []Failure `json:"failures,omitempty"`
 }
+
+// Turn is an open turn, together with its sub-agents.
+type Turn struct {
+	// Cause is the ledger's label for what opened the turn, such as "wake-up".
+	Cause string `json:"cause"`
+	// ProgressAt is when the model or a tool last produced anything, to within a minute.
+	ProgressAt time.Time `json:"progressAt"`
+	// Tool is the tool whose result the turn waits for, if any.
+	Tool string `json:"tool,omitzero"`
+	// Attended means that a person is present.
+	Attended bool `json:"attended,omitzero"`
+}
+
+// Failure is work that will not be tried again.
+type Failure struct {
+	// ID is the same in every process that derives this failure, and unique within its session.
+	ID string    `json:"id"`
+	At time.Time `json:"at"`
+	// Why is the error, and Advice is what the owner can do about it.
+	Why    string `json:"why"`
+	Advice string `json:"advice,omitzero"`
+	// Work names what was not done, such as a reminder by its text.
+	Work []string `json:"work,omitempty"`
+	// Reported means that an earlier release has told the owner, so that the failure is only listed.
+	Reported bool `json:"reported,omitzero"`
+}
+
+// Problem is a condition of the bridge that the owner should hear of.
+type Problem struct {
+	// Kind is one word, such as [PolicyFault]. An agenda has at most one problem of each kind.
+	Kind string `json:"kind"`
+	// Text says what is wrong, and Advice is what the owner can do about it.
+	Text   string    `json:"text"`
+	Advice string    `json:"advice,omitzero"`
+	Since  time.Time `json:"since"`
+}
+
+// The kinds of [Problem].
+const (
+	PolicyFault    = "policy"   // a policy file can't be used
+	PolicyLoosened = "loosened" // the policy allows more than it did
+	StateDamaged   = "damaged"  // a state file was damaged
+)
 
 // Reminder is one that is still to be delivered.
 type Reminder struct {
@@ -52,6 +103,10 @@ type Goal struct {
 	MaxRounds int    `json:"maxRounds,omitzero"`
 	// Running means that the goal wants further rounds.
 	Running bool `json:"running,omitzero"`
+	// Due is when a running goal's next round should have begun. It is in the future while the goal
+	// backs off after rounds that did nothing, and BackOffSeconds is then the length of that wait.
+	Due            time.Time `json:"due,omitzero"`
+	BackOffSeconds int       `json:"backOffSeconds,omitzero"`
 }
 
 // Count is how much of one of the policy's limits a session has used.
@@ -84,18 +139,20 @@ type Hold struct {
 	Until time.Time `json:"until,omitzero"`
 	// NeedsHuman means that the work doesn't go on by itself.
 	NeedsHuman bool `json:"needsHuman,omitzero"`
+	// HalfDone means that a wake-up had run a tool before it was held.
+	HalfDone bool `json:"halfDone,omitzero"`
 }
 
 // HasWork reports whether there is more to say of the session than its title and counts.
 func (s Session) HasWork() bool {
-	return len(s.Reminders) > 0 || s.Goal != nil || s.Hold != nil || s.Busy
+	return len(s.Reminders) > 0 || s.Goal != nil || s.Hold != nil || s.Busy || len(s.Failures) > 0
 }
 
 // IsWorking reports whether the session has an open turn that isn't waiting.
 func (s Session) IsWorking() bool { return s.Busy && !s.Waiting }
 
 // endTurn forgets what is true only while the DSH that said it runs.
-func (s *Session) endTurn() { s.Busy, s.Waiting, s.Question = false, false, nil }
+func (s *Session) endTurn() { s.Busy, s.Waiting, s.Question, s.Turn = false, false, nil, nil }
 
 // Held returns the sessions that have a hold.
 func (a *Agenda) Held() []Session {

@@ -104,6 +104,11 @@ var keys = []key{
 		meaning: "Whether to compact a long session while its cache is warm, if it next wakes after the cache's end.",
 		field:   func(p *Policy) field { return flag{&p.CompactBeforeSleep} },
 	},
+	{
+		name: "keepWarm", heading: headingRules,
+		meaning: "Whether to renew a sleeping session's prompt cache, when that costs less than writing it again.",
+		field:   func(p *Policy) field { return flag{&p.KeepWarm} },
+	},
 }
 
 // in returns the key's value in p, as a file would have it.

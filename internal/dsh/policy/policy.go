@@ -44,6 +44,8 @@ type Policy struct {
 	// FirstDelay replaces the floor for a one-shot that is set in an attended turn. It is 0 if unset.
 	FirstDelay         time.Duration
 	CompactBeforeSleep bool
+	// KeepWarm renews the vendor's prompt cache while a session sleeps.
+	KeepWarm bool
 }
 
 // Default returns the policy that an empty file gives.
@@ -61,6 +63,7 @@ func Default() Policy {
 		EvenInterval:      30 * time.Minute,
 		SummarizeStreak:   true,
 		MaxAutoTurns:      256,
+		KeepWarm:          true,
 	}
 }
 
@@ -72,6 +75,7 @@ func Strict() Policy {
 	p.MaxStreak = 1
 	p.MaxPerDay = 1
 	p.MaxAutoTurns = 20
+	p.KeepWarm = false
 	p.DayZone = time.UTC
 	return p
 }
