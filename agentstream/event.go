@@ -133,18 +133,6 @@ const (
 	CodeEngineOutdated  Code = "engine_outdated"
 )
 
-// HoldReason says why the gateway lets a run make no more model calls for now.
-type HoldReason string
-
-// The reasons for a hold.
-const (
-	HoldReserve    HoldReason = "reserve"     // the rest of the plan is kept for people
-	HoldPace       HoldReason = "pace"        // the week is being spent faster than it passes
-	HoldBudget     HoldReason = "budget"      // the day's budget is spent
-	HoldExtraUsage HoldReason = "extra_usage" // the call would be billed on top of the plan
-	HoldPaused     HoldReason = "paused"      // the owner has paused unattended work
-)
-
 func (Text) eventType() string     { return "text" }
 func (Thinking) eventType() string { return "thinking" }
 func (Retract) eventType() string  { return "retract" }

@@ -39,51 +39,6 @@ type Status struct {
 	Spending
 }
 
-// Spending is the part of a [Status] that says what may be spent, and what is held.
-type Spending struct {
-	// Windows is empty until the vendor has reported on the plan's limits.
-	Windows []PlanWindow `json:"windows"`
-	// WindowsAt is the time of the model call that last confirmed them.
-	WindowsAt  time.Time  `json:"windowsAt,omitzero"`
-	ExtraUsage ExtraUsage `json:"extraUsage"`
-	Today      Today      `json:"today"`
-	// Holds lists what would hold a run now, whether or not one has asked.
-	Holds []Hold `json:"holds"`
-	// StateProblem says why the state folder can't be written, if it can't. Answers go on.
-	StateProblem string `json:"stateProblem,omitzero"`
-}
-
-// Hold is a reason for which some runs may not call the model now.
-type Hold struct {
-	Reason HoldReason `json:"reason"`
-	// Model is the one model, or family of models, that is held. It is empty if all are.
-	Model string `json:"model,omitzero"`
-	// Until is zero if the end isn't known. The gateway looks for such an end when a run
-	// asks, at most hourly, so a host should post its held run again now and then.
-	Until time.Time `json:"until,omitzero"`
-	// Attended means that runs for which a human waits are held too.
-	Attended bool `json:"attended,omitzero"`
-	// Message says it in a sentence.
-	Message string `json:"message"`
-}
-
-// Today is the spending of the machine's calendar day, in dollars at list price.
-type Today struct {
-	USD float64 `json:"usd"`
-	// UnattendedUSD is the part that counts against the budget: unattended runs, and guests.
-	UnattendedUSD float64 `json:"unattendedUsd"`
-	// BudgetUSD is 0 if there is no limit.
-	BudgetUSD float64 `json:"budgetUsd"`
-}
-
-// ExtraUsage describes the paid usage that the vendor sells on top of a plan.
-type ExtraUsage struct {
-	// Available means that the vendor goes on answering, and bills it, when a window is full.
-	Available bool `json:"available"`
-	// InUse means that a call of some model would be billed now.
-	InUse bool `json:"inUse"`
-}
-
 // ProcessStatus describes the live gateway process.
 type ProcessStatus struct {
 	PID        int       `json:"pid"`
@@ -158,19 +113,6 @@ type EngineCounts struct {
 	Problem string `json:"problem,omitzero"`
 	// Starting means that the first engines are on their way, and it is too soon to tell.
 	Starting bool `json:"starting,omitzero"`
-}
-
-// PlanWindow is one of the plan's usage limits, as the vendor last reported it.
-type PlanWindow struct {
-	// Name is the vendor's, such as "five_hour" or "seven_day".
-	Name string `json:"name"`
-	// Utilization runs from 0 to 1.
-	Utilization float64   `json:"utilization"`
-	ResetsAt    time.Time `json:"resetsAt,omitzero"`
-	// Model is the family that the window limits, such as "opus". It is empty if it limits all.
-	Model string `json:"model,omitzero"`
-	// Full means that the vendor refuses calls until the reset, or bills them as [ExtraUsage].
-	Full bool `json:"full,omitzero"`
 }
 
 // PastError is a run that failed.

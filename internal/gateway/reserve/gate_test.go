@@ -47,7 +47,7 @@ func TestVersion1Opens(t *testing.T) {
 	g.restart()
 	status := g.Account(credential).Status()
 	for i := range status.Holds {
-		status.Holds[i].Message = ""
+		status.Holds[i].Message, status.Holds[i].Classes = "", nil
 	}
 	testbed.Equal(t, "the status", status, agentstream.Spending{
 		Windows:    []agentstream.PlanWindow{{Name: "five_hour", Utilization: 0.83, ResetsAt: noon.Add(2 * time.Hour)}},

@@ -113,6 +113,13 @@ func (s Situation) Status() agentstream.Spending {
 		status.WindowsAt = s.Plan.ConfirmedAt
 	}
 	for _, h := range s.holds() {
+		h.Classes = []agentstream.Class{agentstream.ClassScheduled, agentstream.ClassRecent, agentstream.ClassPaced}
+		if h.Attended {
+			h.Classes = append(h.Classes, agentstream.ClassAttended)
+		}
+		if h.Attended || h.Reason == agentstream.HoldBudget {
+			h.Classes = append(h.Classes, agentstream.ClassGuest)
+		}
 		status.Holds = append(status.Holds, h.Hold)
 	}
 	return status
