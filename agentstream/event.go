@@ -56,9 +56,12 @@ type Usage struct {
 	OutputTokens     int64 `json:"outputTokens"`
 	CacheReadTokens  int64 `json:"cacheReadTokens"`
 	CacheWriteTokens int64 `json:"cacheWriteTokens"`
+	// CacheSeconds is how long the vendor keeps what one call wrote to its cache: 300 or 3600.
+	// It is 0 for a call that wrote nothing, and in a sum of calls.
+	CacheSeconds int64 `json:"cacheSeconds,omitzero"`
 }
 
-// Add adds more to u.
+// Add adds the tokens of more to u.
 func (u *Usage) Add(more Usage) {
 	u.InputTokens += more.InputTokens
 	u.OutputTokens += more.OutputTokens

@@ -186,7 +186,7 @@ func (d *decoder) assistant(frame assistantFrame, emit func(Output)) {
 			Model:     message.Model,
 			Subagent:  frame.Parent != "",
 			Parent:    frame.Parent,
-			Usage:     agentstream.Usage(message.Usage),
+			Usage:     message.Usage.export(),
 			Written:   d.stream.written(b.ID),
 		}
 		d.delegations.note(block)

@@ -14,6 +14,24 @@ type usage struct {
 	OutputTokens     int64 `json:"output_tokens"`
 	CacheReadTokens  int64 `json:"cache_read_input_tokens"`
 	CacheWriteTokens int64 `json:"cache_creation_input_tokens"`
+	CacheWrites      struct {
+		FiveMinutes int64 `json:"ephemeral_5m_input_tokens"`
+		OneHour     int64 `json:"ephemeral_1h_input_tokens"`
+	} `json:"cache_creation"`
+}
+
+// export converts the vendor's usage to the wire's. If a call wrote entries of both lifetimes,
+// the shorter one applies to the end of the prompt, and so to the prompt as a whole.
+func (u usage) export() agentstream.Usage {
+	exported := agentstream.Usage{
+		InputTokens: u.InputTokens, OutputTokens: u.OutputTokens, CacheReadTokens: u.CacheReadTokens, CacheWriteTokens: u.CacheWriteTokens,
+	}
+	if u.CacheWrites.FiveMinutes > 0 {
+		exported.CacheSeconds = 5 * 60
+	} else if u.CacheWrites.OneHour > 0 {
+		exported.CacheSeconds = 60 * 60
+	}
+	return exported
 }
 
 // streamFrame carries one of the vendor's events.
@@ -54,7 +72,7 @@ func (s *stream) read(frame streamFrame, emit func(Output)) {
 	case frame.Parent != "":
 	case event.Type == "message_start":
 		*s = stream{usage: event.Message.Usage}
-		emit(StreamStarted{MessageID: event.Message.ID, Model: event.Message.Model, Usage: agentstream.Usage(s.usage)})
+		emit(StreamStarted{MessageID: event.Message.ID, Model: event.Message.Model, Usage: s.usage.export()})
 	case event.Type == "content_block_start":
 		s.callID, s.input = "", nil
 		if strings.HasPrefix(event.Block.Name, mcpPrefix) {
@@ -77,9 +95,10 @@ func (s *stream) read(frame streamFrame, emit func(Output)) {
 			OutputTokens:     cmp.Or(event.Usage.OutputTokens, s.usage.OutputTokens),
 			CacheReadTokens:  cmp.Or(event.Usage.CacheReadTokens, s.usage.CacheReadTokens),
 			CacheWriteTokens: cmp.Or(event.Usage.CacheWriteTokens, s.usage.CacheWriteTokens),
+			CacheWrites:      cmp.Or(event.Usage.CacheWrites, s.usage.CacheWrites),
 		}
 	case event.Type == "message_stop":
-		emit(StreamEnded{Usage: agentstream.Usage(s.usage), Cut: s.stopReason == "", Refused: s.stopReason == stopRefusal})
+		emit(StreamEnded{Usage: s.usage.export(), Cut: s.stopReason == "", Refused: s.stopReason == stopRefusal})
 	}
 }
 
