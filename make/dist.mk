@@ -3,7 +3,7 @@
 NFPM_VERSION := v2.48.0
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 # The number changes with the packages in it.
-DEBIAN_ROOT := $(CACHE)/debian-bookworm-2.tar
+DEBIAN_ROOT := $(CACHE)/debian-bookworm-3.tar
 
 # The systemd test upgrades a machine from this commit.
 LAST_RELEASE ?= $(shell git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null || echo 5cdb37e)
@@ -39,7 +39,7 @@ setup-systemd:
 	@command -v mmdebstrap >/dev/null && command -v systemd-nspawn >/dev/null || { \
 		apt-get update && apt-get install -y --no-install-recommends mmdebstrap systemd-container; }
 	@test -s $(DEBIAN_ROOT) || { mkdir -p $(CACHE) && \
-		mmdebstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,nftables,curl --format=tar bookworm $(DEBIAN_ROOT).new && \
+		mmdebstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,nftables,curl,sudo --format=tar bookworm $(DEBIAN_ROOT).new && \
 		mv $(DEBIAN_ROOT).new $(DEBIAN_ROOT); }
 
 $(NFPM):

@@ -47,8 +47,7 @@ func (s *server) prerequisites(t *testing.T) {
 	testbed.Equal(t, "what systemd has against the units", s.must(t, `systemd-analyze verify --man=no subgate-dsh@me.service subgate-guard@me.service`), "")
 	s.fails(t, `subgate agent add ada --create-user --dsh`, "this machine has no node", "npm install -g @deepseek-ai/dsh")
 	s.putPrograms(t)
-	s.fails(t, `mv /usr/sbin/nft /root; subgate agent add ada --create-user --dsh`, "apt install nftables", "--open-page")
-	s.fails(t, `mv /root/nft /usr/sbin; setpriv --bounding-set=-net_admin subgate agent add ada --create-user --dsh`, "can't keep other users", "--open-page")
+	s.fails(t, `setpriv --bounding-set=-net_admin subgate agent add ada --create-user --dsh`, "can't keep other users", "--open-page")
 	s.fails(t, `subgate agent add ada --create-user --dsh --guests guests`, "--auth api-key")
 	s.must(t, `! id ada && test "$(ls /etc/subscription-gateway)" = token`)
 }
@@ -101,6 +100,15 @@ func (s *server) pages(t *testing.T) {
 	s.must(t, `systemctl enable --now nftables && systemctl reload nftables`)
 	s.checkPages(t)
 
+	// Operators save their firewall by listing it, which includes the guards' tables.
+	s.must(t, `nft 'add table inet own; add chain inet own input { type filter hook input priority 0; }; add rule inet own input tcp dport 23 drop'
+		(echo 'flush ruleset'; nft list ruleset) >/etc/nftables.conf && grep subgate /etc/nftables.conf`)
+	saved := s.must(t, `nft list ruleset | sort`)
+	for _, reload := range []string{`systemctl restart nftables`, `systemctl reload nftables`, `nft list ruleset >/etc/nftables.conf && systemctl restart nftables`} {
+		testbed.Equal(t, "the firewall after "+reload, s.must(t, reload+` && nft list ruleset | sort`), saved)
+	}
+	s.checkPages(t)
+
 	dsh := s.pidOf(t, "subgate-dsh@ada")
 	s.must(t, `kill -KILL "$1"`, s.pidOf(t, "subgate-guard@ada"))
 	await(t, "ada's DSH has stopped and is back", func() bool {
@@ -111,14 +119,16 @@ func (s *server) pages(t *testing.T) {
 	s.must(t, `sed -i s/=3081/=3090/ "$1" && systemctl restart subgate-dsh@bob && sed -i s/=3090/=3081/ "$1"`, "/etc/subscription-gateway/dsh-bob.env")
 	await(t, "bob's page is back on the guarded port", func() bool { return s.reaches(t, "bob", "127.0.0.1", bobPage) })
 
-	s.fails(t, `systemctl stop subgate-guard@bob; mv /usr/sbin/nft /root; systemctl start subgate-dsh@bob`, "dependency")
+	const noFirewall = "/etc/systemd/system/subgate-guard@bob.service.d"
+	s.must(t, `mkdir "$1" && printf '[Service]\nCapabilityBoundingSet=\n' >"$1/none.conf" && systemctl daemon-reload`, noFirewall)
+	s.fails(t, `systemctl stop subgate-guard@bob; systemctl start subgate-dsh@bob`, "dependency")
 	testbed.Equal(t, "the process of bob's DSH", s.pidOf(t, "subgate-dsh@bob"), "0")
 	contains(t, s.must(t, `subgate agent add bob --open-page`), "EVERY local user")
 	if !s.reaches(t, "eve", "127.0.0.1", bobPage) {
 		t.Error("an open page is closed")
 	}
 	s.fails(t, `sed -i s/OPEN=true/OPEN=false/ /etc/subscription-gateway/dsh-bob.env && subgate doctor bob`, "FAIL  DSH's page")
-	s.must(t, `mv /root/nft /usr/sbin && subgate agent add bob`)
+	s.must(t, `rm -r "$1" && subgate agent add bob`, noFirewall)
 	s.checkPages(t)
 }
 

@@ -14,7 +14,6 @@ description: |
   subgate fetches it with npm and checks it against a pinned digest.
 recommends:
   - npm
-  - nftables
   - ca-certificates
 umask: 0o022
 

@@ -111,7 +111,7 @@ func TestARefusalOfDSHWritesNothing(t *testing.T) {
 		files   map[string]string
 		options DSHOptions
 	}{
-		"apt install nftables":           {nil, DSHOptions{}},
+		"or add --open-page if":          {nil, DSHOptions{}},
 		"with no arguments":              {nil, DSHOptions{AlertCommand: "dsh --loud"}},
 		"--auth api-key":                 {map[string]string{adaFile: "GATEWAY_PORT=9001"}, DSHOptions{Guests: "ada"}},
 		"is not a user's name":           {nil, DSHOptions{Guests: "../ada"}},

@@ -29,6 +29,8 @@ type Machine struct {
 	Root string
 	// Systemctl, if set, stands for that program.
 	Systemctl func(ctx context.Context, args ...string) (output string, err error)
+	// CheckFirewall, if set, replaces [firewall.Check].
+	CheckFirewall func() error
 }
 
 // Instance is one agent's gateway, as its files and systemd describe it.

@@ -42,6 +42,7 @@ func scratch(t *testing.T, files, units map[string]string) Machine {
 		}
 		return strings.Join(blocks, "\n"), nil
 	}}
+	m.CheckFirewall = func() error { return errors.ErrUnsupported }
 	testbed.Must(t, fileio.MakeOpenFolder(m.path("/run/systemd/system")))
 	for path, text := range files {
 		testbed.Must(t, writeFile(m.path(path), []byte(text), 0o644, io.Discard))

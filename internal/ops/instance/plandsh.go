@@ -86,7 +86,7 @@ func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (
 	if err := cmp.Or(m.checkNoOtherPolicy(i), m.checkNoOtherDSH(ctx, i)); err != nil || d.Open {
 		return err
 	}
-	return m.checkFirewall(ctx)
+	return m.checkFirewall()
 }
 
 // readDefaults returns a file that holds header and then the variables of [defaultsFile].
