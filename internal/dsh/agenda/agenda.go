@@ -151,8 +151,8 @@ func (s Session) HasWork() bool {
 // IsWorking reports whether the session has an open turn that isn't waiting.
 func (s Session) IsWorking() bool { return s.Busy && !s.Waiting }
 
-// endTurn forgets what is true only while the DSH that said it runs.
-func (s *Session) endTurn() { s.Busy, s.Waiting, s.Question, s.Turn = false, false, nil, nil }
+// EndTurn forgets what is true only while the DSH that published the session runs.
+func (s *Session) EndTurn() { s.Busy, s.Waiting, s.Question, s.Turn = false, false, nil, nil }
 
 // Held returns the sessions that have a hold.
 func (a *Agenda) Held() []Session {

@@ -53,9 +53,7 @@ func TestATurnEndsWithItsDSH(t *testing.T) {
 		p.Claim()
 		p.Close()
 	}
-	file, err := load(home, asWritten)
-	testbed.Must(t, err)
-	if got := ids((&Agenda{Sessions: file.Sessions}).where(Session.HasWork)); got != "own" {
+	if got := ids((&Agenda{Sessions: open(t, home).Sessions()}).where(Session.HasWork)); got != "own" {
 		t.Errorf("the sessions with an open turn are %q, want only the last DSH's", got)
 	}
 }
@@ -76,10 +74,18 @@ func TestWhyASessionIsQuiet(t *testing.T) {
 	}
 }
 
-func TestVersion1OpensAndReadsWell(t *testing.T) {
-	fixture, err := os.ReadFile("testdata/version1.json")
+func TestEveryVersionOpensAndReadsWell(t *testing.T) {
+	for _, name := range []string{"version1.json", "version2.json"} {
+		t.Run(name, func(t *testing.T) { testFixture(t, name) })
+	}
+}
+
+func testFixture(t *testing.T, name string) {
+	fixture, err := os.ReadFile(filepath.Join("testdata", name))
 	testbed.Must(t, err)
-	agenda, now := read(t, homeWith(t, string(fixture))), time.Date(2027, 1, 2, 8, 0, 0, 0, time.UTC)
+	home, now := homeWith(t, string(fixture)), time.Date(2027, 1, 2, 8, 0, 0, 0, time.UTC)
+	testbed.Must(t, os.Chtimes(filepath.Join(home, FileName), now, now.Add(-5*time.Hour)))
+	agenda := read(t, home)
 	var text strings.Builder
 	testbed.Must(t, agenda.WriteText(&text, "ada", now))
 	const want = `ada: DSH is not running, so nothing here happens until it starts. Last change: 03:00.
@@ -123,7 +129,7 @@ func TestProcessesShareTheFileAndOneHasTheClaim(t *testing.T) {
 		other.Set(Session{ID: "b", Title: strings.Repeat("é", 2*maxTextRunes)})
 		time.Sleep(time.Second)
 		web.Delete("gone")
-		if got := read(t, home); ids(got.Sessions) != "a gone b" || ids(web.Sessions()) != "a b" || !got.Running || !got.Sessions[0].Busy {
+		if got := read(t, home); ids(got.Sessions) != "a gone b" || ids(web.Sessions()) != "a" || !got.Running || !got.Sessions[0].Busy {
 			t.Errorf("while DSH runs, the agenda is %+v, and its publisher has %q", got, ids(web.Sessions()))
 		}
 		web.Close()
@@ -137,14 +143,14 @@ func TestProcessesShareTheFileAndOneHasTheClaim(t *testing.T) {
 	})
 }
 
-func TestAFileThatCannotBeWrittenOrIsDamagedIsMendedLater(t *testing.T) {
+func TestAFileThatCannotBeWrittenOrIsDamagedIsRepairedLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		home := filepath.Join(t.TempDir(), "not yet")
 		p := open(t, home)
 		p.Set(Session{ID: "a"})
 		time.Sleep(time.Second)
 		testbed.Must(t, os.Mkdir(home, 0o700))
-		time.Sleep(retryTime)
+		time.Sleep(time.Minute)
 		if got := ids(read(t, home).Sessions); got != "a" {
 			t.Errorf("after a failed write, the sessions are %q", got)
 		}
@@ -164,6 +170,7 @@ func TestOnlyIdleSessionsAreDropped(t *testing.T) {
 	for i := range maxIdleSessions + 2 {
 		p.Set(Session{ID: fmt.Sprintf("1 %04d", i)})
 	}
+	p.Claim()
 	p.Close()
 	if got := read(t, home).Sessions; len(got) != maxIdleSessions+1 || ids(got[:2]) != "0 held 1 0002" {
 		t.Errorf("%d sessions remain, and the first are %q", len(got), ids(got[:2]))
@@ -183,11 +190,65 @@ func TestAnAgentsFileIsOnlyText(t *testing.T) {
 		pipe:              "not a regular file",
 		homeWith(t, ""):   "damaged",
 		homeWith(t, `{}`): "no version",
-		homeWith(t, `{"version":2,"sessions":{}}`):                                       "newer subgate",
-		homeWith(t, `{"version":1,"sessions":[`+strings.Repeat(`{},`, maxValues)+`{}]}`): "more than",
+		homeWith(t, `{"version":3,"sessions":{}}`):                                     "newer subgate",
+		homeWith(t, `{"version":1,"sessions":[`+strings.Repeat(`{},`, 500_000)+`{}]}`): "holds more",
 	} {
 		if _, err := Read(home); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Read gave %v, want an error with %q", err, want)
 		}
 	}
+}
+
+func TestProblemsAndFailuresAreListed(t *testing.T) {
+	home, now := t.TempDir(), time.Date(2027, 1, 2, 8, 0, 0, 0, time.UTC)
+	p := open(t, home)
+	p.SetProblem(Problem{Kind: PolicyFault, Text: "The policy has a fault.", Advice: "Fix it.", Since: now.Add(-time.Hour)})
+	p.SetProblem(Problem{Kind: PolicyFault, Text: "The policy has a fault.", Advice: "Fix it.", Since: now})
+	p.SetProblem(Problem{Kind: StateDamaged, Text: "A file was damaged.", Since: now})
+	p.ClearProblem(StateDamaged)
+	p.Set(Session{
+		ID:       "a",
+		Failures: []Failure{{At: now, Why: "refusal", Work: []string{"the backup"}, Advice: "Ask again."}},
+		Goal:     &Goal{Text: "Wait", State: "active", Rounds: 4, Due: now.Add(time.Minute), BackOffSeconds: 60},
+	})
+	p.Close()
+	var text strings.Builder
+	testbed.Must(t, read(t, home).WriteText(&text, "ada", now))
+	_, got, _ := strings.Cut(text.String(), "\n")
+	testbed.Equal(t, "the text", got, `  Since 07:00: The policy has a fault. Fix it.
+
+  a
+    Failed at 08:00, and won't be tried again: refusal
+    Not done: the backup
+    Ask again.
+    Goal, active, at round 4: "Wait"
+    Its last rounds did nothing new, so the next waits until 08:01 or until there is news.
+`)
+}
+
+func TestTheJournalHasEachEventOnceAndForgetsOldOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		home := t.TempDir()
+		p := open(t, home)
+		p.Claim()
+		p.Record("old", Event{At: time.Now(), Session: "old"})
+		time.Sleep(journalLife - time.Hour)
+		p.Record("1", Event{At: time.Now(), Session: "first"})
+		p.Record("1", Event{At: time.Now(), Session: "again"})
+		p.Record("2", Event{At: time.Now().Add(-journalLife), Session: "too old"})
+		time.Sleep(3 * time.Hour)
+		if events, err := ReadJournal(home); err != nil || len(events) != 1 || events[0].Session != "first" {
+			t.Errorf("the journal has %+v (%v), want only the first event of the ID 1", events, err)
+		}
+	})
+}
+
+func TestVersion1OfTheJournalOpens(t *testing.T) {
+	events, err := ReadJournal("testdata/journal1")
+	testbed.Must(t, err)
+	at := time.Date(2027, 1, 2, 3, 0, 0, 0, time.UTC)
+	testbed.Equal(t, "the events", events, []Event{
+		{At: at, Session: "plants", Outcome: WorkHeld, Cause: "wake-up", Reason: "reserve"},
+		{At: at.Add(time.Hour), Session: "webchat-1", Outcome: WorkDone, Cause: "human", Guest: true},
+	})
 }

@@ -3,203 +3,192 @@ package agenda
 import (
 	"errors"
 	"log/slog"
-	"maps"
 	"os"
-	"path/filepath"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/subgate/subgate/internal/fileio"
+	"github.com/subgate/subgate/internal/printable"
+	"github.com/subgate/subgate/internal/statefile"
 )
 
 const (
-	// gatherTime is how long changes wait for others, so that a busy DSH writes the file a few times a second at most.
-	gatherTime = 250 * time.Millisecond
-	retryTime  = 30 * time.Second
-	// maxIdleSessions bounds the sessions that are listed only for their titles. Those that changed longest ago go.
+	// maxIdleSessions bounds the sessions that are listed only for their titles. Those that changed longest ago are dropped.
 	maxIdleSessions = 5000
+	// maxTextRunes is where a text is cut, and maxWorkNames is where a list of work is. The session's log has all of it.
+	maxTextRunes  = 1000
+	maxWorkNames  = 100
+	pruneInterval = time.Hour
 )
 
-// Publisher keeps the file up to date. Several processes may publish to one home, each for
-// its own sessions. It is safe for concurrent use.
+// Publisher keeps a home's agenda and journal up to date. Several processes may publish to one home, each for
+// its own sessions. It is safe for concurrent use, and only [Publisher.Claim] and [Publisher.Close] wait for the disk.
 type Publisher struct {
-	home string
-	log  *slog.Logger
+	home    string
+	log     *slog.Logger
+	entries *statefile.Table[Entry]
+	journal *statefile.Table[Event]
 
-	// writing is held while the file is read and replaced. It comes before mu.
-	writing sync.Mutex
-
-	mu      sync.Mutex          // guards the fields below
-	latest  map[string]*Session // the last word on each session; nil for one that was deleted
-	unsaved map[string]bool
-	timer   *time.Timer // set while a write is due
-	claim   *os.File
-	// inherits is set from a claim until a write succeeds, while the file may show the open turns of a DSH that has ended.
-	inherits bool
-	closed   bool
+	mu sync.Mutex // guards the fields below
+	// open has the sessions in which this process has an open turn.
+	open     map[string]bool
+	claim    *os.File
+	pruner   *time.Timer
+	isClosed bool
 }
 
-// Open returns a publisher for a DSH home. Its failures are logged, and stop no work.
+// Open returns a publisher for a DSH home. Its failures are logged and retried, and stop no work.
 func Open(home string, log *slog.Logger) *Publisher {
-	return &Publisher{home: home, log: log, latest: map[string]*Session{}, unsaved: map[string]bool{}}
+	return &Publisher{home: home, log: log, entries: File.Open(home, log), journal: journalFile.Open(home, log), open: map[string]bool{}}
 }
 
 // Claim reports whether this process is the one that wakes the home's sessions, and makes it so
 // if no other is. The claim lasts until Close or the process's end, and is what [Agenda.Running] shows.
 func (p *Publisher) Claim() bool {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.claim != nil || p.closed {
+	if p.claim != nil || p.isClosed {
+		defer p.mu.Unlock()
 		return p.claim != nil
 	}
 	var err error
-	switch p.claim, err = lock(p.home, runningByte, unix.F_OFD_SETLK); {
-	case err == nil:
-		p.inherits = true
-		p.saveAfterLocked(0) // Even with no session, readers should learn that DSH runs.
-	case !errors.Is(err, unix.EAGAIN):
-		p.log.Error("sessions can't be woken, as the DSH home can't be locked", "error", err)
+	p.claim, err = claim(p.home)
+	p.mu.Unlock()
+	if err != nil {
+		if !errors.Is(err, unix.EAGAIN) {
+			p.log.Error("sessions can't be woken, because the DSH home can't be locked", "error", err)
+		}
+		return false
 	}
-	return err == nil
+	_ = p.entries.Sync() // The table logs and retries.
+	p.endInheritedTurns()
+	p.prune()
+	p.entries.Touch() // Even with no session, readers should learn that DSH runs.
+	return true
 }
 
-// Set publishes a session. The caller must not change what session refers to afterwards.
-func (p *Publisher) Set(session Session) { p.change(session.ID, &session) }
+// endInheritedTurns forgets the turns that were open when the last DSH ended.
+func (p *Publisher) endInheritedTurns() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, entry := range p.entries.All() {
+		if s := entry.Session; s != nil && !p.open[s.ID] {
+			s.EndTurn()
+			p.entries.Set(key, entry)
+		}
+	}
+}
+
+// prune drops the oldest idle sessions and events, now and then hourly.
+func (p *Publisher) prune() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.isClosed {
+		return
+	}
+	p.pruner = time.AfterFunc(pruneInterval, p.prune)
+	if p.entries.Len() > maxIdleSessions {
+		idle := slices.DeleteFunc(p.Sessions(), Session.HasWork)
+		for _, s := range idle[:max(0, len(idle)-maxIdleSessions)] {
+			p.entries.Delete(sessionKey(s.ID))
+		}
+	}
+	for key, event := range p.journal.All() {
+		if time.Since(event.At) < journalLife && p.journal.Len() <= maxJournalEvents {
+			break
+		}
+		p.journal.Delete(key)
+	}
+}
+
+// Set publishes a session. It costs nothing if the session has not changed.
+func (p *Publisher) Set(session Session) {
+	session = session.abridged()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.open[session.ID] = true; !session.Busy {
+		delete(p.open, session.ID)
+	}
+	p.entries.Set(sessionKey(session.ID), Entry{Session: &session})
+}
 
 // Delete takes a session off the agenda.
-func (p *Publisher) Delete(id string) { p.change(id, nil) }
+func (p *Publisher) Delete(id string) { p.entries.Delete(sessionKey(id)) }
 
-func (p *Publisher) change(id string, session *Session) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if old, known := p.latest[id]; !known || !reflect.DeepEqual(old, session) {
-		p.latest[id], p.unsaved[id] = session, true
-		p.saveAfterLocked(gatherTime)
+// Sessions returns what is published, by earlier processes too.
+func (p *Publisher) Sessions() (sessions []Session) {
+	for _, entry := range p.entries.All() {
+		if entry.Session != nil {
+			sessions = append(sessions, *entry.Session)
+		}
+	}
+	return sessions
+}
+
+// SetProblem publishes a problem in place of any other of its kind. One that is already published with the same text keeps its time.
+func (p *Publisher) SetProblem(problem Problem) {
+	problem.Text = cut(problem.Text)
+	if old, _ := p.entries.Get(problemKey(problem.Kind)); old.Problem == nil || old.Problem.Text != problem.Text {
+		p.entries.Set(problemKey(problem.Kind), Entry{Problem: &problem})
 	}
 }
 
-// Sessions returns what is published, by earlier and other processes too.
-func (p *Publisher) Sessions() []Session {
-	p.writing.Lock()
-	defer p.writing.Unlock()
-	file, _ := load(p.home, asWritten) // The next write reports a damaged file, and replaces it.
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.mergeLocked(file.Sessions)
+// ClearProblem says that the problem of a kind is over, if there was one.
+func (p *Publisher) ClearProblem(kind string) { p.entries.Delete(problemKey(kind)) }
+
+// Record adds an event to the journal, unless it has one with that ID or the event is too old.
+// An ID that is derived from the session's log therefore makes it safe to record an event again after a reload.
+func (p *Publisher) Record(id string, event Event) {
+	if _, exists := p.journal.Get(id); !exists && time.Since(event.At) < journalLife {
+		p.journal.Set(id, event)
+	}
 }
 
-// Close gives up the claim, and writes what is unsaved.
+// Close saves what is unsaved, and gives up the claim.
 func (p *Publisher) Close() {
+	p.entries.Close()
+	p.journal.Close()
 	p.mu.Lock()
-	p.closed = true
+	defer p.mu.Unlock()
+	p.isClosed = true
+	if p.pruner != nil {
+		p.pruner.Stop()
+	}
 	if p.claim != nil {
 		p.claim.Close()
 		p.claim = nil
 	}
-	due := p.timer != nil
-	p.mu.Unlock()
-
-	p.writing.Lock() // This also waits for a write in progress.
-	defer p.writing.Unlock()
-	if due {
-		p.saveWhileWriting()
-	}
 }
 
-func (p *Publisher) saveAfterLocked(delay time.Duration) {
-	if p.timer == nil && !p.closed {
-		p.timer = time.AfterFunc(delay, func() {
-			p.writing.Lock()
-			defer p.writing.Unlock()
-			p.saveWhileWriting()
-		})
+// abridged returns a copy of the session in which other people's texts have a bounded length.
+func (s Session) abridged() Session {
+	s.Title, s.Reminders, s.Failures = cut(s.Title), slices.Clone(s.Reminders), slices.Clone(s.Failures)
+	for i := range s.Reminders {
+		s.Reminders[i].Text = cut(s.Reminders[i].Text)
 	}
+	for i, f := range s.Failures {
+		s.Failures[i].Why, s.Failures[i].Work = cut(f.Why), cutEach(f.Work)
+	}
+	if s.Goal != nil {
+		s.Goal = new(*s.Goal)
+		s.Goal.Text = cut(s.Goal.Text)
+	}
+	if s.Hold != nil {
+		s.Hold = new(*s.Hold)
+		s.Hold.Why, s.Hold.Work = cut(s.Hold.Why), cutEach(s.Hold.Work)
+	}
+	if s.Question != nil {
+		s.Question = &Question{About: cut(s.Question.About), Since: s.Question.Since}
+	}
+	return s
 }
 
-// saveWhileWriting does the write that is due, if one still is. The caller holds p.writing.
-func (p *Publisher) saveWhileWriting() {
-	p.mu.Lock()
-	timer := p.timer
-	p.timer = nil
-	p.mu.Unlock()
-	if timer == nil {
-		return
+func cut(text string) string { return printable.Cut(text, maxTextRunes) }
+
+func cutEach(texts []string) (short []string) {
+	for _, text := range texts[:min(len(texts), maxWorkNames)] {
+		short = append(short, cut(text))
 	}
-	timer.Stop()
-	if saved, err := p.write(); err != nil {
-		p.log.Error("the agenda can't be saved, so `subgate agenda` and `subgate status` are out of date", "error", err)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		maps.Copy(p.unsaved, saved)
-		p.saveAfterLocked(retryTime)
-	}
+	return short
 }
-
-// write replaces the file, and returns the ids that it took from p.unsaved.
-func (p *Publisher) write() (saved map[string]bool, err error) {
-	writing, err := lock(p.home, writingByte, unix.F_OFD_SETLKW)
-	if err != nil {
-		return nil, err
-	}
-	defer writing.Close()
-	file, unreadable := load(p.home, asWritten)
-	if unreadable != nil && !errors.Is(unreadable, os.ErrNotExist) {
-		p.log.Warn("the agenda is written afresh", "error", unreadable)
-	}
-
-	p.mu.Lock()
-	if unreadable != nil {
-		for id := range p.latest {
-			p.unsaved[id] = true
-		}
-	}
-	inherits := p.inherits
-	for i, s := range file.Sessions {
-		if inherits && p.latest[s.ID] == nil {
-			file.Sessions[i].endTurn()
-		}
-	}
-	sessions := p.mergeLocked(file.Sessions)
-	saved, p.unsaved = p.unsaved, map[string]bool{}
-	p.mu.Unlock()
-
-	data, err := encode(sessions)
-	if err == nil {
-		_, err = fileio.WriteIfChanged(filepath.Join(p.home, FileName), data, 0o600)
-	}
-	if err == nil && inherits {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.inherits = false
-	}
-	return saved, err
-}
-
-// mergeLocked applies the unsaved changes to the file's sessions.
-func (p *Publisher) mergeLocked(sessions []Session) []Session {
-	sessions = slices.DeleteFunc(sessions, func(s Session) bool { return p.unsaved[s.ID] })
-	for _, id := range slices.Sorted(maps.Keys(p.unsaved)) {
-		if session := p.latest[id]; session != nil {
-			sessions = append(sessions, *session)
-		}
-	}
-	excess := -maxIdleSessions
-	for _, s := range sessions {
-		if !s.HasWork() {
-			excess++
-		}
-	}
-	return slices.DeleteFunc(sessions, func(s Session) bool {
-		if excess <= 0 || s.HasWork() {
-			return false
-		}
-		excess--
-		return true
-	})
-}
-
-func asWritten(text string) string { return text }

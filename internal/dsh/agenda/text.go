@@ -22,6 +22,9 @@ func (a *Agenda) WriteText(w io.Writer, name string, now time.Time) error {
 	} else {
 		fmt.Fprintf(&text, "%s: DSH is not running, so nothing here happens until it starts. Last change: %s.\n", name, printable.Time(a.Written, now))
 	}
+	for _, problem := range a.Problems {
+		fmt.Fprintf(&text, "  Since %s: %s\n", printable.Time(problem.Since, now), strings.TrimSpace(problem.Text+" "+problem.Advice))
+	}
 	sessions := a.where(Session.HasWork)
 	slices.SortStableFunc(sessions, func(a, b Session) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), a.nextDue().Compare(b.nextDue()))
@@ -41,7 +44,7 @@ func (a *Agenda) WriteText(w io.Writer, name string, now time.Time) error {
 }
 
 func (s Session) rank() int {
-	return slices.Index([]bool{s.Hold != nil || s.Question != nil, s.Busy || s.Goal != nil && s.Goal.Running, len(s.Reminders) > 0, true}, true)
+	return slices.Index([]bool{s.Hold != nil || s.Question != nil || len(s.Failures) > 0, s.Busy || s.Goal != nil && s.Goal.Running, len(s.Reminders) > 0, true}, true)
 }
 
 func (s Session) nextDue() time.Time {
@@ -58,6 +61,9 @@ func (s Session) Describe(now time.Time) (lines []string) {
 	if s.Hold != nil {
 		lines = s.Hold.describe(now)
 	}
+	for _, f := range s.Failures {
+		lines = append(lines, f.describe(now)...)
+	}
 	if q := s.Question; q != nil {
 		lines = append(lines, fmt.Sprintf("A turn has waited for you since %s: it needs %s.", printable.Time(q.Since, now), printable.Cut(q.About, shownRunes)))
 	} else if s.IsWorking() {
@@ -68,6 +74,9 @@ func (s Session) Describe(now time.Time) (lines []string) {
 	}
 	if g := s.Goal; g != nil {
 		lines = append(lines, fmt.Sprintf("Goal, %s, at round %s: %s", g.State, outOf(g.Rounds, g.MaxRounds), quote(g.Text)))
+		if g.BackOffSeconds > 0 && g.Due.After(now) {
+			lines = append(lines, "Its last rounds did nothing new, so the next waits until "+printable.Time(g.Due, now)+" or until there is news.")
+		}
 	}
 	var counts []string
 	for _, c := range s.Counts {
@@ -95,6 +104,14 @@ func (h *Hold) describe(now time.Time) []string {
 	lines := []string{state + until + ": " + h.Why}
 	for _, work := range h.Work {
 		lines = append(lines, label+printable.Cut(work, shownRunes))
+	}
+	return lines
+}
+
+func (f Failure) describe(now time.Time) []string {
+	lines := (&Hold{Reason: Failed, Why: f.Why, Work: f.Work, Since: f.At}).describe(now)
+	if f.Advice != "" {
+		lines = append(lines, f.Advice)
 	}
 	return lines
 }

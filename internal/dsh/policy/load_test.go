@@ -58,7 +58,7 @@ func TestFilesAsPeopleTypeThem(t *testing.T) {
 		"createLimitCount": "3", "createWindowMinutes": "60", "blockAfterRoundsCount": "3",
 		"dayZone": "America/New_York", "humanKinds": "[user, a2a]", "intervalMode": "even",
 		"evenIntervalSeconds": "1200", "summarizeStreak": "false",
-		"maxAutoTurnsCount": "256", "firstDelaySeconds": "unset", "compactBeforeSleep": "false",
+		"maxAutoTurnsCount": "256", "firstDelaySeconds": "unset", "compactBeforeSleep": "false", "keepWarm": "true",
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	if err != nil {
