@@ -45,7 +45,7 @@ func TestPolicyExplain(t *testing.T) {
 	explain(`(?s)strict policy applies.*maxPerDayCount +1 +strict`, "no policy file")
 
 	install("web")
-	explain(`maxPerDayCount +48 +\S+limits/agent.yml:\d+`, "")
+	explain(`maxPerDayCount +48 +default`, "")
 
 	write("limits/night.yml", "maxPerDayCount: 2")
 	write("profiles/web/cordis.patch.yml", "- id: subgate\n  config:\n    limitsAgent: night\n")

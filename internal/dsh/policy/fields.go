@@ -81,6 +81,19 @@ func (s span) Set(text string) error {
 	return nil
 }
 
+// spanOrZero is a span that 0 turns off.
+type spanOrZero struct{ span }
+
+func (s spanOrZero) String() string { return decimal(float64(*s.value) / float64(s.unit)) }
+
+func (s spanOrZero) Set(text string) error {
+	if n, err := number(text); err == nil && n == 0 {
+		*s.value = 0
+		return nil
+	}
+	return s.span.Set(text)
+}
+
 func decimal(n float64) string { return strconv.FormatFloat(n, 'f', -1, 64) }
 
 type flag struct{ value *bool }

@@ -40,6 +40,11 @@ var keys = []key{
 		field:   func(p *Policy) field { return count{&p.MaxStreak, 1} },
 	},
 	{
+		name: "streakGapSeconds", heading: headingLimits,
+		meaning: "A wake-up that comes at least this long after the previous one doesn't add to the streak; with 0, every wake-up does.",
+		field:   func(p *Policy) field { return spanOrZero{span{&p.StreakGap, time.Second}} },
+	},
+	{
 		name: "maxPerDayCount", heading: headingLimits,
 		meaning: "Wake-ups for each session in a calendar day.",
 		field:   func(p *Policy) field { return count{&p.MaxPerDay, 1} },
@@ -53,6 +58,11 @@ var keys = []key{
 		name: "maxAutoTurnsCount", heading: headingLimits,
 		meaning: "Unattended turns other than wake-ups since the last attended one, for a session and its sub-agents together.",
 		field:   func(p *Policy) field { return count{&p.MaxAutoTurns, 1} },
+	},
+	{
+		name: "attendedMinutes", heading: headingLimits,
+		meaning: "How long a turn counts as attended after your last message, answer or approval.",
+		field:   func(p *Policy) field { return span{&p.Presence, time.Minute} },
 	},
 	{
 		name: "firstDelaySeconds", heading: headingLimits, example: "60",

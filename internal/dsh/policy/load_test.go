@@ -59,6 +59,7 @@ func TestFilesAsPeopleTypeThem(t *testing.T) {
 		"dayZone": "America/New_York", "humanKinds": "[user, a2a]", "intervalMode": "even",
 		"evenIntervalSeconds": "1200", "summarizeStreak": "false",
 		"maxAutoTurnsCount": "256", "firstDelaySeconds": "unset", "compactBeforeSleep": "false", "keepWarm": "true",
+		"streakGapSeconds": "43200", "attendedMinutes": "10",
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	if err != nil {
@@ -183,7 +184,7 @@ func TestLaterFilesWinKeyByKey(t *testing.T) {
 		want := []policy.Setting{
 			{Key: "minIntervalSeconds", Value: "600", Origin: filepath.Join(dir, shared) + ":2"},
 			{Key: "maxConsecutiveCount", Value: "2", Origin: filepath.Join(dir, "night.yml") + ":3"},
-			{Key: "maxPerDayCount", Value: "48", Origin: "default"},
+			{Key: "streakGapSeconds", Value: "43200", Origin: "default"},
 		}
 		if diff := cmp.Diff(want, loaded.Settings()[:3]); diff != "" {
 			t.Error(diff)

@@ -16,6 +16,8 @@ func (l Loaded) Loosened(earlier Snapshot) (changes []string) {
 	looser := map[string]bool{
 		"minIntervalSeconds":  l.MinInterval < was.MinInterval,
 		"maxConsecutiveCount": l.MaxStreak > was.MaxStreak,
+		"streakGapSeconds":    l.StreakGap > 0 && (was.StreakGap == 0 || l.StreakGap < was.StreakGap),
+		"attendedMinutes":     l.Presence > was.Presence,
 		"maxPerDayCount":      l.MaxPerDay > was.MaxPerDay,
 		"maxPerHourCount":     cmp.Or(l.MaxPerHour, maxCount) > cmp.Or(was.MaxPerHour, maxCount),
 		"maxAutoTurnsCount":   l.MaxAutoTurns > was.MaxAutoTurns,

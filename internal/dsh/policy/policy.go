@@ -39,6 +39,11 @@ type Policy struct {
 	EvenInterval    time.Duration
 	SummarizeStreak bool
 
+	// StreakGap is the time since the previous wake-up from which a wake-up doesn't add to the streak. With 0, all do.
+	StreakGap time.Duration
+	// Presence is how long a turn counts as attended after the owner's last message, answer or approval.
+	Presence time.Duration
+
 	// MaxAutoTurns bounds the unattended turns, other than wake-ups, between two attended ones.
 	MaxAutoTurns int
 	// FirstDelay replaces the floor for a one-shot that is set in an attended turn. It is 0 if unset.
@@ -62,6 +67,8 @@ func Default() Policy {
 		Mode:              Ladder,
 		EvenInterval:      30 * time.Minute,
 		SummarizeStreak:   true,
+		StreakGap:         12 * time.Hour,
+		Presence:          10 * time.Minute,
 		MaxAutoTurns:      256,
 		KeepWarm:          true,
 	}
@@ -73,6 +80,7 @@ func Strict() Policy {
 	p.GoalsPerWindow = 1
 	p.MinInterval = time.Hour
 	p.MaxStreak = 1
+	p.StreakGap = 0
 	p.MaxPerDay = 1
 	p.MaxAutoTurns = 20
 	p.KeepWarm = false
@@ -91,7 +99,7 @@ func (p Policy) Floor(streak int) time.Duration {
 
 // EndsStreak reports whether a sender's message ends a streak of wake-ups.
 func (p Policy) EndsStreak(sender Sender) bool {
-	return slices.Contains(p.HumanKinds, strings.ToLower(sender.Kind))
+	return !sender.Family && slices.Contains(p.HumanKinds, strings.ToLower(sender.Kind))
 }
 
 // IsHuman reports whether a human waits for the answer to a sender's message.

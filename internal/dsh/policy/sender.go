@@ -32,6 +32,9 @@ type Sender struct {
 	Round  int    `json:"round,omitzero"` // of a goal, from 1
 	// Agent is the session of the sub-agent that has ended.
 	Agent string `json:"agent,omitzero"`
+	// Family means that the message came from the session's own sub-agent or parent. Such a message never ends a streak,
+	// although DSH 0.2 gives it the same kind as mail from another agent.
+	Family bool `json:"family,omitzero"`
 	// Typed means that the message came through DSH's page. A sub-agent's task has the kind user too.
 	Typed bool `json:"typed,omitzero"`
 }

@@ -47,7 +47,7 @@ func (p Policy) Standing(t *Tally, now time.Time) Standing {
 	midnight, tomorrow := dayAround(now, p.DayZone)
 	today := t.wakeUps.window(tomorrow.Add(-time.Millisecond), tomorrow.Sub(midnight))
 	hour := t.wakeUps.window(now, time.Hour)
-	s := Standing{Streak: len(t.streak(p.HumanKinds)), Today: len(today), LastHour: len(hour)}
+	s := Standing{Streak: len(p.Streak(t)), Today: len(today), LastHour: len(hour)}
 
 	if s.Today >= p.MaxPerDay {
 		s.Reached = append(s.Reached, Limit{DayFull, tomorrow, fmt.Sprintf(

@@ -57,7 +57,7 @@ func (t *Tally) addMessage(e Event) {
 		t.Unreadable = fmt.Errorf("a %s event has no source", e.Type)
 	case e.Sender.IsScheduler():
 		t.record(&t.wakeUps, e)
-	default:
+	case !e.Sender.Family:
 		if t.wakeUpsBefore == nil {
 			t.wakeUpsBefore = map[string]int{}
 		}
@@ -73,21 +73,19 @@ func (t *Tally) record(line *timeline, e Event) {
 	*line = slices.Insert(*line, line.upTo(time.UnixMilli(e.UnixMilli)), e.UnixMilli)
 }
 
-// Streak returns the times of the wake-ups since the last message that ends a streak.
+// Streak returns the times of the wake-ups that count toward the streak: those since the last message
+// that ends a streak, except for any that came after a gap.
 func (p Policy) Streak(t *Tally) (times []time.Time) {
-	for _, ms := range t.streak(p.HumanKinds) {
-		times = append(times, time.UnixMilli(ms))
-	}
-	return times
-}
-
-// streak returns the wake-ups since the last message of a human kind.
-func (t *Tally) streak(humanKinds []string) timeline {
 	start := 0
-	for _, kind := range humanKinds {
+	for _, kind := range p.HumanKinds {
 		start = max(start, t.wakeUpsBefore[kind])
 	}
-	return t.wakeUps[start:]
+	for i := start; i < len(t.wakeUps); i++ {
+		if isAfterGap := p.StreakGap > 0 && i > 0 && t.wakeUps[i]-t.wakeUps[i-1] >= p.StreakGap.Milliseconds(); !isAfterGap {
+			times = append(times, time.UnixMilli(t.wakeUps[i]))
+		}
+	}
+	return times
 }
 
 // timeline is a rising list of times, in Unix milliseconds as DSH logs them.

@@ -141,6 +141,7 @@ export interface Sender {
   plugin?: string
   round?: number
   agent?: string
+  family?: boolean
   typed?: boolean
 }
 
