@@ -41,6 +41,7 @@ linters:
         shared:
           list-mode: lax
           files: ["**/agentstream/**", "**/internal/**", "!**/internal/{gateway,dsh,ops,rig}/**", "!$test"]
+          allow: [github.com/subgate/subgate/internal/dsh/agenda] # Alerts are derived from it, and it is only a file format.
           deny:
             - {pkg: github.com/subgate/subgate/internal/gateway, desc: shared code would link one process into the other}
             - {pkg: github.com/subgate/subgate/internal/dsh, desc: shared code would link one process into the other}

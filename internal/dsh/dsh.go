@@ -51,9 +51,11 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 			return none, err
 		}
 		dsh := &host.Host{Conn: conn, Config: settings, Log: log}
-		if err := startGuests(dsh, params.Profile); err != nil {
+		stopGuests, err := startGuests(dsh, params.Profile)
+		if err != nil {
 			return none, err
 		}
+		stops = append(stops, stopGuests)
 		limits, stopLimits := startLimits(ctx, dsh)
 		stops = append(stops, stopLimits)
 		provider, err := adapter.Start(dsh, limits)

@@ -29,11 +29,11 @@ type sessionRef struct {
 
 // startGuests completes the config's guests, and registers the methods that trace a session to one.
 // It comes before any other use of the config.
-func startGuests(h *host.Host, profileName string) error {
+func startGuests(h *host.Host, profileName string) (stop func(), err error) {
 	settings := h.Config
 	record, err := lineage.Open(settings.Home, h.Log)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	remembered := record.UpdatePrefixes(settings.ListedGuests(), settings.FormerGuests)
 	for _, prefix := range remembered {
@@ -54,7 +54,7 @@ func startGuests(h *host.Host, profileName string) error {
 		session.Untraced = !isWhole && (len(remembered) > 0 || settings.Guests.Find(record.Sessions()) != nil)
 		return session, err
 	})
-	return nil
+	return record.Close, nil
 }
 
 // sessionStore is DSH's sessions, live and stored.

@@ -40,6 +40,9 @@ func (t *Table[V]) Sync() error {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.onSync != nil {
+		t.onSync(err)
+	}
 	if err != nil {
 		if t.err == nil {
 			t.log.Error("a state file can't be read or saved; this is retried", "file", t.reader.path, "error", err)
@@ -48,6 +51,21 @@ func (t *Table[V]) Sync() error {
 	}
 	t.err = err
 	return err
+}
+
+// Load reads what other processes have written. Unlike [Table.Sync], it fails only if the file exists and can't be read.
+func (t *Table[V]) Load() error {
+	t.syncing.Lock()
+	defer t.syncing.Unlock()
+	_, err := t.load()
+	return err
+}
+
+// OnSync has report called with the result of each later sync. It must not use the table.
+func (t *Table[V]) OnSync(report func(error)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.onSync = report
 }
 
 // Touch makes sure that the file is created even if the table is empty.

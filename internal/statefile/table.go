@@ -16,8 +16,8 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// Table is a state file that is open for writing. It is safe for concurrent use. Only [Table.Sync] and
-// [Table.Close] wait for the disk, so the other methods may be called under a lock.
+// Table is a state file that is open for writing. It is safe for concurrent use. Only [Table.Load],
+// [Table.Sync] and [Table.Close] wait for the disk, so the other methods may be called under a lock.
 type Table[V any] struct {
 	log *slog.Logger
 
@@ -39,6 +39,8 @@ type Table[V any] struct {
 	isTouched, isClosed bool
 	// err is the error of the last sync, and damage is the last damage that was found.
 	err, damage error
+	// onSync is set by [Table.OnSync].
+	onSync func(error)
 }
 
 // row is a line of the file, with its place in the order of changes.

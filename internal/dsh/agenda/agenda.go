@@ -15,6 +15,8 @@ type Agenda struct {
 	Written time.Time `json:"written"`
 	// Running means that a DSH which wakes these sessions runs now; see [Publisher.Claim].
 	Running bool `json:"running"`
+	// Unsaved means that this DSH can't write to its home, so that the rest may be out of date.
+	Unsaved bool `json:"unsaved,omitzero"`
 	// Sessions are in the order of their last change.
 	Sessions []Session `json:"sessions"`
 	// Problems are those of the agent as a whole.

@@ -252,3 +252,17 @@ func TestVersion1OfTheJournalOpens(t *testing.T) {
 		{At: at.Add(time.Hour), Session: "webchat-1", Outcome: WorkDone, Cause: "human", Guest: true},
 	})
 }
+
+func TestAnAgendaThatCannotBeSavedShowsInTheLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		home := t.TempDir()
+		obstacle := filepath.Join(home, FileName)
+		testbed.Must(t, os.Mkdir(obstacle, 0o700))
+		p := open(t, home)
+		p.Claim()
+		testbed.Equal(t, "whether it is unsaved, to a reader and to its publisher", []bool{IsUnsaved(home), p.Agenda().Unsaved}, []bool{true, true})
+		testbed.Must(t, os.Remove(obstacle))
+		time.Sleep(time.Minute)
+		testbed.Equal(t, "whether it is still unsaved", read(t, home).Unsaved, false)
+	})
+}

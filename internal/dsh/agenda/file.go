@@ -52,19 +52,23 @@ func Read(home string) (*Agenda, error) {
 	if err != nil {
 		return nil, err
 	}
-	agenda := &Agenda{Written: reader.Modified, Running: IsRunning(home), Sessions: []Session{}}
+	agenda := &Agenda{Written: reader.Modified, Running: IsRunning(home), Unsaved: IsUnsaved(home), Sessions: []Session{}}
 	for _, entry := range entries {
-		if entry.Problem != nil {
-			agenda.Problems = append(agenda.Problems, *entry.Problem)
-		}
-		if s := entry.Session; s != nil {
-			if !agenda.Running {
-				s.EndTurn()
-			}
-			agenda.Sessions = append(agenda.Sessions, *s)
-		}
+		agenda.add(entry)
 	}
 	return agenda, nil
+}
+
+func (a *Agenda) add(entry Entry) {
+	if entry.Problem != nil {
+		a.Problems = append(a.Problems, *entry.Problem)
+	}
+	if s := entry.Session; s != nil {
+		if !a.Running {
+			s.EndTurn()
+		}
+		a.Sessions = append(a.Sessions, *s)
+	}
 }
 
 // readAll returns a file's values in the order of their last change. A damaged file gives what can be read of it, and an error.

@@ -22,6 +22,8 @@ type Event struct {
 	Outcome Outcome   `json:"outcome"`
 	// Cause is the ledger's label for the work, such as "wake-up".
 	Cause string `json:"cause,omitzero"`
+	// Work names the work, such as a reminder by its text.
+	Work string `json:"work,omitzero"`
 	// Reason is the [Hold.Reason] of work that is held or resumed.
 	Reason string `json:"reason,omitzero"`
 	// Guest means that the work is a guest's message.

@@ -52,8 +52,8 @@ func (p *Publisher) Claim() bool {
 		defer p.mu.Unlock()
 		return p.claim != nil
 	}
-	var err error
-	p.claim, err = claim(p.home)
+	lock, err := claim(p.home)
+	p.claim = lock
 	p.mu.Unlock()
 	if err != nil {
 		if !errors.Is(err, unix.EAGAIN) {
@@ -61,6 +61,7 @@ func (p *Publisher) Claim() bool {
 		}
 		return false
 	}
+	p.entries.OnSync(func(err error) { _ = setLock(lock, unsavedByte, err != nil) }) // Only this process uses that lock.
 	_ = p.entries.Sync() // The table logs and retries.
 	p.endInheritedTurns()
 	p.prune()
@@ -117,13 +118,15 @@ func (p *Publisher) Set(session Session) {
 func (p *Publisher) Delete(id string) { p.entries.Delete(sessionKey(id)) }
 
 // Sessions returns what is published, by earlier processes too.
-func (p *Publisher) Sessions() (sessions []Session) {
+func (p *Publisher) Sessions() []Session { return p.Agenda().Sessions }
+
+// Agenda returns the agenda as this process has it in memory, which is right even while it can't be saved.
+func (p *Publisher) Agenda() *Agenda {
+	agenda := &Agenda{Written: time.Now(), Running: true, Unsaved: p.entries.Err() != nil}
 	for _, entry := range p.entries.All() {
-		if entry.Session != nil {
-			sessions = append(sessions, *entry.Session)
-		}
+		agenda.add(entry)
 	}
-	return sessions
+	return agenda
 }
 
 // SetProblem publishes a problem in place of any other of its kind. One that is already published with the same text keeps its time.
@@ -141,6 +144,7 @@ func (p *Publisher) ClearProblem(kind string) { p.entries.Delete(problemKey(kind
 // An ID that is derived from the session's log therefore makes it safe to record an event again after a reload.
 func (p *Publisher) Record(id string, event Event) {
 	if _, exists := p.journal.Get(id); !exists && time.Since(event.At) < journalLife {
+		event.Work = printable.Cut(event.Work, shownRunes)
 		p.journal.Set(id, event)
 	}
 }
@@ -148,6 +152,7 @@ func (p *Publisher) Record(id string, event Event) {
 // Close saves what is unsaved, and gives up the claim.
 func (p *Publisher) Close() {
 	p.entries.Close()
+	p.entries.OnSync(nil)
 	p.journal.Close()
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -22,6 +22,9 @@ func (a *Agenda) WriteText(w io.Writer, name string, now time.Time) error {
 	} else {
 		fmt.Fprintf(&text, "%s: DSH is not running, so nothing here happens until it starts. Last change: %s.\n", name, printable.Time(a.Written, now))
 	}
+	if a.Unsaved {
+		text.WriteString("  DSH's home can't be written, so this list may be out of date. Check that the disk has room.\n")
+	}
 	for _, problem := range a.Problems {
 		fmt.Fprintf(&text, "  Since %s: %s\n", printable.Time(problem.Since, now), strings.TrimSpace(problem.Text+" "+problem.Advice))
 	}

@@ -34,6 +34,7 @@ func open(t *testing.T, home string) *lineage.Record {
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(record.Close)
 	return record
 }
 
@@ -76,9 +77,27 @@ func TestTrace(t *testing.T) {
 	}
 }
 
-func TestVersion1OpensAndGrows(t *testing.T) {
+func TestEveryVersionOpensAndGrows(t *testing.T) {
+	for _, name := range []string{"version-1.jsonl", "version-2.jsonl"} {
+		t.Run(name, func(t *testing.T) { testFixture(t, name) })
+	}
+}
+
+func TestARecordThatCannotBeReadIsAnError(t *testing.T) {
 	home := t.TempDir()
-	fixture, err := os.ReadFile("testdata/version-1.jsonl")
+	if err := os.Mkdir(filepath.Join(home, lineage.FileName), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	record, err := lineage.Open(home, slog.New(slog.DiscardHandler))
+	record.Close()
+	if err == nil {
+		t.Error("the record opened, so a guest's fork could pass for the owner's")
+	}
+}
+
+func testFixture(t *testing.T, name string) {
+	home := t.TempDir()
+	fixture, err := os.ReadFile(filepath.Join("testdata", name))
 	if err != nil || os.WriteFile(filepath.Join(home, lineage.FileName), fixture, 0o600) != nil {
 		t.Fatal("the fixture can't be copied", err)
 	}

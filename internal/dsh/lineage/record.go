@@ -8,25 +8,22 @@ package lineage
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
+	"iter"
 	"log/slog"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/statefile"
 )
 
-// FileName is the record's file in DSH's home. Every process of that home appends to it.
+// FileName is the record's file in DSH's home. Every process of that home writes to it.
 const FileName = "subgate-lineage.jsonl"
 
-const formatVersion = 1
+var file = statefile.Format[entry]{Name: FileName, Version: 2, Upgrade: upgrade}
 
 // Origin is what a session's header and log say of where it came from.
 type Origin struct {
@@ -39,125 +36,117 @@ type Origin struct {
 	Inherited []string `json:"inherited,omitempty"`
 }
 
-// line is one line of the file: a session, or a prefix that was given to guests or taken back.
-type line struct {
-	Version int     `json:"version"`
+// entry is a session, or a prefix that was given to guests.
+type entry struct {
 	Session *Origin `json:"session,omitzero"`
 	Prefix  string  `json:"prefix,omitzero"`
-	Removed bool    `json:"removed,omitzero"`
 }
 
-// Record is the file's content. It is safe for concurrent use.
-type Record struct {
-	path string
-	log  *slog.Logger
+func sessionKey(id string) string { return "session/" + id }
 
-	mu       sync.Mutex // guards the maps
-	sessions map[string]Origin
-	// opened has the ids of the sessions that each message opened.
-	opened   map[string][]string
-	prefixes map[string]bool
-}
+func prefixKey(prefix string) string { return "prefix/" + prefix }
 
-// Open reads the record of a DSH home.
-func Open(home string, log *slog.Logger) (*Record, error) {
-	r := &Record{
-		path: filepath.Join(home, FileName), log: log,
-		sessions: map[string]Origin{}, opened: map[string][]string{}, prefixes: map[string]bool{},
+// upgrade reads version 1, in which each line was an entry. It skips a line that a crash cut short.
+func upgrade(_ int, data []byte) (iter.Seq2[string, entry], error) {
+	entries := map[string]entry{}
+	for text := range bytes.Lines(data) {
+		var line struct {
+			entry
+			Removed bool `json:"removed"`
+		}
+		switch {
+		case json.Unmarshal(text, &line, jsonx.Options) != nil:
+		case line.Session != nil:
+			entries[sessionKey(line.Session.ID)] = line.entry
+		case line.Removed:
+			delete(entries, prefixKey(line.Prefix))
+		default:
+			entries[prefixKey(line.Prefix)] = line.entry
+		}
 	}
+	return maps.All(entries), nil
+}
+
+// Record is the lineage of a DSH home's sessions. It is safe for concurrent use.
+// It works from memory while the disk refuses changes, so that the owner is not locked out.
+type Record struct{ entries *statefile.Table[entry] }
+
+// Open reads the record of a DSH home. It must be closed.
+func Open(home string, log *slog.Logger) (*Record, error) {
+	r := &Record{file.Open(home, log)}
 	return r, r.load()
 }
 
-func (r *Record) load() error {
-	data, err := os.ReadFile(r.path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("read the record of guests' sessions: %w; let DSH's user read it", err)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for text := range bytes.Lines(data) {
-		var read line
-		// A line that a crash cut short is written again when its session or prefix is next seen.
-		if json.Unmarshal(text, &read, jsonx.Options) == nil {
-			r.applyLocked(read)
+// ReadSessions calls visit for each recorded session of a DSH home that another user may control, and may do so more than once.
+func ReadSessions(home string, visit func(Origin)) error {
+	return file.NewReader(home).Read(func() {}, func(_ string, e *entry) {
+		if e != nil && e.Session != nil {
+			visit(*e.Session)
 		}
+	})
+}
+
+// Close saves what is unsaved.
+func (r *Record) Close() { r.entries.Close() }
+
+// load reads what other processes have recorded. It fails if the file can't be read, since a guest could then pass for the owner.
+func (r *Record) load() error {
+	if err := r.entries.Load(); err != nil {
+		return fmt.Errorf("read the record of guests' sessions: %w; let DSH's user read it", err)
 	}
 	return nil
 }
 
-func (r *Record) applyLocked(l line) {
-	switch session := l.Session; {
-	case session != nil:
-		r.sessions[session.ID] = *session
-		if session.Opening != "" && !slices.Contains(r.opened[session.Opening], session.ID) {
-			r.opened[session.Opening] = append(r.opened[session.Opening], session.ID)
-		}
-	case l.Removed:
-		delete(r.prefixes, l.Prefix)
-	case l.Prefix != "":
-		r.prefixes[l.Prefix] = true
-	}
-}
-
-// writeLocked goes on if the disk refuses: this process still knows, and the owner is not locked out.
-func (r *Record) writeLocked(l line) {
-	l.Version = formatVersion
-	r.applyLocked(l)
-	text, _ := json.Marshal(l, jsonx.Options) // It holds only strings.
-	file, err := os.OpenFile(r.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if err == nil {
-		// The line break goes first, so that a line that was cut short can't swallow this one.
-		_, err = file.Write(append([]byte("\n"), text...))
-		err = errors.Join(err, file.Close())
-	}
-	if err != nil {
-		r.log.Warn("the record of guests' sessions can't be written", "error", err)
-	}
-}
-
-// Add records a session, unless it is known as it is.
+// Add records a session, unless it is already known as it is.
 func (r *Record) Add(session Origin) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if known, isKnown := r.sessions[session.ID]; !isKnown || session.Opening != "" && session.Opening != known.Opening {
-		r.writeLocked(line{Session: &session})
+	if known, isKnown := r.session(session.ID); !isKnown || session.Opening != "" && session.Opening != known.Opening {
+		r.entries.Set(sessionKey(session.ID), entry{Session: &session})
 	}
 }
 
-// Sessions returns the id of every recorded session.
-func (r *Record) Sessions() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Keys(r.sessions))
+// Sessions returns the ID of every recorded session.
+func (r *Record) Sessions() (ids []string) {
+	for _, e := range r.entries.All() {
+		if e.Session != nil {
+			ids = append(ids, e.Session.ID)
+		}
+	}
+	return ids
 }
 
 // UpdatePrefixes records the prefixes that a profile gives to guests and those that it takes back.
 // It returns all that are now guests', whichever profile named them and when.
-func (r *Record) UpdatePrefixes(given, removed []string) []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (r *Record) UpdatePrefixes(given, removed []string) (prefixes []string) {
 	for _, prefix := range given {
-		if !r.prefixes[prefix] {
-			r.writeLocked(line{Prefix: prefix})
-		}
+		r.entries.Set(prefixKey(prefix), entry{Prefix: prefix})
 	}
 	for _, prefix := range removed {
-		if r.prefixes[prefix] {
-			r.writeLocked(line{Prefix: prefix, Removed: true})
+		r.entries.Delete(prefixKey(prefix))
+	}
+	_ = r.entries.Sync() // The table logs a failure, and retries.
+	for _, e := range r.entries.All() {
+		if e.Prefix != "" {
+			prefixes = append(prefixes, e.Prefix)
 		}
 	}
-	return slices.Sorted(maps.Keys(r.prefixes))
+	slices.Sort(prefixes)
+	return prefixes
 }
 
 func (r *Record) session(id string) (session Origin, isKnown bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	session, isKnown = r.sessions[id]
-	return session, isKnown
+	if e, _ := r.entries.Get(sessionKey(id)); e.Session != nil {
+		return *e.Session, true
+	}
+	return Origin{}, false
 }
 
-func (r *Record) openedBy(message string) []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.opened[message])
+// byOpening returns the IDs of the sessions that each message opened.
+func (r *Record) byOpening() map[string][]string {
+	opened := map[string][]string{}
+	for _, e := range r.entries.All() {
+		if s := e.Session; s != nil && s.Opening != "" {
+			opened[s.Opening] = append(opened[s.Opening], s.ID)
+		}
+	}
+	return opened
 }

@@ -27,8 +27,8 @@ type trace struct {
 	store   Store
 	found   []string
 	isWhole bool
-	// hasScanned is true once every session of the store has been recorded.
-	hasScanned bool
+	// opened has the sessions that each message opened. It is nil until every session of the store has been recorded.
+	opened map[string][]string
 }
 
 func (t *trace) follow(ctx context.Context, session Origin) error {
@@ -45,7 +45,7 @@ func (t *trace) follow(ctx context.Context, session Origin) error {
 		return err
 	}
 	for _, message := range slices.Backward(session.Inherited) {
-		for _, id := range t.record.openedBy(message) {
+		for _, id := range t.opened[message] {
 			if _, err := t.visit(ctx, id); err != nil {
 				return err
 			}
@@ -53,7 +53,7 @@ func (t *trace) follow(ctx context.Context, session Origin) error {
 	}
 	// A parent that was a fork itself would have left an opening of its own after the first.
 	parentIsFirst := session.Parent != "" && len(session.Inherited) == 1
-	t.isWhole = t.isWhole && (parentIsFirst || len(t.record.openedBy(session.Inherited[0])) > 0)
+	t.isWhole = t.isWhole && (parentIsFirst || len(t.opened[session.Inherited[0]]) > 0)
 	return nil
 }
 
@@ -77,10 +77,9 @@ func (t *trace) visit(ctx context.Context, id string) (exists bool, err error) {
 
 // scan records the sessions that are older than the record, or that another process has seen.
 func (t *trace) scan(ctx context.Context) error {
-	if t.hasScanned {
+	if t.opened != nil {
 		return nil
 	}
-	t.hasScanned = true
 	if err := t.record.load(); err != nil {
 		return err
 	}
@@ -90,6 +89,7 @@ func (t *trace) scan(ctx context.Context) error {
 			err = t.read(ctx, id)
 		}
 	}
+	t.opened = t.record.byOpening()
 	return err
 }
 
