@@ -33,17 +33,65 @@ const MaxUsageRows = 10_000
 
 // UsageReport is the body of GET /v1/usage.
 type UsageReport struct {
+	// Plan is what the plan covered. Its dollars are a weight, which nobody pays.
+	Plan UsageTotals `json:"plan"`
+	// Billed is what an API key or extra usage paid for. Its dollars are real money.
+	Billed UsageTotals `json:"billed"`
+	// Total counts the calls, tokens and runs of both. Its dollars are only the list price of those tokens.
 	Total Spent `json:"total"`
-	// Rows has the dearest first, and leaves out the cheapest past [MaxUsageRows].
+	// Rows has the most expensive first, and leaves out the cheapest past [MaxUsageRows].
 	Rows []UsageRow `json:"rows"`
 	// Unreadable counts the ledger's lines that were left out, because they are damaged.
 	Unreadable int64 `json:"unreadable,omitzero"`
 }
 
-// UsageRow is what one group spent.
+// UsageTotals is all that was spent of one kind, with what the prompt cache lost and saved.
+type UsageTotals struct {
+	Spent
+	// Rewrites divides [Spent.RewriteUSD] by its reasons.
+	Rewrites map[RewriteReason]float64 `json:"rewrites,omitempty"`
+	// RenewalUSD is the cost of the calls that only kept a prompt in the cache.
+	RenewalUSD float64 `json:"renewalUsd"`
+	// SavedUSD is how much more the calls after those renewals would have cost with an expired cache.
+	SavedUSD float64 `json:"savedUsd"`
+}
+
+// RewriteReason says why a conversation's history was written to the vendor's cache again.
+type RewriteReason string
+
+// The reasons for a rewrite.
+const (
+	RewriteExpired RewriteReason = "expired" // the cache's lifetime had passed since the last call
+	RewriteModel   RewriteReason = "model"   // the model had changed
+	RewriteTools   RewriteReason = "tools"   // the tools had changed
+	RewritePrompt  RewriteReason = "prompt"  // the system prompt or the effort had changed
+	RewriteOther   RewriteReason = "other"   // the history was edited, or the vendor dropped it early
+)
+
+// Add adds more to t.
+func (t *UsageTotals) Add(more UsageTotals) {
+	t.Spent.Add(more.Spent)
+	t.RenewalUSD += more.RenewalUSD
+	t.SavedUSD += more.SavedUSD
+	for reason, usd := range more.Rewrites {
+		t.AddRewrite(reason, usd)
+	}
+}
+
+// AddRewrite adds to one entry of Rewrites.
+func (t *UsageTotals) AddRewrite(reason RewriteReason, usd float64) {
+	if t.Rewrites == nil {
+		t.Rewrites = map[RewriteReason]float64{}
+	}
+	t.Rewrites[reason] += usd
+}
+
+// UsageRow is what one group spent. A group that spent both weight and money has a row for each.
 type UsageRow struct {
 	// Key is empty for the runs that gave no conversation or cause.
 	Key string `json:"key"`
+	// Billed means that the row's dollars are real money, and not a plan's weight.
+	Billed bool `json:"billed,omitzero"`
 	Spent
 }
 
@@ -59,6 +107,10 @@ type Spent struct {
 	USD float64 `json:"usd"`
 	// UnattendedUSD is the part that unattended runs and guests cost.
 	UnattendedUSD float64 `json:"unattendedUsd"`
+	// RewriteUSD is the part that was spent on writing history to the cache again.
+	RewriteUSD float64 `json:"rewriteUsd"`
+	// WeekPercent estimates the percent of the plan's week that was used. It is 0 if there is too little to go on.
+	WeekPercent float64 `json:"weekPercent,omitzero"`
 	// Runs counts the runs that have ended, of which some were held, cancelled or failed.
 	Runs          int64 `json:"runs"`
 	HeldRuns      int64 `json:"heldRuns"`
@@ -74,6 +126,8 @@ func (s *Spent) Add(more Spent) {
 	s.Usage.Add(more.Usage)
 	s.USD += more.USD
 	s.UnattendedUSD += more.UnattendedUSD
+	s.RewriteUSD += more.RewriteUSD
+	s.WeekPercent += more.WeekPercent
 	s.Runs += more.Runs
 	s.HeldRuns += more.HeldRuns
 	s.CancelledRuns += more.CancelledRuns

@@ -104,6 +104,9 @@ func (h *History) add(role agentstream.Role, content agentstream.Content) {
 	}
 }
 
+// Continues reports whether the conversation has an earlier answer.
+func (h *History) Continues() bool { return len(h.messages) > 1 }
+
 // Warnings says what the model doesn't get of the conversation, or only of what follows its last answer.
 func (h *History) Warnings(onlyNew bool) []string {
 	var warnings []string

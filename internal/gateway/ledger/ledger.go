@@ -1,4 +1,4 @@
-// Package ledger records what each model call cost, and sums it up. It holds no word of a conversation.
+// Package ledger records what each model call cost, and reports the sums. It stores no text of a conversation.
 //
 // The ledger is a folder with a file for each of the machine's calendar days. Lines are only
 // appended, each in one write, so a kill loses nothing and several gateways can share the folder.
@@ -6,38 +6,38 @@ package ledger
 
 import (
 	"bufio"
-	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 )
 
 const (
-	keptDays   = 400
-	fileSuffix = ".tsv"
+	keptDays = 400
 	// maxUnsaved bounds the records that wait in memory for a full or read-only folder.
 	maxUnsaved = 20_000
-	// maxLine is far above the longest record, whose labels are bounded.
-	maxLine = 64 << 10
+	// maxWeekUSD keeps an absurd estimate within the digits that a record can hold.
+	maxWeekUSD = 1e8
 )
 
-// Payer says how a gateway pays. Gateways that share a ledger and pay alike share the day's spending.
+// Payer says what pays for a model call.
 type Payer string
 
-// The payers.
+// The payers. A gateway's credential is a Plan or an APIKey.
 const (
 	Plan   Payer = "plan"
 	APIKey Payer = "api-key"
+	// extraUsage marks a call with a plan's credential that the vendor billed on top of the plan.
+	extraUsage Payer = "extra-usage"
 )
 
-// Ledger is one gateway's use of a ledger's folder. If the folder can't be
-// written, records wait in memory, still count, and are written when it can.
+// Ledger is one gateway's use of a ledger's folder. While the folder can't be written,
+// records wait in memory, where they still count. Gateways that share a folder and have
+// the same kind of credential share the day's spending.
 type Ledger struct {
 	dir   string
 	payer Payer
@@ -45,56 +45,39 @@ type Ledger struct {
 
 	mu          sync.Mutex // guards the rest, and orders this gateway's writes
 	open        dayFile
-	unsaved     []unsavedRecord // oldest first
-	unsavedCost map[string]dayCost
+	unsaved     []record            // oldest first
+	unsavedCost map[string]*dayCost // by day
 	problem     error
+	week        nanoUSD
+	prompts     promptTable
 }
 
 // dayFile is what has been read of one day's file.
 type dayFile struct {
 	day  string
-	read int64 // the length of the whole lines
-	torn bool  // an unfinished line follows them
+	read int64 // the length of the complete lines
+	torn bool  // whether an unfinished line follows them
 	cost dayCost
-}
-
-type unsavedRecord struct {
-	day  string
-	line []byte
-	cost dayCost
-}
-
-type dayCost struct{ all, unattended nanoUSD }
-
-func costOf(cost nanoUSD, attended bool) dayCost {
-	if attended {
-		return dayCost{all: cost}
-	}
-	return dayCost{all: cost, unattended: cost}
-}
-
-func (c dayCost) plus(sign int64, more dayCost) dayCost {
-	return dayCost{c.all + sign*more.all, c.unattended + sign*more.unattended}
 }
 
 // Open returns the ledger in dir, which it creates for its owner alone. now gives local time.
 func Open(dir string, payer Payer, now func() time.Time) *Ledger {
-	l := &Ledger{dir: dir, payer: payer, now: now, unsavedCost: map[string]dayCost{}}
+	l := &Ledger{dir: dir, payer: payer, now: now, unsavedCost: map[string]*dayCost{}}
 	l.problem = l.saveLocked()
+	// If the files can't be read, the only loss is that each conversation's next rewrite goes unexplained.
+	_, _ = readDays(context.Background(), dir, now().Add(-promptMemory), time.Time{}, l.prompts.note)
 	return l
 }
 
-// Today returns the dollars spent in this calendar day, and the part that wasn't [Attended].
-func (l *Ledger) Today() (all, unattended float64) {
+// SetWeekUSD takes the estimate of how many dollars at list price the plan's week holds, or 0 if there is none.
+// Each record carries it, so that a report can give percents of the week when the gateway is gone.
+func (l *Ledger) SetWeekUSD(usd float64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	day := dayOf(l.now())
-	l.catchUpLocked(day)
-	cost := l.open.cost.plus(1, l.unsavedCost[day])
-	return toUSD(cost.all), toUSD(cost.unattended)
+	l.week = toNano(min(usd, maxWeekUSD))
 }
 
-// Flush tries again to write what couldn't be written, and returns the reason if it still can't.
+// Flush retries the writes that have failed, and returns the error if they still do.
 func (l *Ledger) Flush() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -104,31 +87,35 @@ func (l *Ledger) Flush() error {
 	return l.problem
 }
 
-func (l *Ledger) append(text [textFields]string, sum amount) {
+// append stamps a record with the version, the time and the week's size, and writes it.
+func (l *Ledger) append(r *record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := l.now()
-	text[fieldVersion], text[fieldTime], text[fieldPayer] = version, now.Format(timeLayout), string(l.payer)
-	record := unsavedRecord{dayOf(now), format(text, sum), costOf(sum.cost, text[fieldAudience] == string(Attended))}
-	l.unsavedCost[record.day] = l.unsavedCost[record.day].plus(1, record.cost)
+	r.at, r.week = l.now(), l.week
+	r.text[fieldVersion], r.text[fieldTime] = []byte(version), r.at.AppendFormat(nil, timeLayout)
+	l.prompts.note(r)
+	day := dayOf(r.at)
+	l.unsavedCost[day] = cmp.Or(l.unsavedCost[day], &dayCost{})
+	l.unsavedCost[day].add(1, r)
 	if len(l.unsaved) < maxUnsaved {
-		l.unsaved = append(l.unsaved, record)
+		l.unsaved = append(l.unsaved, *r)
 	}
 	l.problem = l.saveLocked()
 }
 
-// saveLocked writes the unsaved records. If there are none, it finds out whether it could.
+// saveLocked writes the unsaved records. If there are none, it checks that the folder can be written.
 func (l *Ledger) saveLocked() error {
 	if len(l.unsaved) == 0 {
 		return l.writeLocked(dayOf(l.now()), nil)
 	}
 	for len(l.unsaved) > 0 {
-		record := l.unsaved[0]
-		if err := l.writeLocked(record.day, record.line); err != nil {
+		pending := &l.unsaved[0]
+		day := dayOf(pending.at)
+		if err := l.writeLocked(day, pending.format()); err != nil {
 			return err
 		}
 		l.unsaved = l.unsaved[1:]
-		l.unsavedCost[record.day] = l.unsavedCost[record.day].plus(-1, record.cost)
+		l.unsavedCost[day].add(-1, pending)
 	}
 	l.unsaved = nil
 	return nil
@@ -141,7 +128,7 @@ func (l *Ledger) writeLocked(day string, line []byte) error {
 	if err := os.MkdirAll(l.dir, 0o700); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(l.path(day), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(dayPath(l.dir, day), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -156,7 +143,7 @@ func (l *Ledger) catchUpLocked(day string) {
 		l.open = dayFile{day: day}
 		l.prune(day)
 	}
-	file, err := os.Open(l.path(day))
+	file, err := os.Open(dayPath(l.dir, day))
 	if err != nil {
 		return
 	}
@@ -170,62 +157,19 @@ func (l *Ledger) catchUpLocked(day string) {
 	}
 	rest := info.Size() - l.open.read
 	whole, _, _ := scan(bufio.NewReaderSize(io.NewSectionReader(file, l.open.read, rest), int(min(rest+1, maxLine))), func(r *record) {
-		if r.is(fieldPayer, string(l.payer)) {
-			l.open.cost = l.open.cost.plus(1, costOf(r.cost, r.is(fieldAudience, string(Attended))))
+		if r.is(fieldPayer, string(APIKey)) == (l.payer == APIKey) {
+			l.open.cost.add(1, r)
 		}
 	})
 	l.open.read, l.open.torn = l.open.read+whole, whole < rest
 }
 
-// scan gives each record to use. It returns the length of the whole lines, and how many of them are damaged.
-func scan(lines *bufio.Reader, use func(*record)) (whole, damaged int64, err error) {
-	var r record
-	for long := int64(0); ; {
-		line, err := lines.ReadSlice('\n')
-		switch {
-		case errors.Is(err, bufio.ErrBufferFull):
-			long += int64(len(line))
-			continue
-		case errors.Is(err, io.EOF):
-			return whole, damaged, nil
-		case err != nil:
-			return whole, damaged, err
-		}
-		whole += long + int64(len(line))
-		if line = bytes.TrimRight(line, "\r\n"); long == 0 && r.parse(line) {
-			use(&r)
-		} else if len(line) > 0 {
-			damaged++
-		}
-		long = 0
-	}
-}
-
 // prune keeps the files of the last days before today, and removes the older ones.
-// It counts files and not time, so that a clock that leaps ahead by mistake can't empty the ledger.
+// It counts files and not time, so that a clock that jumps ahead by mistake can't empty the ledger.
 func (l *Ledger) prune(today string) {
-	days, _ := l.days()
+	days, _ := listDays(l.dir)
 	past, _ := slices.BinarySearch(days, today)
 	for _, day := range days[:max(0, past-keptDays)] {
-		_ = os.Remove(l.path(day)) // The next day's pruning tries again.
+		_ = os.Remove(dayPath(l.dir, day)) // The next day's pruning tries again.
 	}
 }
-
-// days lists the days that have a file, in order.
-func (l *Ledger) days() (days []string, err error) {
-	entries, err := os.ReadDir(l.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	for _, entry := range entries {
-		day, isOurs := strings.CutSuffix(entry.Name(), fileSuffix)
-		if _, err := time.Parse(time.DateOnly, day); isOurs && err == nil {
-			days = append(days, day)
-		}
-	}
-	return days, nil
-}
-
-func (l *Ledger) path(day string) string { return filepath.Join(l.dir, day+fileSuffix) }
-
-func dayOf(t time.Time) string { return t.Format(time.DateOnly) }

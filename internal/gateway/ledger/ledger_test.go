@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -85,6 +86,67 @@ func TestVersion1Opens(t *testing.T) {
 	testbed.Equal(t, "until ten", b.report(agentstream.UsageQuery{Until: ten.UTC()}).Total.USD, 0.007)
 }
 
+func TestVersion2Opens(t *testing.T) {
+	report, err := ledger.Read(t.Context(), "testdata/version2", agentstream.UsageQuery{By: agentstream.ByCause})
+	testbed.Must(t, err)
+	testbed.Equal(t, "the plan", report.Plan, agentstream.UsageTotals{
+		Spent: agentstream.Spent{
+			Calls: 3, EstimatedCalls: 3, Usage: agentstream.Usage{CacheReadTokens: 200_000, CacheWriteTokens: 100_000},
+			USD: 1.1, UnattendedUSD: 0.1, RewriteUSD: 1, WeekPercent: 0.55,
+		},
+		Rewrites: map[agentstream.RewriteReason]float64{agentstream.RewriteExpired: 1}, RenewalUSD: 0.05, SavedUSD: 0.95,
+	})
+	testbed.Equal(t, "the billed row", report.Rows[0], agentstream.UsageRow{Key: "goal", Billed: true, Spent: agentstream.Spent{
+		Calls: 1, EstimatedCalls: 1, Usage: agentstream.Usage{InputTokens: 400_000}, USD: 2, UnattendedUSD: 2, Runs: 1,
+	}})
+	testbed.Equal(t, "the damaged lines", report.Unreadable, 0)
+}
+
+func TestMoneyAndWeightStayApart(t *testing.T) {
+	b := newBook(t)
+	b.SetWeekUSD(50)
+	tab := b.Begin(ledger.Run{Conversation: "s", Audience: ledger.Paced})
+	testbed.Equal(t, "the weight of a call on the plan", tab.Call(model, dollar, ledger.Whole), 1)
+	tab.Call(model, dollar, ledger.Whole)
+	tab.SetExtraUsage(true)
+	tab.Rebill()
+	tab.Rebill()
+	testbed.Equal(t, "the weight of a billed call", tab.Call(model, dollar, ledger.Whole), 0)
+	spendDollar(b.open(ledger.APIKey), ledger.Guest)
+
+	report := b.report(agentstream.UsageQuery{By: agentstream.ByConversation})
+	var rows []string
+	for _, row := range report.Rows {
+		rows = append(rows, fmt.Sprintf("%q billed=%t: %d calls, $%g, %g%%", row.Key, row.Billed, row.Calls, row.USD, row.WeekPercent))
+	}
+	slices.Sort(rows)
+	testbed.Equal(t, "the rows", rows, []string{`"" billed=true: 1 calls, $1, 0%`, `"s" billed=false: 1 calls, $1, 2%`, `"s" billed=true: 2 calls, $2, 0%`})
+	testbed.Equal(t, "weight, money and percent", []float64{report.Plan.USD, report.Billed.USD, report.Plan.WeekPercent}, []float64{1, 3, 2})
+	testbed.Equal(t, "the day", b.Day(0), ledger.Day{USD: 3, UnattendedUSD: 3, PacedUSD: 1})
+}
+
+func TestTheDayListsGuestsAtTheirLimit(t *testing.T) {
+	b := newBook(t)
+	for _, run := range []ledger.Run{{Conversation: "a b"}, {Conversation: "a b"}, {Conversation: "c"}, {}, {}} {
+		run.Audience = ledger.Guest
+		b.Begin(run).Call(model, dollar, ledger.Whole)
+	}
+	spendDollar(b.Ledger, ledger.Scheduled)
+	want := ledger.Day{USD: 6, UnattendedUSD: 6, ScheduledUSD: 1, GuestsOver: map[string]float64{"a b": 2}}
+	testbed.Equal(t, "the day", b.Day(2), want)
+	testbed.Equal(t, "the day after a restart", b.open(ledger.Plan).Day(2), want)
+}
+
+func TestAnAnswerThatNamesAnotherModelIsCountedOnce(t *testing.T) {
+	b := newBook(t)
+	tab := b.Begin(ledger.Run{Audience: ledger.Attended})
+	tab.Call("claude-fable-5", dollar, ledger.Whole)
+	tab.Settle(map[string]ledger.Bill{model: {dollar, 1}})
+	testbed.Equal(t, "the rows", b.report(agentstream.UsageQuery{By: agentstream.ByModel}).Rows, []agentstream.UsageRow{
+		{Key: model, Spent: agentstream.Spent{Calls: 1, Usage: dollar, USD: 1}},
+	})
+}
+
 func TestTheEnginesBillReplacesTheEstimates(t *testing.T) {
 	b := newBook(t)
 	tab := b.Begin(ledger.Run{Audience: ledger.Unattended})
@@ -131,7 +193,7 @@ func TestADamagedLineCostsOnlyItself(t *testing.T) {
 	spendDollar(b.Ledger, ledger.Guest)
 	line, err := os.ReadFile(b.file())
 	testbed.Must(t, err)
-	for _, damage := range [][]byte{line[:len(line)-1], line[:len(line)-3], line[:40], make([]byte, 200_000), bytes.Replace(line, []byte("1"), []byte("2"), 1)} {
+	for _, damage := range [][]byte{line[:len(line)-1], line[:len(line)-3], line[:40], make([]byte, 200_000), bytes.Replace(line, []byte("2"), []byte("3"), 1)} {
 		testbed.Must(t, os.WriteFile(b.file(), append(bytes.Clone(line), damage...), 0o600))
 		b.Ledger = b.open(ledger.Plan)
 		spendDollar(b.Ledger, ledger.Guest)
@@ -184,7 +246,7 @@ func TestRecordsWaitForAFolderThatCantBeWritten(t *testing.T) {
 
 		testbed.Must(t, os.Remove(obstacle))
 		testbed.Must(t, b.Flush())
-		testbed.Equal(t, name+": today, once mended", today(b.Ledger), [2]float64{2, 1})
+		testbed.Equal(t, name+": today, once repaired", today(b.Ledger), [2]float64{2, 1})
 		testbed.Equal(t, name+": today, after a restart", today(b.open(ledger.Plan)), [2]float64{2, 1})
 	}
 }
@@ -210,7 +272,7 @@ func (b *book) fill(records, conversations int) {
 		b.now = noon.AddDate(0, 0, day)
 		var text []byte
 		for i := day; i < records; i += days {
-			text = fmt.Appendf(text, "1\t%s\tRUNAAAAAAA\tplan\tada\tsession-5f0c8e1a-7b3d-4c2e-9a6f-%012d\twake-up\tunattended\tclaude-opus-5-6\t\t1\t0\t1\t12\t345\t123456\t7890\t%d\n",
+			text = fmt.Appendf(text, "2\t%s\tRUNAAAAAAA\tplan\tada\tsession-5f0c8e1a-7b3d-4c2e-9a6f-%012d\twake-up\tunattended\tclaude-opus-5-6\t\t1\t0\t1\t12\t345\t123456\t7890\t%d\t0\t0\t\t1a2b3c4d.5e6f7a8b\t3600\t400000000000\n",
 				b.now.Format("2006-01-02T15:04:05.000Z07:00"), i%conversations, 50_000_000+i%conversations)
 		}
 		testbed.Must(b, os.WriteFile(b.file(), text, 0o600))
@@ -224,5 +286,5 @@ func TestAReportsMemoryIsBounded(t *testing.T) {
 	report := b.report(agentstream.UsageQuery{By: agentstream.ByConversation})
 	testbed.Equal(t, "the calls", report.Total.Calls, records)
 	testbed.Equal(t, "the rows", len(report.Rows), agentstream.MaxUsageRows)
-	testbed.Equal(t, "the dearest", report.Rows[0].Key, "session-5f0c8e1a-7b3d-4c2e-9a6f-000000249999")
+	testbed.Equal(t, "the most expensive", report.Rows[0].Key, "session-5f0c8e1a-7b3d-4c2e-9a6f-000000249999")
 }

@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
 )
 
-// A record is a line of fields between tabs, since JSON takes too long to read by the million.
-// Its numbers are additions: a sum over any set of lines is that set's spending.
+// A record is a line of tab-separated fields, because JSON is too slow to read by the million.
+// Version 2 only appends fields to those of version 1. These are the text fields.
 const (
 	fieldVersion = iota
 	fieldTime
@@ -23,28 +24,50 @@ const (
 	fieldAudience
 	fieldModel
 	fieldOutcome
-	textFields // The numbers follow, in the order of [amount.numbers].
+	// In the line, the numbers of an [amount] come here.
+	fieldRewrite
+	fieldFingerprint
+	textFields
+)
+
+// The numbers of a record. The sum of each over any set of lines is that set's spending.
+const (
+	numberCalls = iota
+	numberCut
+	numberEstimated
+	numberInput
+	numberOutput
+	numberCacheRead
+	numberCacheWrite
+	numberCost
+	// Version 1 ends here.
+	numberRewriteCost
+	numberSavedCost
+	amountNumbers
 )
 
 const (
-	version = "1"
+	version = "2"
 	// timeLayout is in local time, so that a prefix of it names the hour or the day.
 	timeLayout = "2006-01-02T15:04:05.000Z07:00"
 	hourLayout = "2006-01-02T15"
 	// maxLabel is how many characters of a caller's label are kept.
 	maxLabel = 256
-	// tornEnd ends a line that a failed write left unfinished. It is no number, so the line never counts.
+	// tornEnd terminates a line that a failed write left unfinished.
+	// A record ends in a number, so such a line is never taken for one.
 	tornEnd = "?\n"
 )
 
-// Audience says for whom a run is made.
+// Audience says for whom a model call is made.
 type Audience string
 
 // The audiences. All but Attended count against the daily budget.
 const (
 	Attended   Audience = "attended"
-	Unattended Audience = "unattended"
 	Guest      Audience = "guest"
+	Scheduled  Audience = "scheduled"  // unattended work that is due at a set time
+	Paced      Audience = "paced"      // unattended work to which the pace applies
+	Unattended Audience = "unattended" // any other unattended work
 )
 
 // The outcomes of a run, besides the codes of its errors.
@@ -60,83 +83,132 @@ func toNano(usd float64) nanoUSD { return int64(math.Round(usd * 1e9)) }
 
 func toUSD(cost nanoUSD) float64 { return float64(cost) / 1e9 }
 
-// amount is what a record adds. A correction may have negative numbers.
-type amount struct {
-	calls, cut, estimated int64
-	agentstream.Usage
-	cost nanoUSD
-}
+// amount is what a record adds to the spending. A correction may have negative numbers.
+type amount [amountNumbers]int64
 
-func (a *amount) numbers() [8]*int64 {
-	return [...]*int64{&a.calls, &a.cut, &a.estimated, &a.InputTokens, &a.OutputTokens, &a.CacheReadTokens, &a.CacheWriteTokens, &a.cost}
-}
-
-// add adds more to a, or takes it away if sign is -1.
-func (a *amount) add(sign int64, more amount) {
-	theirs := more.numbers()
-	for i, number := range a.numbers() {
-		*number += sign * *theirs[i]
+func amountOf(usage agentstream.Usage, cost nanoUSD) amount {
+	return amount{
+		numberInput: usage.InputTokens, numberOutput: usage.OutputTokens,
+		numberCacheRead: usage.CacheReadTokens, numberCacheWrite: usage.CacheWriteTokens, numberCost: cost,
 	}
 }
 
-// format returns the line of a record, whose text fields are already escaped.
-func format(text [textFields]string, sum amount) []byte {
-	line := make([]byte, 0, 256)
-	for _, field := range text {
-		line = append(append(line, field...), '\t')
+// add adds more to a, or subtracts it if sign is -1.
+func (a *amount) add(sign int64, more *amount) {
+	for i := range a {
+		a[i] += sign * more[i]
 	}
-	for _, number := range sum.numbers() {
-		line = fmt.Appendf(line, "%d\t", *number)
-	}
-	line[len(line)-1] = '\n'
-	return line
 }
 
-// escape keeps a caller's label within its field.
-func escape(label string) string { return url.PathEscape(fmt.Sprintf("%.*s", maxLabel, label)) }
+func (a *amount) negated() (negative amount) {
+	negative.add(-1, a)
+	return negative
+}
 
-// record is a line that has been read. Its text points into the line.
+// record is one line of the ledger. Its text fields are escaped, and after parse they point into the line.
 type record struct {
 	text [textFields][]byte
 	at   time.Time
 	amount
-}
-
-// parse reads a line, without its newline, and reports whether it is a record.
-func (r *record) parse(line []byte) bool {
-	for i := range r.text {
-		end := bytes.IndexByte(line, '\t')
-		if end < 0 {
-			return false
-		}
-		r.text[i], line = line[:end], line[end+1:]
-	}
-	more := true
-	for _, number := range r.numbers() {
-		var digits []byte
-		var ok bool
-		digits, line, more = bytes.Cut(line, []byte{'\t'})
-		if *number, ok = parseInt(digits); !ok {
-			return false
-		}
-	}
-	return !more && r.is(fieldVersion, version) && r.at.UnmarshalText(r.text[fieldTime]) == nil
+	// cacheSeconds is the lifetime of the cache entry that the call wrote, or 0 if that isn't known.
+	cacheSeconds int64
+	// week is the weight that the plan's week was estimated to hold at the time, or 0 if there was no estimate.
+	week nanoUSD
 }
 
 func (r *record) is(field int, value string) bool { return string(r.text[field]) == value }
 
-// parseInt is strconv's, without the allocation that would halve a report's speed.
-func parseInt(text []byte) (n int64, ok bool) {
-	const maxDigits = 18
-	sign := int64(1)
-	if len(text) > 0 && text[0] == '-' {
-		sign, text = -1, text[1:]
+// billed reports whether the record's cost is real money, and not a plan's weight.
+func (r *record) billed() bool { return !r.is(fieldPayer, string(Plan)) }
+
+// escape keeps a caller's label within its field.
+func escape(label string) []byte { return []byte(url.PathEscape(fmt.Sprintf("%.*s", maxLabel, label))) }
+
+// unescape undoes escape. A label that someone has edited by hand is returned as it is.
+func unescape(label string) string {
+	if plain, err := url.PathUnescape(label); err == nil {
+		return plain
 	}
-	for _, digit := range text {
-		if digit < '0' || digit > '9' {
-			return 0, false
+	return label
+}
+
+// format returns the record's line.
+func (r *record) format() []byte {
+	line := make([]byte, 0, 256)
+	appendText := func(fields [][]byte) {
+		for _, field := range fields {
+			line = append(append(line, field...), '\t')
 		}
-		n = n*10 + int64(digit-'0')
 	}
-	return sign * n, len(text) > 0 && len(text) <= maxDigits
+	appendNumbers := func(numbers ...int64) {
+		for _, number := range numbers {
+			line = append(strconv.AppendInt(line, number, 10), '\t')
+		}
+	}
+	appendText(r.text[:fieldRewrite])
+	appendNumbers(r.amount[:]...)
+	appendText(r.text[fieldRewrite:])
+	appendNumbers(r.cacheSeconds, r.week)
+	line[len(line)-1] = '\n'
+	return line
+}
+
+// parse reads a line without its newline, and reports whether it is a record of a known version.
+func (r *record) parse(line []byte) bool {
+	*r = record{}
+	f := fields{line: line}
+	f.text(r.text[:fieldRewrite])
+	switch string(r.text[fieldVersion]) {
+	case "1":
+		f.numbers(r.amount[:numberRewriteCost])
+	case version:
+		var last [2]int64
+		f.numbers(r.amount[:])
+		f.text(r.text[fieldRewrite:])
+		f.numbers(last[:])
+		r.cacheSeconds, r.week = last[0], last[1]
+	}
+	return !f.damaged && f.next == len(line)+1 && r.at.UnmarshalText(r.text[fieldTime]) == nil
+}
+
+// fields reads the fields of a line in order, without the allocations that would halve a report's speed.
+type fields struct {
+	line []byte
+	// next is where the next field starts. After the last field it is one past the end of the line.
+	next    int
+	damaged bool
+}
+
+// text reads fields that are not the last of the line.
+func (f *fields) text(into [][]byte) {
+	for i := range into {
+		rest := f.line[min(f.next, len(f.line)):]
+		end := bytes.IndexByte(rest, '\t')
+		if end < 0 {
+			f.damaged = true
+			return
+		}
+		into[i], f.next = rest[:end], f.next+end+1
+	}
+}
+
+func (f *fields) numbers(into []int64) {
+	const maxDigits = 18
+	line, at := f.line, f.next
+	for i := range into {
+		sign, n := int64(1), int64(0)
+		if at < len(line) && line[at] == '-' {
+			sign, at = -1, at+1
+		}
+		start := at
+		for ; at < len(line) && line[at]-'0' <= 9; at++ {
+			n = n*10 + int64(line[at]-'0')
+		}
+		if at == start || at-start > maxDigits || at < len(line) && line[at] != '\t' {
+			f.damaged = true
+			return
+		}
+		into[i], at = sign*n, at+1
+	}
+	f.next = at
 }

@@ -7,19 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"maps"
-	"net/url"
-	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
 )
 
-// maxGroups bounds a report's memory. Past it the cheaper half is dropped from the rows, though not from the total.
+// maxGroups bounds a report's memory. Past it the cheaper half is dropped from the rows, though not from the totals.
 const maxGroups = 100_000
 
 // ErrGrouping means that a query names no known grouping.
@@ -35,126 +30,165 @@ var groupings = map[agentstream.Grouping]func(*record) []byte{
 	agentstream.ByDay:          func(r *record) []byte { return r.text[fieldTime][:len(time.DateOnly)] },
 }
 
-// Report sums the records that a query picks, those of every gateway that shares the folder.
+// Read reports on the ledger in dir without changing it, for a gateway that isn't running.
+func Read(ctx context.Context, dir string, query agentstream.UsageQuery) (agentstream.UsageReport, error) {
+	return (&Ledger{dir: dir}).Report(ctx, query)
+}
+
+// Report sums the records that a query selects, including those of other gateways that share the folder.
 func (l *Ledger) Report(ctx context.Context, query agentstream.UsageQuery) (agentstream.UsageReport, error) {
 	keyOf, known := groupings[query.By]
 	if !known {
 		return agentstream.UsageReport{}, fmt.Errorf("%w, not %.40q", ErrGrouping, query.By)
 	}
-	s := &summary{UsageQuery: query, keyOf: keyOf, groups: map[string]*group{}, lines: bufio.NewReaderSize(nil, maxLine)}
-	days, err := l.days()
-	if err != nil && !errors.Is(err, syscall.ENOTDIR) {
+	s := &summary{UsageQuery: query, keyOf: keyOf, plan: newSection(false), billed: newSection(true)}
+	damaged, err := readDays(ctx, l.dir, query.Since, query.Until, s.add)
+	if err != nil {
 		return agentstream.UsageReport{}, err
 	}
-	for _, day := range days {
-		if err := cmp.Or(ctx.Err(), s.addFile(day, l.path(day))); err != nil {
-			return agentstream.UsageReport{}, err
-		}
+	unsaved, week := l.snapshot()
+	if _, _, err := scan(bufio.NewReaderSize(bytes.NewReader(unsaved), maxLine), s.add); err != nil {
+		return agentstream.UsageReport{}, err
 	}
-	s.lines.Reset(bytes.NewReader(l.unsavedLines()))
-	_, _, err = scan(s.lines, s.add)
-	return agentstream.UsageReport{Total: s.total.spent(), Rows: s.rows(), Unreadable: s.damaged}, err
+	// The present estimate is the best one, except for a past period, in which the plan may have been another.
+	if s.plan.week == 0 || query.Until.IsZero() {
+		s.plan.week = cmp.Or(week, s.plan.week)
+	}
+
+	report := agentstream.UsageReport{Plan: s.plan.totals(), Billed: s.billed.totals(), Rows: s.rows(), Unreadable: damaged}
+	all := s.plan.total
+	all.merge(&s.billed.total)
+	report.Total = all.spent()
+	report.Total.WeekPercent = report.Plan.WeekPercent
+	return report, nil
 }
 
-func (l *Ledger) unsavedLines() (lines []byte) {
+// snapshot returns the lines that have yet to be written, and the present estimate of the week.
+func (l *Ledger) snapshot() (unsaved []byte, week nanoUSD) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, record := range l.unsaved {
-		lines = append(lines, record.line...)
+	for _, pending := range l.unsaved {
+		unsaved = append(unsaved, pending.format()...)
 	}
-	return lines
+	return unsaved, l.week
 }
 
-// summary is a report in the making.
+// summary accumulates a report.
 type summary struct {
 	agentstream.UsageQuery
-	keyOf   func(*record) []byte
-	lines   *bufio.Reader
-	total   group
-	groups  map[string]*group
-	damaged int64
+	keyOf        func(*record) []byte
+	plan, billed *section
 }
 
-func (s *summary) addFile(day, path string) error {
-	// The margin covers any time zone in which the file may have been written.
-	const margin = 2
-	if day < dayOf(s.Since.AddDate(0, 0, -margin)) || !s.Until.IsZero() && day > dayOf(s.Until.AddDate(0, 0, margin)) {
-		return nil
-	}
-	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // It was pruned meanwhile.
-	} else if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	s.lines.Reset(io.LimitReader(file, info.Size()))
-	_, damaged, err := scan(s.lines, s.add)
-	s.damaged += damaged
-	return err
+// section accumulates either the plan's weight or the billed money.
+type section struct {
+	billed bool
+	total  group
+	groups map[string]*group
+	// rewrites holds the cost of rewriting by its reason, and renewals the cost of the calls that renewed a cache.
+	rewrites [len(rewriteReasons)]nanoUSD
+	renewals nanoUSD
+	// week is the last estimate of the week's weight. It stays 0 for billed money.
+	week nanoUSD
 }
+
+var rewriteReasons = [...]agentstream.RewriteReason{
+	agentstream.RewriteOther, agentstream.RewriteExpired, agentstream.RewriteModel, agentstream.RewriteTools, agentstream.RewritePrompt,
+}
+
+func newSection(billed bool) *section { return &section{billed: billed, groups: map[string]*group{}} }
 
 func (s *summary) add(r *record) {
 	if r.at.Before(s.Since) || !s.Until.IsZero() && !r.at.Before(s.Until) {
 		return
 	}
-	s.total.count(r)
+	part := s.billed
+	if !r.billed() {
+		part = s.plan
+		part.week = cmp.Or(r.week, part.week)
+	}
+	part.addToTotals(r)
 	if s.keyOf == nil {
 		return
 	}
-	g := s.groups[string(s.keyOf(r))]
+	g := part.groups[string(s.keyOf(r))]
 	if g == nil {
-		if len(s.groups) == maxGroups {
-			s.dropCheaperHalf()
+		if len(part.groups) == maxGroups {
+			part.dropCheaperHalf()
 		}
-		g = &group{key: string(s.keyOf(r))}
-		s.groups[g.key] = g
+		g = &group{key: string(s.keyOf(r)), section: part}
+		part.groups[g.key] = g
 	}
 	g.count(r)
 }
 
-func (s *summary) dropCheaperHalf() {
+func (s *section) addToTotals(r *record) {
+	s.total.count(r)
+	if r.is(fieldCause, RenewalCause) {
+		s.renewals += r.amount[numberCost]
+	}
+	if cost := r.amount[numberRewriteCost]; cost != 0 {
+		reason := slices.IndexFunc(rewriteReasons[:], func(reason agentstream.RewriteReason) bool { return r.is(fieldRewrite, string(reason)) })
+		s.rewrites[max(0, reason)] += cost
+	}
+}
+
+func (s *section) dropCheaperHalf() {
 	costs := make([]nanoUSD, 0, len(s.groups))
 	for _, g := range s.groups {
-		costs = append(costs, g.cost)
+		costs = append(costs, g.amount[numberCost])
 	}
 	slices.Sort(costs)
-	maps.DeleteFunc(s.groups, func(_ string, g *group) bool { return g.cost <= costs[len(costs)/2] })
+	maps.DeleteFunc(s.groups, func(_ string, g *group) bool { return g.amount[numberCost] <= costs[len(costs)/2] })
+}
+
+func (s *section) spent(g *group) agentstream.Spent {
+	spent := g.spent()
+	if s.week > 0 {
+		spent.WeekPercent = 100 * float64(g.amount[numberCost]) / float64(s.week)
+	}
+	return spent
+}
+
+func (s *section) totals() agentstream.UsageTotals {
+	totals := agentstream.UsageTotals{Spent: s.spent(&s.total), RenewalUSD: toUSD(s.renewals), SavedUSD: toUSD(s.total.amount[numberSavedCost])}
+	for i, cost := range s.rewrites {
+		if cost != 0 {
+			totals.AddRewrite(rewriteReasons[i], toUSD(cost))
+		}
+	}
+	return totals
 }
 
 func (s *summary) rows() (rows []agentstream.UsageRow) {
-	groups := slices.SortedFunc(maps.Values(s.groups), func(a, b *group) int {
-		if a.cost != b.cost {
-			return cmp.Compare(b.cost, a.cost)
+	groups := slices.AppendSeq(slices.Collect(maps.Values(s.plan.groups)), maps.Values(s.billed.groups))
+	// A group is empty if all of its calls were moved to another model or payer.
+	groups = slices.DeleteFunc(groups, func(g *group) bool { return g.amount == amount{} && g.runs() == 0 })
+	slices.SortFunc(groups, func(a, b *group) int {
+		if a.amount[numberCost] != b.amount[numberCost] {
+			return cmp.Compare(b.amount[numberCost], a.amount[numberCost])
 		}
 		return cmp.Compare(a.key, b.key)
 	})
 	for _, g := range groups[:min(len(groups), agentstream.MaxUsageRows)] {
-		key, err := url.PathUnescape(g.key)
-		if err != nil {
-			key = g.key
-		}
-		rows = append(rows, agentstream.UsageRow{Key: key, Spent: g.spent()})
+		rows = append(rows, agentstream.UsageRow{Key: unescape(g.key), Billed: g.section.billed, Spent: g.section.spent(g)})
 	}
 	return rows
 }
 
 // group is the sum of some records.
 type group struct {
-	key string
+	key     string
+	section *section
 	amount
 	unattendedCost                nanoUSD
 	done, held, cancelled, failed int64
 }
 
 func (g *group) count(r *record) {
-	g.add(1, r.amount)
+	g.add(1, &r.amount)
 	if !r.is(fieldAudience, string(Attended)) {
-		g.unattendedCost += r.cost
+		g.unattendedCost += r.amount[numberCost]
 	}
 	switch string(r.text[fieldOutcome]) {
 	case "":
@@ -169,11 +203,23 @@ func (g *group) count(r *record) {
 	}
 }
 
+func (g *group) merge(more *group) {
+	g.add(1, &more.amount)
+	g.unattendedCost += more.unattendedCost
+	g.done, g.held, g.cancelled, g.failed = g.done+more.done, g.held+more.held, g.cancelled+more.cancelled, g.failed+more.failed
+}
+
+func (g *group) runs() int64 { return g.done + g.held + g.cancelled + g.failed }
+
 func (g *group) spent() agentstream.Spent {
+	n := &g.amount
 	return agentstream.Spent{
 		// A turn's bill may fall in a later hour than the calls whose estimates it replaces.
-		Calls: g.calls, CutCalls: g.cut, EstimatedCalls: max(0, g.estimated),
-		Usage: g.Usage, USD: toUSD(g.cost), UnattendedUSD: toUSD(g.unattendedCost),
-		Runs: g.done + g.held + g.cancelled + g.failed, HeldRuns: g.held, CancelledRuns: g.cancelled, FailedRuns: g.failed,
+		Calls: n[numberCalls], CutCalls: n[numberCut], EstimatedCalls: max(0, n[numberEstimated]),
+		Usage: agentstream.Usage{
+			InputTokens: n[numberInput], OutputTokens: n[numberOutput], CacheReadTokens: n[numberCacheRead], CacheWriteTokens: n[numberCacheWrite],
+		},
+		USD: toUSD(n[numberCost]), UnattendedUSD: toUSD(g.unattendedCost), RewriteUSD: toUSD(n[numberRewriteCost]),
+		Runs: g.runs(), HeldRuns: g.held, CancelledRuns: g.cancelled, FailedRuns: g.failed,
 	}
 }

@@ -152,6 +152,12 @@ func (m *Meter) learn(limits engine.PlanLimits) {
 	}
 	m.account.Learn(report)
 	m.reported = true
+	if !report.Refused {
+		// The report is about the call in progress or, if there is none, about the last one recorded.
+		if m.tab.SetExtraUsage(report.Billed); m.stream == nil && !m.awaiting {
+			m.tab.Rebill()
+		}
+	}
 	if report.Billed {
 		m.warnOfExtraUsage()
 	}
