@@ -45,6 +45,12 @@ func start(t *testing.T, env ...string) *trial.Gateway {
 	return testbed.Start(t, trial.Options{Env: env})
 }
 
+// startForBulk is start for a test that moves tens of megabytes; see [testbed.PlainBinary].
+func startForBulk(t *testing.T, env ...string) *trial.Gateway {
+	t.Helper()
+	return testbed.Start(t, trial.Options{Binary: testbed.PlainBinary(t), Env: env})
+}
+
 // full and toolless are requests with and without built-in tools.
 func full(messages ...message) *request { return &request{Messages: messages} }
 

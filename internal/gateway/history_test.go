@@ -65,7 +65,7 @@ func TestCallIDsThatTheEngineWouldDropAreMended(t *testing.T) {
 
 func TestAnImageOverTheVendorsLimitIsScaledDownWhereverItIs(t *testing.T) {
 	t.Parallel()
-	g := start(t)
+	g := startForBulk(t)
 	large, use := pictureOfSide(t, 2300), scripted.Use("f", object{})
 	for name, r := range map[string]*request{
 		"in a prompt":       toolless(from("user", large)),

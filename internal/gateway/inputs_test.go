@@ -68,7 +68,7 @@ func TestNoPastMakesAConversationFailForEver(t *testing.T) {
 
 func TestLargeBodiesAtOnceShareABudget(t *testing.T) {
 	t.Parallel()
-	g := start(t)
+	g := startForBulk(t)
 	const size = 33 << 20
 	body := `{"messages":[{"role":"user","content":[` + strings.Repeat(`{"type":"text","text":"`+strings.Repeat("x", 1<<20)+`"},`, size>>20) + `{"type":"text"}]}]}`
 	var posts sync.WaitGroup

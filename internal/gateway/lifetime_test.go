@@ -273,7 +273,7 @@ func TestAnEngineThatHangs(t *testing.T) {
 
 func TestASlowReaderSlowsTheEngine(t *testing.T) {
 	t.Parallel()
-	g := start(t)
+	g := startForBulk(t)
 	const answerBytes = 48 << 20
 	reply := scripted.Reply{DeltaBytes: 32 << 10}
 	for range answerBytes >> 20 {

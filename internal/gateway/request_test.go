@@ -163,7 +163,7 @@ func postHead(t *testing.T, g *trial.Gateway, length int, start string) (int, st
 
 func TestLimitsAreRefusedUnread(t *testing.T) {
 	t.Parallel()
-	g := start(t, "GATEWAY_MAX_RUNS=1")
+	g := startForBulk(t, "GATEWAY_MAX_RUNS=1")
 	const rest = 50 << 20
 	for _, c := range []struct {
 		length      int
@@ -193,7 +193,7 @@ func TestLimitsAreRefusedUnread(t *testing.T) {
 
 func TestACallerThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
 	t.Parallel()
-	g := start(t)
+	g := startForBulk(t)
 	for want, body := range map[int]string{
 		http.StatusBadRequest:            "not JSON" + strings.Repeat(" ", 20<<20),
 		http.StatusRequestEntityTooLarge: strings.Repeat(" ", agentstream.MaxBodyBytes+1),

@@ -36,7 +36,31 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-var build = sync.OnceValues(func() (string, error) {
+// PlainBinary is like [Binary], but never has the race detector. It is for a test that moves tens of
+// megabytes through the gateway, where the detector would take nine tenths of the processor time.
+func PlainBinary(t testing.TB) string {
+	t.Helper()
+	NeedPrograms(t)
+	path, err := buildPlain()
+	Must(t, err)
+	return path
+}
+
+var (
+	buildPlain = sync.OnceValues(func() (string, error) { return buildInto("test") })
+	buildRace  = sync.OnceValues(func() (string, error) { return buildInto("test-race", "-race") })
+)
+
+// build builds subgate in the same way as the running test.
+func build() (string, error) {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return buildRace()
+	}
+	return buildPlain()
+}
+
+// buildInto builds subgate in a folder under bin, and returns its path.
+func buildInto(folder string, flags ...string) (string, error) {
 	goMod, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return "", fmt.Errorf("find the module: %w", err)
@@ -45,10 +69,6 @@ var build = sync.OnceValues(func() (string, error) {
 	if err := dependOnSource(root); err != nil {
 		return "", err
 	}
-	path, flags := filepath.Join(root, "bin", "test", "subgate"), []string{"build"}
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		path, flags = filepath.Join(root, "bin", "test-race", "subgate"), append(flags, "-race")
-	}
 
 	// The tests of several packages may be building at once.
 	lock := flock.New(filepath.Join(root, "LICENSE")) // Any file will do that the go command doesn't lock itself.
@@ -56,13 +76,15 @@ var build = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	defer lock.Close()
-	cmd := exec.Command("go", append(flags, "-o", path, "./cmd/subgate")...)
+	// Without debugging information the link is quicker, and stack traces are the same.
+	path := filepath.Join(root, "bin", folder, "subgate")
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-w", "-o", path}, flags, []string{"./cmd/subgate"})...)
 	cmd.Dir = root
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build subgate: %w\n%s", err, output)
 	}
 	return path, nil
-})
+}
 
 // dependOnSource makes the binary's source an input of the running test. Go's test cache knows
 // only the packages that a test imports and the files that it opens, and the binary is made of more.

@@ -14,8 +14,9 @@ import (
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-// Patience bounds each wait. It is generous, since no test measures time with it.
-const Patience = time.Minute
+// Patience is the timeout of each wait. It is generous, since several packages share the
+// processor and no test measures time with it.
+const Patience = 2 * time.Minute
 
 // Start returns a running gateway, which is stopped when the test ends.
 // Unless options say otherwise it keeps one spare of each kind.
@@ -60,8 +61,10 @@ func Prepare(t testing.TB, options trial.Options) *trial.Gateway {
 
 // New is [Prepare] for code that has no test at hand, and closes the gateway itself.
 func New(options trial.Options) (gateway *trial.Gateway, err error) {
-	if options.Binary, err = build(); err != nil {
-		return nil, err
+	if options.Binary == "" {
+		if options.Binary, err = build(); err != nil {
+			return nil, err
+		}
 	}
 	if options.Engine, err = install.Resolve(context.Background(), options.Engine, os.Stderr); err != nil {
 		return nil, err
@@ -117,8 +120,9 @@ func Equal[T any](t testing.TB, what string, got, want T) {
 // Eventually waits for condition to hold, and ends the test if it never does.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	// A long wait polls less often, to leave the processor to the work that it waits for.
+	for start := time.Now(); !condition(); time.Sleep(min(10*time.Millisecond+time.Since(start)/20, 250*time.Millisecond)) {
+		if time.Since(start) > Patience {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
