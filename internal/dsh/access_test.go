@@ -87,6 +87,7 @@ func stall(t *testing.T, gateway *trial.Gateway) (awaitCalls func(int)) {
 }
 
 func TestTickets(t *testing.T) {
+	t.Parallel()
 	gateway := testbed.Start(t, trial.Options{})
 	tap := newTap(t, gateway)
 	r := newRig(t, gateway, object{"gateway": tap.URL, "gatewayUser": nil})
@@ -132,6 +133,7 @@ func TestTickets(t *testing.T) {
 }
 
 func TestNothingIsSentToAnotherUsersPort(t *testing.T) {
+	t.Parallel()
 	received := make(chan string, 16)
 	squatter := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { received <- r.URL.Path }))
 	defer squatter.Close()
@@ -144,6 +146,7 @@ func TestNothingIsSentToAnotherUsersPort(t *testing.T) {
 }
 
 func TestGuests(t *testing.T) {
+	t.Parallel()
 	plan, keyed := testbed.Start(t, trial.Options{}), testbed.Start(t, trial.Options{Auth: credential.APIKey})
 	tap := newTap(t, keyed)
 	r := newRig(t, plan, object{"guests": object{"chat-": []string{"subagent", "echo"}}})

@@ -22,6 +22,7 @@ import (
 var screenshot = flag.String("screenshot", "", "the absolute `path` at which TestWebPage keeps its picture")
 
 func TestWebPage(t *testing.T) {
+	t.Parallel()
 	turns := scripted.Steps(
 		scripted.Answer(
 			agentstream.TextBlock("I'll look at the file."),
@@ -52,6 +53,7 @@ func TestWebPage(t *testing.T) {
 
 // TestHeadless does what the manual says, on a profile that DSH made and a person edited.
 func TestHeadless(t *testing.T) {
+	t.Parallel()
 	gateway := testbed.Start(t, trial.Options{Script: scripted.Steps(scripted.Say("Hello from the model."))})
 	d := installFor(t, gateway, dshtest.Options{Profile: "headless"})
 	dump := func() string {
@@ -81,6 +83,7 @@ func TestHeadless(t *testing.T) {
 }
 
 func TestRootInstallsAsTheHomesOwner(t *testing.T) {
+	t.Parallel()
 	testbed.NeedRoot(t)
 	home, err := os.MkdirTemp("/tmp", "subgate-dsh-") //nolint:usetesting // t.TempDir is closed to other users.
 	testbed.Must(t, err)

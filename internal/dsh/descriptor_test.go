@@ -35,6 +35,7 @@ func callTool(t *testing.T, offer *agentstream.Bridge, tool, args string) string
 }
 
 func TestWhatTheOldPackagesOffered(t *testing.T) {
+	t.Parallel()
 	dshtest.EachVersion(t, testWhatTheOldPackagesOffered)
 	dshtest.Later(t, testWhatTheOldPackagesOffered, "tool-batches")
 }

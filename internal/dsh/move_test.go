@@ -29,6 +29,7 @@ const oldRows = `- insert:
 
 // TestAMoveFromTheNodePackages runs the commands of docs/migrate.md for DSH, on stand-ins for the old packages.
 func TestAMoveFromTheNodePackages(t *testing.T) {
+	t.Parallel()
 	dshtest.EachVersion(t, func(t *testing.T) {
 		gateway := testbed.Start(t, trial.Options{})
 		r := &rig{DSH: dshtest.Install(t, dshtest.Options{Patch: noTitles}), t: t, gateway: gateway}

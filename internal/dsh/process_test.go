@@ -11,6 +11,7 @@ import (
 )
 
 func TestBridgeStartsWithDSHOnAnyProvider(t *testing.T) {
+	t.Parallel()
 	d := dshtest.Start(t, dshtest.Options{
 		Config: map[string]any{"serverName": "tools", "domains": []string{"goal"}},
 		Env:    []string{"AGENT_LIMITS_DIR=/nowhere/limits"},

@@ -41,6 +41,7 @@ func (r *rig) compact(session *dshtest.Session) {
 }
 
 func TestTheCallsOfOneMessageRunTogether(t *testing.T) {
+	t.Parallel()
 	r := startRig(t)
 	var calls []agentstream.Block
 	for i := range 3 {
@@ -76,6 +77,7 @@ func TestTheCallsOfOneMessageRunTogether(t *testing.T) {
 }
 
 func TestATurnsModelCallsAreBoundedAcrossRuns(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, testbed.Start(t, trial.Options{Env: []string{"GATEWAY_MAX_TURNS=6"}}), object{"contextWindow": 33_000})
 	r.Boot()
 	// In so small a context DSH soon prunes the results, and the turn is then posted afresh.
@@ -102,6 +104,7 @@ var noisyPicture = sync.OnceValue(func() []byte {
 })
 
 func TestAPileOfPicturesDoesNotEndASession(t *testing.T) {
+	t.Parallel()
 	r := startRig(t)
 	testbed.Must(t, os.WriteFile(filepath.Join(r.Work, "scan.png"), noisyPicture(), 0o600))
 	var replies []scripted.Reply
@@ -130,6 +133,7 @@ func TestAPileOfPicturesDoesNotEndASession(t *testing.T) {
 }
 
 func TestThePicker(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, testbed.Start(t, trial.Options{Script: scripted.Echo}), nil)
 	list := func() (names map[string]string) {
 		r.Eval(`return Object.fromEntries((await ctx.llm.listModels('subgate')).map(({ id, name }) => [id, name]))`, nil, &names)
@@ -165,6 +169,7 @@ func TestThePicker(t *testing.T) {
 }
 
 func TestWebSearch(t *testing.T) {
+	t.Parallel()
 	r := startRig(t)
 	const page = "https://example.org/wiki/Tea_(drink)"
 	var offered atomic.Value

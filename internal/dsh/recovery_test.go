@@ -17,6 +17,7 @@ import (
 )
 
 func TestRecovery(t *testing.T) {
+	t.Parallel()
 	r := startRig(t)
 	goesOn := func(t *testing.T, session *dshtest.Session) {
 		t.Helper()
@@ -164,6 +165,7 @@ func TestRecovery(t *testing.T) {
 }
 
 func TestABridgeThatCannotStartFailsOnlyOurProvider(t *testing.T) {
+	t.Parallel()
 	d := dshtest.Start(t, dshtest.Options{
 		Config: object{"hands": "both"},
 		Model:  func(dshtest.Request) dshtest.Answer { return dshtest.Answer{Text: "Fine."} },
@@ -177,6 +179,7 @@ func TestABridgeThatCannotStartFailsOnlyOurProvider(t *testing.T) {
 }
 
 func TestAnEditedProfileTakesEffectOnTheSamePort(t *testing.T) {
+	t.Parallel()
 	d := dshtest.Install(t, dshtest.Options{})
 	listener, err := loopback.Listen(0)
 	testbed.Must(t, err)

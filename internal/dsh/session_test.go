@@ -44,7 +44,10 @@ func images(content agentstream.Content) (all []string) {
 	return all
 }
 
-func TestSession(t *testing.T) { dshtest.EachVersion(t, testSession) }
+func TestSession(t *testing.T) {
+	t.Parallel()
+	dshtest.EachVersion(t, testSession)
+}
 
 func testSession(t *testing.T) {
 	r := startRig(t)
@@ -202,6 +205,7 @@ func testSession(t *testing.T) {
 }
 
 func TestATitleLeavesTheSessionsEngineAlone(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, testbed.Start(t, trial.Options{Script: func(call *scripted.Call) scripted.Reply {
 		if len(call.Tools) == 0 {
 			return scripted.Say("A fine title, at " + call.OutputConfig.Effort)
@@ -225,6 +229,7 @@ func TestATitleLeavesTheSessionsEngineAlone(t *testing.T) {
 }
 
 func TestEngineHands(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, testbed.Start(t, trial.Options{}), object{"hands": "engine", "serverName": "dsh"})
 	r.Work = r.gateway.Path("project") // The gateway's user must be able to enter it.
 	testbed.Must(t, r.gateway.Mkdir(r.Work))

@@ -44,6 +44,7 @@ func always(reply scripted.Reply) func(string) scripted.Reply {
 func find(pattern, text string) string { return regexp.MustCompile(pattern).FindString(text) }
 
 func TestDSHRunsItsOwnTools(t *testing.T) {
+	t.Parallel()
 	dshtest.EachVersion(t, testDSHRunsItsOwnTools, "message-roles")
 }
 
