@@ -5,14 +5,28 @@ GOVULNCHECK_VERSION := v1.10.0
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/subgate-dev
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: help test test-fast lint lint-go vulncheck setup build say-root
+.PHONY: help test test-go test-fast lint lint-go vulncheck setup build say-root
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.* ## ' $(MAKEFILE_LIST) | sed -E 's/:.* ## /\t/' | expand -t 20
 
-# The tests start real engines, so one package runs at a time.
-test: setup lint say-root ## Install what the tests need, lint, and run them
-	go test -race -p 1 -count=1 -timeout 45m ./...
+# The tests spend much of their time waiting for other processes, so more of them run at once than there are cores,
+# and the linters run beside them. The linter vets, and the race detector need not sleep for a second at each exit.
+GO_TEST := GORACE=atexit_sleep_ms=0 go test -count=1 -vet=off -ldflags=-w
+
+# CI gives each shard a machine. The shards are in the order of their length, so that the longest starts first.
+SHARDS := chaos gateway dsh rest
+PACKAGES = $(shell go list ./...)
+PACKAGES_chaos = $(filter %/internal/dsh/chaos,$(PACKAGES))
+PACKAGES_gateway = $(filter %/internal/gateway,$(PACKAGES))
+PACKAGES_dsh = $(filter %/internal/dsh,$(PACKAGES))
+PACKAGES_rest = $(filter-out $(PACKAGES_chaos) $(PACKAGES_gateway) $(PACKAGES_dsh),$(PACKAGES))
+
+test: setup ## Install what the tests need, lint, and run them
+	@$(MAKE) --no-print-directory --keep-going --jobs=3 test-go lint
+
+test-go: say-root ## Run the Go tests without the set-up and the linters; SHARDS=gateway runs a part
+	@$(GO_TEST) -race -p 4 -parallel 4 -timeout 30m $(foreach shard,$(SHARDS),$(or $(PACKAGES_$(shard)),$(error The shard $(shard) has no packages)))
 
 # A test that starts subgate, the engine or DSH skips itself under -short. An example can't, and they all start a gateway.
 # Linking takes longer than the tests, so the binaries are kept, and the two variables shorten it. The linter vets.

@@ -15,17 +15,28 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      # Together these do what `make test` does.
+      matrix:
+        target:
+          - lint
+          - setup test-go SHARDS=chaos
+          - setup test-go SHARDS=gateway
+          - setup test-go SHARDS=dsh
+          - setup test-go SHARDS=rest
     container:
       image: node:24-bookworm
-      options: --init
+      # The chaos test mounts a small file system that it can fill.
+      options: --init ${{ contains(matrix.target, 'chaos') && '--privileged' || '' }}
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/setup-go@v6
         with: {go-version: stable}
-      - run: .ci/run
+      - run: make ${{ matrix.target }}
 
   nightly:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
