@@ -18,8 +18,12 @@ import (
 const mayMiss = 10_000
 
 func TestASessionKeepsItsCache(t *testing.T) {
+	t.Parallel()
 	for _, hands := range []string{"platform", "engine"} {
-		t.Run(hands, func(t *testing.T) { testASessionKeepsItsCache(t, hands) })
+		t.Run(hands, func(t *testing.T) {
+			t.Parallel()
+			testASessionKeepsItsCache(t, hands)
+		})
 	}
 }
 

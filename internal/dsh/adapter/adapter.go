@@ -11,6 +11,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -81,9 +84,6 @@ func (a *Adapter) Close() {
 	a.gateways.Close()
 }
 
-// summaryCalls bounds a summary's model calls. It needs more than one only if the model tries a tool.
-const summaryCalls = 3
-
 // ask answers a request that is no step of a turn with tools, such as one for a title or a summary.
 // It runs no tool, and leaves the session's conversation as it is.
 func (a *Adapter) ask(ctx context.Context, params modelRequest) (stepResult, error) {
@@ -92,22 +92,16 @@ func (a *Adapter) ask(ctx context.Context, params modelRequest) (stepResult, err
 	if _, err := a.apply(ctx, &p, params); err != nil {
 		return stepResult{}, err
 	}
-	purpose := map[string]string{dshTitle: PurposeTitle, dshSummary: PurposeSummary}[params.Purpose]
+	if params.Purpose == dshSummary {
+		return stepResult{}, a.relaySummary(ctx, params.Session, p)
+	}
+	request, purpose := a.newSideRequest(params.Session, &p), ""
+	request.ToolUse, request.OneShot = agentstream.ToolsNone, params.Purpose != ""
+	if params.Purpose == dshTitle {
+		request.Effort, purpose = "low", PurposeTitle
+	}
 	r := a.newRun(ctx, params.Session, purpose, &turn{})
 	defer r.stop()
-	request := a.newRequest(params.Session, &p)
-	request.ToolUse, request.OneShot = agentstream.ToolsNone, params.Purpose != ""
-	// The gateway looks there for a start that it has kept, and its ledger counts the request there.
-	request.ForkOf = cmp.Or(lastWriter(p.history, ""), params.Session.ID)
-	switch purpose {
-	case PurposeTitle:
-		request.Effort = "low"
-	case PurposeSummary:
-		// To read the session's cache, the request must start just as the session's do.
-		a.offerTools(r, request, p.tools)
-		r.revokeTicket()
-		request.ToolUse, request.MaxTurns = agentstream.ToolsRefuse, summaryCalls
-	}
 	a.post(r, request)
 	return stepResult{}, a.relay(ctx, r, params.Revision)
 }
@@ -128,22 +122,13 @@ func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, er
 		c.stopRun()
 		return stepResult{}, err
 	}
-	unattended := a.limits.Demand(ctx, session, "").Unattended
-	if r == nil || !onlyGrew || r.unattended.Load() != unattended || !r.resume(a.translator(session).messages(c.history[seen:])) {
+	if r == nil || !onlyGrew || !a.updateDemand(r, a.limits.Demand(ctx, session, "")) || !r.resume(a.translator(session).messages(c.history[seen:])) {
 		if r != nil {
-			r.log.Info("the request, or who waits for it, changed in mid-turn; posting afresh")
+			r.log.Info("the request or its cause changed in mid-turn, so it is posted again")
 			r.stop()
 		}
 		r = a.newRun(ctx, session, "", turn)
-		request := a.newRequest(session, &c.prompt)
-		request.ConversationID, request.ForkOf = session.ID, lastWriter(c.history, session.ID)
-		request.OneShot = session.IsSubagent() // Few get a second turn.
-		a.offerTools(r, request, c.tools)
-		a.post(r, request)
-		c.run.Store(r)
-		if session.IsSubagent() && !request.Unattended {
-			a.runs.Go(func() { a.leaveWithHuman(r) })
-		}
+		a.startRun(r, c)
 	}
 	err = a.relay(ctx, r, params.Revision)
 	// A cancellation comes ahead of its turn's end, which may have found no run to stop.
@@ -151,6 +136,34 @@ func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, er
 		c.stopRun()
 	}
 	return stepResult{}, err
+}
+
+// startRun posts a conversation's request, as the run of its open turn.
+func (a *Adapter) startRun(r *run, c *conversation) {
+	session := r.session
+	request := a.newRequest(session, &c.prompt)
+	request.ConversationID, request.ForkOf = session.ID, lastWriter(c.history, session.ID)
+	request.OneShot = session.IsSubagent() // Few get a second turn.
+	a.offerTools(r, request, c.tools)
+	if request.Bridge != nil {
+		if session.IsSubagent() {
+			request.Bridge.Tools = inheritTools(request.Bridge.Tools, a.conversations.shownTools(request.ForkOf))
+		}
+		c.shownTools.Store(&request.Bridge.Tools)
+	}
+	a.post(r, request)
+	c.run.Store(r)
+	a.watchPresence(r)
+}
+
+// inheritTools returns the tools to show a forked sub-agent. The cache holds its parent's history only behind the
+// parent's very list, from which DSH takes out the tools for reminders. So it sees those too, but its ticket refuses them.
+func inheritTools(own, parents []agentstream.Tool) []agentstream.Tool {
+	isForReminders := func(tool agentstream.Tool) bool { return strings.HasPrefix(tool.Name, "schedule_") }
+	if reflect.DeepEqual(own, slices.DeleteFunc(slices.Clone(parents), isForReminders)) {
+		return parents
+	}
+	return own
 }
 
 // apply brings p up to date, pictures included, and reports whether it only gained messages.
@@ -176,6 +189,14 @@ func (a *Adapter) newRequest(session host.Session, p *prompt) *agentstream.Reque
 	if !request.Guest {
 		request.Cwd = session.Cwd
 	}
+	return request
+}
+
+// newSideRequest is [Adapter.newRequest] for a request that adds nothing to the session's conversation.
+func (a *Adapter) newSideRequest(session host.Session, p *prompt) *agentstream.Request {
+	request := a.newRequest(session, p)
+	// The gateway looks in that conversation for a transcript to continue, and its ledger counts the request there.
+	request.ForkOf, request.OneShot = cmp.Or(lastWriter(p.history, ""), session.ID), true
 	return request
 }
 

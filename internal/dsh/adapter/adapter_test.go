@@ -38,9 +38,9 @@ type plugin struct {
 	conn     *rpc.Conn
 	revision int
 	chunks   []jsontext.Value
-	// unattended is what the limits say of every session.
-	unattended atomic.Bool
-	// humanLeft, once closed, ends each wait for a session to be unattended.
+	// demand is what the limits say of every session.
+	demand atomic.Pointer[host.Demand]
+	// Each value that is sent to humanLeft ends one wait for a session to be unattended.
 	humanLeft chan struct{}
 }
 
@@ -53,7 +53,9 @@ func (p *plugin) Rewrite(_ context.Context, _ host.Session, _ string, args jsont
 }
 
 func (p *plugin) Demand(_ context.Context, _ host.Session, purpose string) host.Demand {
-	return host.Demand{Cause: cmp.Or(purpose, "goal"), Unattended: p.unattended.Load()}
+	demand := *cmp.Or(p.demand.Load(), &host.Demand{})
+	demand.Cause = cmp.Or(purpose, demand.Cause, "goal")
+	return demand
 }
 
 func (p *plugin) AwaitUnattended(ctx context.Context, _ host.Session) error {

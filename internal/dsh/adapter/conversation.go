@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/memory"
 )
 
@@ -64,9 +65,10 @@ type turn struct {
 	wasEmpty bool
 }
 
-// checkEmpty fails a turn in which the model neither said nor did anything. DSH tries it once more.
-func (t *turn) checkEmpty(textBytes int) *failure {
-	if textBytes > 0 || t.usedTool {
+// checkEmpty fails a turn in which the model neither said nor did anything in answer to a person, and DSH
+// then tries it once more. Silence is a valid answer to a wake-up or a goal's round, where nobody asked a question.
+func (t *turn) checkEmpty(textBytes int, demand host.Demand) *failure {
+	if textBytes > 0 || t.usedTool || demand.Unattended && demand.LastWordAt.IsZero() {
 		return nil
 	}
 	empty := &failure{Code: CodeEmpty, Message: "the model's answer was empty"}
@@ -81,6 +83,8 @@ func (t *turn) checkEmpty(textBytes int) *failure {
 type conversation struct {
 	// run is the one in progress, or the one that waits for its tools' results.
 	run atomic.Pointer[run]
+	// shownTools is the list of DSH's tools that the last run showed the model.
+	shownTools atomic.Pointer[[]agentstream.Tool]
 
 	// stepping guards revision, the prompt, and the fields of the turn.
 	stepping sync.Mutex
@@ -159,6 +163,16 @@ func (t *conversations) release(c *conversation) {
 	c.users--
 	c.lastUsed = time.Now()
 	t.touch()
+}
+
+// shownTools returns the tools that a session's last run showed the model, or nil if they aren't known.
+func (t *conversations) shownTools(session string) []agentstream.Tool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c := t.byID[session]; c != nil && c.shownTools.Load() != nil {
+		return *c.shownTools.Load()
+	}
+	return nil
 }
 
 // touch starts the wait after which memory is given back.

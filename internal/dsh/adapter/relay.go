@@ -64,7 +64,8 @@ func (a *Adapter) show(r *run, event agentstream.Event, out *answer) {
 		out.retract(blockReasoning, len(event.Thinking))
 	case agentstream.Usage:
 		r.turn.modelCalls++
-		out.usage = &event // DSH reads it as the size of the context, so it is never a sum.
+		event.CacheSeconds = 0 // DSH has no such field.
+		out.usage = &event     // DSH reads it as the size of the context, so it is never a sum.
 	case agentstream.ToolCall:
 		r.turn.usedTool = true
 		if event.Bridged {
@@ -80,14 +81,14 @@ func (a *Adapter) show(r *run, event agentstream.Event, out *answer) {
 	case agentstream.Warning:
 		r.log.Warn("the gateway warns", "warning", event.Message)
 		// The limits take any block for the start of an answer, which counts and has been paid for.
-		if line := "Warning: " + event.Message; r.unattended.Load() {
+		if line := "Warning: " + event.Message; r.presence.current().Unattended {
 			out.remarkOnceBegun(line)
 		} else {
 			out.remark(line)
 		}
 	case agentstream.Done:
 		r.log.Info("run done", "model", event.Model, "engine", event.Engine, "took", time.Duration(event.TookMs)*time.Millisecond)
-		r.finish(r.turn.checkEmpty(out.textBytes), out)
+		r.finish(r.turn.checkEmpty(out.textBytes, r.presence.current()), out)
 	case nil:
 		r.finish(failureOf(r.err, r.engineToolRan), out)
 	}

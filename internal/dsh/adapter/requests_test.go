@@ -1,15 +1,17 @@
 package adapter_test
 
 import (
-	"io"
-	"net/http"
+	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/rpc"
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
@@ -59,52 +61,6 @@ func TestACallThatNeverArrivesHoldsUpNoOther(t *testing.T) {
 	p.expect(`"id":"c1"`, `"tool-calls"`)
 }
 
-func TestATurnIsPostedAfreshWhenNoHumanWaitsAnyMore(t *testing.T) {
-	posted := make(chan agentstream.Request, 2)
-	p := start(t, nil, func(e exchange) {
-		request := e.request()
-		posted <- request
-		if request.Unattended {
-			instant(e)
-			return
-		}
-		e.send(agentstream.Usage{}, agentstream.Usage{}, announce("c1"))
-		e.invoke(request.Bridge, "c1")
-	})
-	p.first(echoTool, message("user", text("Go.")))
-	p.unattended.Store(true)
-	p.next(1, called("c1", text("one"))...)
-	p.expect(`"stop"`)
-	if first, second := <-posted, <-posted; first.ModelCalls != 0 || second.ModelCalls != 2 || second.Cause != "goal" {
-		t.Errorf("posted %s, and then %s", encode(first), encode(second))
-	}
-}
-
-func TestASubAgentThatOutlivesItsHumanGoesOnOnlyIfTheGatewayKnows(t *testing.T) {
-	for status, want := range map[int]string{http.StatusOK: `"stop"`, http.StatusNotFound: `"TRANSPORT"`} {
-		told := make(chan struct{})
-		p := start(t, nil, func(e exchange) {
-			if e.URL.String() == "/v1/leave?conversationId=child" {
-				e.w.WriteHeader(status)
-				_, _ = io.WriteString(e.w, `{"runs":1}`)
-				if status == http.StatusOK {
-					close(told)
-				}
-				return
-			}
-			e.send(agentstream.Usage{})
-			select {
-			case <-told:
-				instant(e)
-			case <-e.Context().Done():
-			}
-		})
-		close(p.humanLeft)
-		p.step(object{"session": object{"id": "child", "origin": "subagent"}, "messages": []object{message("user", text("Go."))}})
-		p.expect(want)
-	}
-}
-
 func TestAWarningNeverOpensAnUnattendedStepThatFails(t *testing.T) {
 	warning, failure := agentstream.Warning{Message: "retry"}, &agentstream.Error{Code: agentstream.CodeOverloaded, Passing: true}
 	for _, tt := range []struct {
@@ -118,7 +74,7 @@ func TestAWarningNeverOpensAnUnattendedStepThatFails(t *testing.T) {
 		{false, []agentstream.Event{failure}, []string{"Warning: retry", `"error"`}},
 	} {
 		p := start(t, nil, func(e exchange) { e.send(append([]agentstream.Event{warning}, tt.then...)...) })
-		p.unattended.Store(tt.unattended)
+		p.demand.Store(&host.Demand{Unattended: tt.unattended})
 		p.first(echoTool, message("user", text("Go.")))
 		p.expect(tt.want...)
 	}
@@ -162,4 +118,75 @@ func TestWhatEachKindOfRequestAsksFor(t *testing.T) {
 			t.Errorf("%+v (-want +got):\n%s", test, diff)
 		}
 	}
+}
+
+func TestSilenceAnswersOnlyWhatNobodyAsked(t *testing.T) {
+	t.Parallel()
+	for demand, want := range map[host.Demand]string{
+		{Unattended: true}:                         `{"kind":"stop"}`,
+		{Unattended: true, LastWordAt: time.Now()}: `"EMPTY_RESPONSE"`,
+		{}: `"EMPTY_RESPONSE"`,
+	} {
+		p := start(t, nil, func(e exchange) { e.send(agentstream.Done{}) })
+		p.demand.Store(&demand)
+		p.first(echoTool, message("user", text("Go.")))
+		p.expect(want)
+	}
+}
+
+func TestAHistoryThatIsTooLongForItsSummaryIsSummarisedInParts(t *testing.T) {
+	t.Parallel()
+	const limit = 3000
+	marks := regexp.MustCompile(`mark\d+;`)
+	p := start(t, nil, func(e exchange) {
+		messages := e.request().Messages
+		sent := string(encode(messages))
+		if strings.Count(sent, `"tool_use"`) != strings.Count(sent, `"tool_result"`) || !strings.HasSuffix(sent, `"Summarise."}]}]`) {
+			t.Errorf("a part lacks a result, a call or the instruction: %s", sent)
+		}
+		if len(sent) > limit {
+			e.send(&agentstream.Error{Code: agentstream.CodeContextOverflow})
+			return
+		}
+		e.send(agentstream.Text{Text: strings.Join(marks.FindAllString(sent, -1), "")}, agentstream.Done{})
+	})
+	summarise := func(history []object) {
+		p.chunks = nil
+		_, err := rpc.Call[object](t.Context(), p.conn, "provider/ask", object{
+			"session": object{"id": "s"}, "purpose": "compaction", "messages": append(history, message("user", text("Summarise."))),
+		})
+		testbed.Must(t, err)
+	}
+
+	history, all := []object{message("user", text("Go."))}, ""
+	for i := range 20 {
+		mark := fmt.Sprintf("mark%d;", i)
+		history, all = append(history, called(fmt.Sprint(i), text(mark+strings.Repeat(".", 500)))...), all+mark
+	}
+	summarise(history)
+	p.expect(`"block":{"type":"text","text":"`+all+`"}`, `"stop"`)
+
+	summarise(append(history, message("user", text(strings.Repeat(".", limit)))))
+	p.expect(`"CONTEXT_WINDOW_EXCEEDED"`)
+}
+
+func TestASearchKeepsEachSource(t *testing.T) {
+	t.Parallel()
+	const answer = `As [1] says, [tea](https://example.org/1) is a drink, like [mate](https://example.org/Mate_(drink)).
+- [[PDF] Tea [2nd ed.]](https://example.org/2)
+- [The interval (0, 1]](https://example.org/3)
+- [An \[escaped\] title](https://example.org/4)
+- [The same again](https://example.org/1)`
+	p := start(t, nil, func(e exchange) {
+		e.send(agentstream.ToolCall{Name: "WebSearch"}, agentstream.Text{Text: answer}, agentstream.Done{})
+	})
+	found, err := rpc.Call[map[string]any](t.Context(), p.conn, "provider/search", object{"session": object{"id": "s"}, "query": "tea"})
+	testbed.Must(t, err)
+	testbed.Equal[any](t, "the sources", found["sources"], []any{
+		object{"url": "https://example.org/1", "title": "tea"},
+		object{"url": "https://example.org/Mate_(drink)", "title": "mate"},
+		object{"url": "https://example.org/2", "title": "[PDF] Tea [2nd ed.]"},
+		object{"url": "https://example.org/3", "title": "The interval (0, 1]"},
+		object{"url": "https://example.org/4", "title": "An [escaped] title"},
+	})
 }

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/host"
@@ -18,12 +17,12 @@ const eventBacklog = 256
 
 // run is one request to the gateway, from its post to its last event.
 type run struct {
-	session    host.Session
-	demand     host.Demand
-	unattended atomic.Bool
-	log        *slog.Logger
-	ctx        context.Context
-	cancel     context.CancelFunc
+	session host.Session
+	log     *slog.Logger
+	ctx     context.Context
+	cancel  context.CancelFunc
+	// presence is what the gateway has been told about who waits for the run.
+	presence presence
 	// ticket is nil for a run with none of DSH's tools.
 	ticket *tickets.Ticket
 
@@ -51,16 +50,16 @@ type handedCall struct {
 // newRun returns a run that is yet to be posted, and that may outlive ctx. purpose is empty for a step of a turn.
 func (a *Adapter) newRun(ctx context.Context, session host.Session, purpose string, turn *turn) *run {
 	r := &run{session: session, log: a.host.Log.With("session", session.ID), begun: make(chan struct{}), events: make(chan agentstream.Event, eventBacklog), turn: turn}
-	r.demand = a.limits.Demand(ctx, session, purpose)
-	r.unattended.Store(r.demand.Unattended)
+	r.presence.demand = a.limits.Demand(ctx, session, purpose)
 	r.ctx, r.cancel = context.WithCancel(a.lifetime)
 	return r
 }
 
 // post sends a run's request, and its events begin to come.
 func (a *Adapter) post(r *run, request *agentstream.Request) {
-	request.Cause, request.Unattended, request.ModelCalls = r.demand.Cause, r.unattended.Load(), r.turn.modelCalls
-	request.Scheduled, request.LastWordAt = r.demand.Scheduled, r.demand.LastWordAt
+	demand := r.presence.current()
+	request.Cause, request.Unattended, request.Scheduled, request.LastWordAt = demand.Cause, demand.Unattended, demand.Scheduled, demand.LastWordAt
+	request.ModelCalls = r.turn.modelCalls
 	a.runs.Go(func() {
 		defer close(r.events)
 		defer r.stop()
@@ -81,32 +80,20 @@ func (a *Adapter) stream(r *run, request *agentstream.Request) error {
 	return err
 }
 
-// leaveWithHuman tells the gateway when no human waits for a run any more. A background sub-agent
-// outlives the human's turn, and one that uses only the engine's tools takes no further step.
-func (a *Adapter) leaveWithHuman(r *run) {
-	select {
-	case <-r.begun:
-	case <-r.ctx.Done():
-	}
-	if a.limits.AwaitUnattended(r.ctx, r.session) != nil {
-		return
-	}
-	client, err := a.gateways.Client(a.host.Guest(r.session) != nil)
-	if err == nil {
-		_, err = client.Leave(r.ctx, r.session.ID)
-	}
-	if err == nil {
-		r.unattended.Store(true)
-	} else if r.ctx.Err() == nil {
-		r.log.Warn("the run is stopped, since the gateway can't be told that no human waits for it", "error", err)
-		r.stop()
-	}
-}
-
 // stop hangs up on the gateway, and revokes the ticket.
 func (r *run) stop() {
 	r.cancel()
 	r.revokeTicket()
+}
+
+// collect waits for the run's end, and returns all of its events. The run is stopped if ctx ends first.
+func (r *run) collect(ctx context.Context) (*agentstream.Answer, error) {
+	defer context.AfterFunc(ctx, r.stop)()
+	answer := &agentstream.Answer{}
+	for event := range r.events {
+		answer.Add(event)
+	}
+	return answer, r.err
 }
 
 func (r *run) revokeTicket() {

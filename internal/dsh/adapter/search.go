@@ -5,6 +5,7 @@ import (
 	"errors"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/host"
@@ -20,8 +21,9 @@ const (
 		"Then say briefly what the results say, and end with each useful result on a line of its own, as: - [title](URL)"
 )
 
-// markdownLink allows for one level of brackets in an address, as Wikipedia's have.
-var markdownLink = regexp.MustCompile(`\[([^\]\n]*)\]\((https?://(?:[^\s()]|\([^\s()]*\))+)\)`)
+// markdownLink matches from the first opening bracket on a line to the end of a link.
+// It allows for one level of parentheses in the address, as Wikipedia's have.
+var markdownLink = regexp.MustCompile(`\[(.*?)\]\((https?://(?:[^\s()]|\([^\s()]*\))+)\)`)
 
 type searchRequest struct {
 	Session host.Session `json:"session"`
@@ -44,21 +46,16 @@ type searchSource struct {
 func (a *Adapter) search(ctx context.Context, params searchRequest) (searchResult, error) {
 	r := a.newRun(ctx, params.Session, PurposeSearch, &turn{})
 	defer r.stop()
-	defer context.AfterFunc(ctx, r.stop)()
-	request := a.newRequest(params.Session, &prompt{model: searchModel, system: searchPrompt})
+	request := a.newSideRequest(params.Session, &prompt{model: searchModel, system: searchPrompt})
 	request.Messages = []agentstream.Message{agentstream.UserText(params.Query)}
-	request.ToolUse, request.OneShot, request.MaxTurns = agentstream.ToolsSearch, true, searchCalls
-	request.ForkOf = params.Session.ID // The ledger counts the search for that conversation.
+	request.ToolUse, request.MaxTurns = agentstream.ToolsSearch, searchCalls
 	a.post(r, request)
 
-	var answer agentstream.Answer
-	for event := range r.events {
-		answer.Add(event)
+	answer, err := r.collect(ctx)
+	if err != nil {
+		return searchResult{}, err
 	}
-	if r.err != nil {
-		return searchResult{}, r.err
-	}
-	if len(agentstream.EventsOf[agentstream.ToolCall](&answer)) == 0 {
+	if len(agentstream.EventsOf[agentstream.ToolCall](answer)) == 0 {
 		return searchResult{}, errors.New("the model made no search for that query")
 	}
 	return searchResult{Content: answer.Text(), Sources: sourcesIn(answer.Text())}, nil
@@ -67,8 +64,28 @@ func (a *Adapter) search(ctx context.Context, params searchRequest) (searchResul
 func sourcesIn(text string) (sources []searchSource) {
 	for _, link := range markdownLink.FindAllStringSubmatch(text, -1) {
 		if !slices.ContainsFunc(sources, func(s searchSource) bool { return s.URL == link[2] }) {
-			sources = append(sources, searchSource{URL: link[2], Title: link[1]})
+			sources = append(sources, searchSource{URL: link[2], Title: titleOf(link[1])})
 		}
 	}
 	return sources
+}
+
+var bracketEscapes = strings.NewReplacer(`\[`, "[", `\]`, "]")
+
+// titleOf returns a link's title, given the text before its closing bracket. That text can begin
+// before the link, as with "[1] and [a title]", and a title can have brackets of its own.
+func titleOf(text string) string {
+	depth := 0
+	for i := len(text) - 1; i >= 0; i-- {
+		switch escaped := i > 0 && text[i-1] == '\\'; {
+		case escaped:
+		case text[i] == ']':
+			depth++
+		case text[i] == '[' && depth == 0:
+			return bracketEscapes.Replace(text[i+1:])
+		case text[i] == '[':
+			depth--
+		}
+	}
+	return bracketEscapes.Replace(text)
 }
