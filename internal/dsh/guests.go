@@ -2,6 +2,7 @@ package dsh
 
 import (
 	"context"
+	"slices"
 
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/lineage"
@@ -38,20 +39,21 @@ func startGuests(h *host.Host, profileName string) (stop func(), err error) {
 	remembered := record.UpdatePrefixes(settings.ListedGuests(), settings.FormerGuests)
 	for _, prefix := range remembered {
 		if settings.AddUnlistedGuest(prefix) {
-			h.Log.Warn("the profile no longer lists a guests' prefix, so its sessions get no tools; list it, or set it to false", "prefix", prefix)
+			h.Log.Warn("the profile no longer lists a guest prefix, so its sessions get no tools; list it, or set it to false", "prefix", prefix)
 		}
 	}
 	for _, prefix := range profile.GuestPrefixes(settings.Home, profileName) {
 		settings.AddUnlistedGuest(prefix)
 	}
 
+	isGuest := func(id string) bool { return settings.FindGuest([]string{id}, false) != nil }
 	noteOpened.Listen(h.Conn, record.Add)
 	methodTrace.Handle(h.Conn, func(ctx context.Context, params traceParams) (host.Session, error) {
 		ancestors, isWhole, err := record.Trace(ctx, sessionStore{h.Conn}, params.Origin)
 		session := params.Session
 		session.Ancestors = ancestors
-		// Where nothing shows that there ever was a guest, a lost ancestor was the owner's.
-		session.Untraced = !isWhole && (len(remembered) > 0 || settings.Guests.Find(record.Sessions()) != nil)
+		// In a home that shows no sign of ever having had a guest, a lost ancestor was the owner's.
+		session.Untraced = !isWhole && (len(remembered) > 0 || slices.ContainsFunc(record.Sessions(), isGuest))
 		return session, err
 	})
 	return record.Close, nil

@@ -6,6 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
+
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/dsh/lineage"
 	"github.com/subgate/subgate/internal/rig/scripted"
@@ -99,4 +102,26 @@ func TestASlipMakesNoGuestAnOwner(t *testing.T) {
 	r.Restart()
 	r.expectServed(r.NewSession("undone-2"))
 	r.expectRefused(r.NewSession("kept-2"))
+}
+
+func TestAPublicAgentServesOnlyItsOwnerOnThePlan(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.Start(t, trial.Options{}), object{"public": true, "ownerPrefixes": []string{"phone-"}})
+	r.Boot()
+	pageID := func() string { return config.PagePrefix + uuid.NewString() }
+	stranger, owner := r.NewSession("webchat-fay"), r.NewSession(pageID())
+	r.expectRefused(stranger, "is public", "--guests", "--owner-prefix")
+	r.expectRefused(stranger.Fork(pageID()), "is public")
+	r.expectServed(owner)
+	r.expectServed(owner.Fork(pageID()))
+	r.expectRefused(owner.Fork("webchat-gus"), "is public")
+	r.expectServed(r.NewSession("phone-1"))
+
+	t.Log("The agent stays public if the key goes missing, until it is set to false.")
+	delete(r.Options.Config, "public")
+	r.Restart()
+	r.expectRefused(r.NewSession("webchat-hal"), "is public")
+	r.Options.Config["public"] = false
+	r.Restart()
+	r.expectServed(r.NewSession("webchat-ida"))
 }

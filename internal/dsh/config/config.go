@@ -42,12 +42,15 @@ type Config struct {
 	Port       int
 	TicketTTL  time.Duration
 
-	// Guests includes UnlistedGuests: the prefixes that the key guests lacks, perhaps by a slip.
-	Guests         tickets.Guests
+	// Guests holds every guest prefix, including UnlistedGuests and, for a public agent, [Everyone].
+	Guests tickets.Guests
+	// UnlistedGuests are guest prefixes that are missing from the configuration, perhaps by mistake. They get no tools.
 	UnlistedGuests []string
-	// FormerGuests are the prefixes that the key guests sets to false.
+	// FormerGuests are the prefixes that were explicitly taken away from guests.
 	FormerGuests []string
-	// OwnerSessions are the owner's although they can't be traced.
+	// OwnerPrefixes start the IDs of the owner's sessions on a channel.
+	OwnerPrefixes []string
+	// OwnerSessions are the IDs of sessions that are the owner's even though they can't be traced.
 	OwnerSessions []string
 
 	// LimitsDir, like every path here, is relative to DSH's working folder,
@@ -101,6 +104,17 @@ func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 	c.TicketTTL = time.Duration(read(&r, "ticketTtlMinutes", 360, minutes) * float64(time.Minute))
 	c.Guests = read(&r, "guests", tickets.DefaultGuests(), c.readGuests)
 	c.OwnerSessions = read(&r, "ownerSessions", nil, list)
+	for _, prefix := range read(&r, "ownerPrefixes", nil, list) {
+		c.addOwner(withoutWildcard(prefix))
+	}
+	if isSet := r.has("public"); read(&r, "public", false, boolean) {
+		c.setPublic(true)
+	} else if isSet {
+		c.setPublic(false)
+	}
+	if env.Getenv != nil {
+		c.ApplyVariables(env.Getenv)
+	}
 	c.LimitsDir = r.textOrVariable("limitsDir", "AGENT_LIMITS_DIR", filepath.Join(env.Home, "limits"))
 	c.LimitsAgent = read(&r, "limitsAgent", "agent", fileName)
 	c.AlertCommand = r.textOrVariable("alertCommand", "DSH_ALERT_CMD", "")

@@ -85,6 +85,7 @@ func TestABadValueIsNamed(t *testing.T) {
 		`"gatewayUser": "nobody-by-this-name"`, `"gatewayUser": ""`, `"hands": "both"`, `"port": 65536`, `"port": 1.5`,
 		`"contextWindow": 0`, `"ticketTtlMinutes": -1`, `"ticketTtlMinutes": "NaN"`, `"models": "a"`,
 		`"serverName": "a b"`, `"limitsAgent": "../a"`, `"limitsDir": ["a"]`, `"guests": ["chat-"]`, `"guests": {"": []}`,
+		`"public": "yes"`, `"ownerPrefixes": "me-"`, `"ownerPrefixes": [""]`,
 	} {
 		key, value, _ := strings.Cut(field, ": ")
 		want := "profile key " + strings.Trim(key, `"`) + " is " + value + ": "
@@ -127,10 +128,10 @@ func TestASlipLeavesAPrefixAGuests(t *testing.T) {
 		`{"ostrovApi": {"enabled": true, "guests": {"chat-": ["lookup"]}}}`, `{"config": {"guests": {"chat-": ["lookup"]}}}`,
 	} {
 		got, err := parse(t, row, nil)
-		if guest := got.Guests.Find([]string{"chat-1"}); err != nil || guest == nil || len(guest.Tools) > 0 {
+		if guest := got.FindGuest([]string{"chat-1"}, false); err != nil || guest == nil || len(guest.Tools) > 0 {
 			t.Errorf("%s gave the guest %+v, %v; want one with no tools", row, guest, err)
 		}
-		if got.Guests.Find([]string{"session-1"}) != nil || len(got.ListedGuests()) > 0 {
+		if got.FindGuest([]string{"session-1"}, false) != nil || len(got.ListedGuests()) > 0 {
 			t.Errorf("%s gave the guests %v, of which %v would be remembered", row, got.Guests, got.ListedGuests())
 		}
 	}

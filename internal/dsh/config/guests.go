@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -16,7 +17,7 @@ import (
 // likeGuests matches the ways in which people mistype the key "guests".
 var likeGuests = regexp.MustCompile(`(?i)^\W*[gq]u?e+s+t?s?([_ -]?(prefixes|sessions))?$`)
 
-// readGuests adds to the default prefixes, so that naming a new one makes no guest an owner.
+// readGuests adds to the default prefixes. If it replaced them, naming a new prefix would turn their guests into the owner.
 func (c *Config) readGuests(raw jsontext.Value) (tickets.Guests, error) {
 	bad := errors.New("it must map each session id prefix to a list of tools, as in {chat-: [lookup]}, or to false")
 	var listed map[string]jsontext.Value
@@ -28,18 +29,18 @@ func (c *Config) readGuests(raw jsontext.Value) (tickets.Guests, error) {
 		var tools []string
 		switch {
 		case listed[prefix].Kind() == 'f':
-			delete(all, prefix)
-			c.FormerGuests = append(c.FormerGuests, prefix)
+			delete(all, withoutWildcard(prefix))
+			c.FormerGuests = append(c.FormerGuests, withoutWildcard(prefix))
 		case json.Unmarshal(listed[prefix], &tools, jsonx.Options) != nil:
 			return nil, bad
 		default:
-			all[prefix] = tools
+			all[withoutWildcard(prefix)] = tools
 		}
 	}
 	return all, nil
 }
 
-// ListedGuests returns the prefixes that the key guests adds to the default ones.
+// ListedGuests returns the prefixes that the configuration adds to the default ones.
 func (c *Config) ListedGuests() []string {
 	defaults := tickets.DefaultGuests()
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.Guests)), func(prefix string) bool {
@@ -47,7 +48,7 @@ func (c *Config) ListedGuests() []string {
 	})
 }
 
-// AddUnlistedGuest makes a prefix a guests' one with no tools, unless the key guests decides on it.
+// AddUnlistedGuest gives a prefix to guests, with no tools, unless the configuration already says whose it is.
 func (c *Config) AddUnlistedGuest(prefix string) (added bool) {
 	if _, isListed := c.Guests[prefix]; isListed || prefix == "" || slices.Contains(c.FormerGuests, prefix) {
 		return false
@@ -56,8 +57,8 @@ func (c *Config) AddUnlistedGuest(prefix string) (added bool) {
 	return true
 }
 
-// addStrayGuests takes for a prefix whatever may be one, under a key that is mistyped or wrongly indented.
-// A wrong guess costs nothing, since no session's id starts with it.
+// addStrayGuests treats as a guest prefix anything that could be one under a mistyped or wrongly indented key.
+// A wrong guess is harmless, since no session's ID starts with it.
 func (c *Config) addStrayGuests(key string, value any) {
 	var prefixes []string
 	switch value := value.(type) {
@@ -72,6 +73,10 @@ func (c *Config) addStrayGuests(key string, value any) {
 			if likeGuests.MatchString(key) {
 				c.addStrayGuests(key, item)
 			}
+		}
+	case bool:
+		if value && strings.EqualFold(key, "public") {
+			c.AddUnlistedGuest(Everyone)
 		}
 	case nil:
 		c.AddUnlistedGuest(key)

@@ -28,7 +28,7 @@ type reader struct {
 	problems []error
 }
 
-// read returns the value of key, or fallback if it has none or a bad one.
+// read returns the value of key, or fallback if the value is missing or invalid.
 func read[T any](r *reader, key string, fallback T, parse func(jsontext.Value) (T, error)) T {
 	value, origin := fallback, agentstream.OriginDefault
 	if r.has(key) {
@@ -43,7 +43,7 @@ func read[T any](r *reader, key string, fallback T, parse func(jsontext.Value) (
 	return value
 }
 
-// has is false for a key with nothing after it, which YAML reads as null.
+// has reports whether a key has a value. YAML reads a key with nothing after it as null.
 func (r *reader) has(key string) bool {
 	return len(r.unread[key]) > 0 && r.unread[key].Kind() != 'n'
 }
@@ -77,7 +77,7 @@ func show(value any) string {
 
 func asWritten(raw jsontext.Value) (jsontext.Value, error) { return raw, nil }
 
-// text also takes a number, since YAML makes one of a uid or of a name such as 2.
+// text also accepts a number, since that is how YAML reads a user ID or a name such as 2.
 func text(raw jsontext.Value) (value string, err error) {
 	if raw.Kind() == '0' {
 		return string(raw), nil
@@ -104,6 +104,14 @@ func osUser(raw jsontext.Value) (string, error) {
 	return value, err
 }
 
+func boolean(raw jsontext.Value) (bool, error) {
+	value, err := strconv.ParseBool(strings.ToLower(strings.Trim(string(raw), `"`)))
+	if err != nil {
+		return false, errors.New("it must be true or false")
+	}
+	return value, nil
+}
+
 func hands(raw jsontext.Value) (tickets.Hands, error) {
 	value, _ := text(raw)
 	if kind := tickets.Hands(strings.ToLower(value)); kind == tickets.PlatformHands || kind == tickets.EngineHands {
@@ -126,7 +134,7 @@ func fileName(raw jsontext.Value) (string, error) {
 	return "", errors.New("it must be a file's name, with no folder")
 }
 
-// integer, like minutes, also takes digits in quotes, as an environment variable gives them.
+// integer also accepts digits in quotes, which is how an environment variable supplies them.
 func integer(least, most int) func(jsontext.Value) (int, error) {
 	return func(raw jsontext.Value) (int, error) {
 		digits, _ := text(raw)
@@ -145,7 +153,7 @@ func minutes(raw jsontext.Value) (float64, error) {
 	return 0, fmt.Errorf("it must be a number of minutes above 0, and at most %d", maxTicketMinutes)
 }
 
-// list drops repeated ids.
+// list reads a list of IDs, and drops duplicates.
 func list(raw jsontext.Value) ([]string, error) {
 	var listed, distinct []string
 	if json.Unmarshal(raw, &listed, jsonx.Options) != nil || slices.Contains(listed, "") {

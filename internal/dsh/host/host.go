@@ -21,10 +21,10 @@ type Host struct {
 	Log    *slog.Logger
 }
 
-// Guest returns nil unless the session is a guest's, descends from one, or may.
+// Guest returns nil unless the session is a guest's, descends from a guest's, or can't be traced and so might.
 func (h *Host) Guest(session Session) *tickets.Guest {
 	lineage := append([]string{session.ID}, session.Ancestors...)
-	guest := h.Config.Guests.Find(lineage)
+	guest := h.Config.FindGuest(lineage, session.IsSubagent())
 	isOwners := func(id string) bool { return slices.Contains(h.Config.OwnerSessions, id) }
 	switch {
 	case guest == nil && session.Untraced && !slices.ContainsFunc(lineage, isOwners):
@@ -32,12 +32,17 @@ func (h *Host) Guest(session Session) *tickets.Guest {
 			"This session comes from one that is gone, which may have been a guest's. If it is yours, add %q to the profile key ownerSessions.", session.ID)}
 	case guest == nil:
 		return nil
+	case guest.Prefix == config.Everyone:
+		guest.Reason = "This agent is public, so every session is a guest's unless it was created in DSH's page or has one of the owner's prefixes. " +
+			"Give guests a gateway with an API key (`subgate agent add --guests`, or the profile key guestGateway). " +
+			"If this session is yours, name its prefix (--owner-prefix, or the profile key ownerPrefixes)."
 	case slices.Contains(h.Config.UnlistedGuests, guest.Prefix):
 		guest.Reason = fmt.Sprintf("Sessions that start with %[1]q were named as guests', but the profile key guests now lacks them. "+
 			"List the prefix there, or if they are yours, write %[1]q: false.", guest.Prefix)
 	default:
 		guest.Reason = fmt.Sprintf("Sessions that start with %[1]q are guests', and so are their forks and sub-agents. "+
-			"Set guestGateway to a gateway with an API key, or if they are yours, write %[1]q: false under the profile key guests.", guest.Prefix)
+			"Give guests a gateway with an API key (`subgate agent add --guests`, or the profile key guestGateway). "+
+			"If these sessions are yours, take the prefix back (--owner-prefix, or %[1]q: false under the profile key guests).", guest.Prefix)
 	}
 	return guest
 }

@@ -124,7 +124,7 @@ func (p dshProfile) ownSessions() (dirs []string) {
 	for _, log := range logs {
 		dir := filepath.Dir(log)
 		info, err := os.Stat(log)
-		if err != nil || p.Config.Guests.Find([]string{filepath.Base(dir)}) != nil {
+		if err != nil || p.Config.FindGuest([]string{filepath.Base(dir)}, false) != nil {
 			continue
 		}
 		if written[dir].IsZero() {
