@@ -27,8 +27,10 @@ func agentAddCommand() *cobra.Command {
 		Short: "Run a gateway as USER, and with --dsh a DSH on it",
 		Long: `Install the engine, write the agent's settings, start its units and wait until they work.
 Run it again to change a setting or apply an edit. It restarts them only if something changed.`,
-		Example: "  sudo subgate agent add ada --create-user --dsh --allow $USER\n  sudo subgate agent add ada --alert-command /usr/local/bin/notify",
-		Args:    cobra.ExactArgs(1),
+		Example: "  sudo subgate agent add ada --create-user --dsh --allow $USER\n" +
+			"  sudo subgate agent add ada --set GATEWAY_RESERVE=30 --set maxPerDayCount=96\n" +
+			"  sudo subgate agent add shop --create-user --dsh --public --guests guests",
+		Args: cobra.ExactArgs(1),
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
@@ -37,12 +39,16 @@ Run it again to change a setting or apply an edit. It restarts them only if some
 	flags.IntVar(&options.Port, "port", 0, "the gateway's `port` (default: the first free one from 8788)")
 	flags.StringVar(&options.Auth, "auth", "", "the `kind` of credential: token, login or api-key (default token, or login if USER is signed in and there is no token)")
 	flags.StringVar(&options.TokenFile, "token-file", "", "the `path` of a token or key of this agent's own (default "+settings.DefaultTokenFile+")")
+	flags.StringArrayVar(&options.Set, "set", nil, "change a gateway setting or a policy key, given as `NAME=VALUE`; may be repeated")
 	withDSH := flags.Bool("dsh", false, "also run the agent's DeepSeek Harness; --dsh=false stops it, and deletes its settings")
 	flags.StringVar(&options.DSH.Path, "dsh-path", "", "the `folders` of dsh and node, with a colon between, if they aren't on PATH")
 	flags.IntVar(&options.DSH.PagePort, "page-port", 0, "the `port` of DSH's page (default: the first free one from 3080)")
 	openPage := flags.Bool("open-page", false, "let every local user open DSH's page, and so have the agent's shell")
 	flags.StringVar(&options.DSH.AlertCommand, "alert-command", "", "the `program` that is run with each alert; agents that are added later get it too")
 	flags.StringVar(&options.DSH.Guests, "guests", "", "the `agent` whose gateway, with an API key, serves this one's guests")
+	public := flags.Bool("public", false, "treat every session as a guest's, except those created in DSH's page or named with --owner-prefix")
+	flags.StringArrayVar(&options.DSH.GuestPrefixes, "guest-prefix", nil, "treat sessions whose IDs start with this `prefix` as guests'; may be repeated")
+	flags.StringArrayVar(&options.DSH.OwnerPrefixes, "owner-prefix", nil, "treat sessions whose IDs start with this `prefix` as your own; may be repeated")
 	waitFlag(command, &options.Wait)
 
 	command.RunE = func(cmd *cobra.Command, args []string) error {
@@ -53,23 +59,27 @@ Run it again to change a setting or apply an edit. It restarts them only if some
 		if flags.Changed("open-page") {
 			options.DSH.OpenPage = openPage
 		}
+		if flags.Changed("public") {
+			options.DSH.Public = public
+		}
 		return instance.Machine{}.Add(cmd.Context(), options, cmd.OutOrStdout())
 	}
 	return command
 }
 
 func agentRemoveCommand() *cobra.Command {
-	var purge bool
+	var options instance.RemoveOptions
 	command := &cobra.Command{
 		Use:   "remove USER",
 		Short: "Stop and disable USER's gateway and DSH",
 		Long:  "Stop and disable USER's gateway and DSH. The OS user, their home and sessions, the policy, the ledger and the token stay.",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return instance.Machine{}.Remove(cmd.Context(), args[0], purge, cmd.OutOrStdout())
+			return instance.Machine{}.Remove(cmd.Context(), args[0], options, cmd.OutOrStdout())
 		},
 	}
-	command.Flags().BoolVar(&purge, "purge", false, "delete the agent's settings too")
+	command.Flags().BoolVar(&options.Purge, "purge", false, "delete the agent's settings too")
+	command.Flags().BoolVar(&options.Force, "force", false, "remove the agent even if it serves another agent's guests")
 	return command
 }
 

@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/subgate/subgate/internal/gateway/credential"
@@ -16,24 +19,46 @@ import (
 	"github.com/subgate/subgate/internal/peer"
 )
 
-// Options says what to add. A zero field keeps what the instance has, or takes the default.
+// Options says what to add. A zero field keeps the instance's current value, or takes the default.
 type Options struct {
 	User string
-	// CreateUser makes the OS user, with a home, if there is none.
+	// CreateUser creates the OS user, with a home, if it doesn't exist.
 	CreateUser bool
 	Port       int
-	// Allow adds to GATEWAY_ALLOW_USERS, who also reach DSH's page.
+	// Allow adds users to GATEWAY_ALLOW_USERS. They can also open DSH's page.
 	Allow           []string
 	Auth, TokenFile string
-	// Wait bounds the wait for open turns before a restart.
+	// Set holds gateway settings and policy keys, each as NAME=VALUE.
+	Set []string
+	// Wait is how long a restart may wait for open turns.
 	Wait time.Duration
 
-	// WithDSH says whether systemd runs the agent's DSH too, and DSH says how.
+	// WithDSH says whether systemd also runs the agent's DSH.
 	WithDSH *bool
-	DSH     DSHOptions
+	// DSH says how that DSH runs.
+	DSH DSHOptions
 }
 
-// Add makes a user's instance exist, run and answer, and tells out what it does.
+// change is a checked request to add or reconfigure an agent. Nothing of it has been written yet.
+type change struct {
+	// Instance has the new settings.
+	*Instance
+	options Options
+	// account is nil if the OS user is yet to be created.
+	account *user.User
+	// withDSH is false if the agent is to have no DSH, even if it has one now.
+	withDSH bool
+	// oldGuests is the agent that has served this one's guests so far.
+	oldGuests string
+	// limits are the policy keys to set.
+	limits []assignment
+	// dependents are the agents whose guests this one serves.
+	dependents []*Instance
+	// wasMoved is true if the agent's files were copied from another machine.
+	wasMoved bool
+}
+
+// Add makes sure that a user's instance exists, runs and answers, and reports its steps to out.
 // It changes only what differs, and restarts a healthy gateway or DSH only if that is out of date.
 func (m Machine) Add(ctx context.Context, options Options, out io.Writer) error {
 	unlock, err := m.takeControl(ctx, out, options.User)
@@ -41,81 +66,122 @@ func (m Machine) Add(ctx context.Context, options Options, out io.Writer) error 
 		return err
 	}
 	defer unlock()
-	account, err := findUser(options)
+	c, err := m.planChange(ctx, options)
 	if err != nil {
 		return err
 	}
-	if err := m.checkNoOldUnit(); err != nil {
+	if err := m.provision(ctx, c, out); err != nil {
 		return err
 	}
-	i, err := m.plan(options, account)
-	if err != nil {
+	if err := m.apply(ctx, c, out); err != nil {
 		return err
 	}
-	withDSH, oldGuests := i.DSH != nil, i.DSH.guests()
-	if options.WithDSH != nil {
-		withDSH = *options.WithDSH
-	}
-	switch {
-	case withDSH:
-		err = m.planDSH(ctx, i, options.DSH)
-	case options.DSH != DSHOptions{}:
-		err = errors.New("the flags for DSH need --dsh")
-	}
-	if err != nil {
-		return err
-	}
-
-	engine, err := install.Resolve(ctx, i.Settings.Engine, out)
-	if err != nil {
-		return err
-	}
-	if account == nil {
-		if account, err = createUser(ctx, options.User); err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "Created user %s, with home %s.\n", account.Username, account.HomeDir)
-	}
-	program, err := m.installUnits(out)
-	if err != nil {
-		return err
-	}
-	if err := checkOutOfReach(i.User, "take the credential", program, engine); err != nil {
-		return err
-	}
-	if withDSH {
-		err = m.addDSH(ctx, i, options, oldGuests, out)
-	} else if i.DSH != nil {
-		err = errors.Join(m.describe(ctx, i), m.removeDSH(ctx, i, true, out))
-		i.DSH = nil
-	}
-	if err != nil {
-		return err
-	}
-	if err := m.save(i, out); err != nil {
-		return err
-	}
-	if err := m.enable(ctx, i); err != nil {
-		return err
-	}
-	err = m.start(ctx, i, restart{program: program, wait: options.Wait}, out)
-	return errors.Join(err, m.closeToken(ctx, out), m.welcome(ctx, i, out))
+	r := restart{wait: options.Wait}
+	return errors.Join(m.start(ctx, c.Instance, r, out), m.redirectDependents(ctx, c.Instance, c.dependents, r, out),
+		m.closeToken(ctx, out), m.welcome(ctx, c.Instance, out))
 }
 
-// addDSH makes all that the instance's DSH needs in order to start.
-func (m Machine) addDSH(ctx context.Context, i *Instance, options Options, oldGuests string, out io.Writer) error {
-	if err := i.checkDSHPrograms(ctx); err != nil {
+// planChange checks everything that can be checked without writing.
+func (m Machine) planChange(ctx context.Context, options Options) (c *change, err error) {
+	c = &change{options: options}
+	if c.account, err = findUser(options); err != nil {
+		return nil, err
+	}
+	if err := m.checkNoOldUnit(); err != nil {
+		return nil, err
+	}
+	var assignments []assignment
+	if assignments, c.limits, err = parseAssignments(options.Set); err != nil {
+		return nil, err
+	}
+	if c.dependents, err = m.dependents(ctx, options.User); err != nil {
+		return nil, err
+	}
+	options.Allow = slices.Concat(options.Allow, userNames(c.dependents))
+	if c.Instance, err = m.plan(options, c.account, assignments...); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(c.checkStillServesGuests(c.dependents), m.describe(ctx, c.Instance)); err != nil {
+		return nil, err
+	}
+	c.withDSH, c.oldGuests, c.wasMoved = c.DSH != nil, c.DSH.guests(), m.wasMoved(c.Instance)
+	if options.WithDSH != nil {
+		c.withDSH = *options.WithDSH
+	}
+	switch {
+	case c.withDSH:
+		err = m.planDSH(ctx, c.Instance, options.DSH)
+	case !reflect.ValueOf(options.DSH).IsZero():
+		err = errors.New("the flags for DSH need --dsh")
+	case c.DSH != nil:
+		err = m.checkNotInside(c.User)
+	}
+	if err == nil && len(c.limits) > 0 {
+		err = m.checkPolicyIsEditable(c.User, c.withDSH)
+	}
+	return c, err
+}
+
+// provision installs the engine and the units, and creates the OS user.
+func (m Machine) provision(ctx context.Context, c *change, out io.Writer) error {
+	engine, err := install.Resolve(ctx, c.Settings.Engine, out)
+	if err != nil {
 		return err
 	}
-	if guests := i.DSH.guests(); guests != oldGuests {
-		if err := m.admitToGuests(ctx, i.User, oldGuests, false, options.Wait, out); err != nil {
+	if c.account == nil {
+		if c.account, err = createUser(ctx, c.User); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "Created user %s, with home %s.\n", c.account.Username, c.account.HomeDir)
+	}
+	if c.wasMoved {
+		if err := m.checkHomeOwner(c.account); err != nil {
 			return err
 		}
 	}
-	if err := m.admitToGuests(ctx, i.User, i.DSH.guests(), true, options.Wait, out); err != nil {
+	if err := m.installUnits(out); err != nil {
 		return err
 	}
-	return m.saveDSH(i, options.DSH, out)
+	return checkOutOfReach(c.User, "take the credential", m.program(), engine)
+}
+
+// apply writes the agent's settings and policy, and enables its units.
+func (m Machine) apply(ctx context.Context, c *change, out io.Writer) (err error) {
+	if c.withDSH {
+		err = m.addDSH(ctx, c, out)
+	} else if c.DSH != nil {
+		err = m.removeDSH(ctx, c.Instance, true, out)
+		c.DSH = nil
+	}
+	if err == nil {
+		err = m.save(c.Instance, out)
+	}
+	if err == nil && c.wasMoved {
+		err = m.startPaused(ctx, c.Instance, out)
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(m.recordResidence(c.User), m.enable(ctx, c.Instance))
+}
+
+// addDSH writes everything that the instance's DSH needs in order to start.
+func (m Machine) addDSH(ctx context.Context, c *change, out io.Writer) error {
+	if err := c.checkDSHPrograms(ctx); err != nil {
+		return err
+	}
+	if c.DSH.guests() != c.oldGuests {
+		if err := m.admitToGuests(ctx, c.User, c.oldGuests, false, c.options.Wait, out); err != nil {
+			return err
+		}
+	}
+	if err := m.admitToGuests(ctx, c.User, c.DSH.guests(), true, c.options.Wait, out); err != nil {
+		return err
+	}
+	if err := m.saveDSH(c.Instance, c.options.DSH, out); err != nil {
+		return err
+	}
+	return m.setLimits(c.User, c.limits, out)
 }
 
 // enable has systemd read the instance's units again, and start them at boot.

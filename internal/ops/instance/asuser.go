@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/internal/dsh/profile"
+	"github.com/subgate/subgate/internal/ops/envfile"
 	"github.com/subgate/subgate/internal/ops/fileperm"
 	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/printable"
@@ -80,12 +81,15 @@ func (a *Agent) program(ctx context.Context, name string, args ...string) *exec.
 		return cmd
 	}
 	uid, _ := strconv.Atoi(account.Uid) // On Linux it is a number.
-	path := ""
+	file := &envfile.File{}
 	if a.Instance != nil && a.Instance.DSH != nil && a.Instance.DSH.File != nil {
-		path = a.Instance.DSH.File.Get(settingPath)
+		file = a.Instance.DSH.File
 	}
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	cmd.Env = []string{"HOME=" + account.HomeDir, "USER=" + a.User, "PATH=" + cmp.Or(path, systemPath), settingHome + "=" + a.DSHHome}
+	cmd.Env = []string{"HOME=" + account.HomeDir, "USER=" + a.User, "PATH=" + cmp.Or(file.Get(settingPath), systemPath), settingHome + "=" + a.DSHHome}
+	for _, name := range audienceVariables {
+		cmd.Env = append(cmd.Env, name+"="+file.Get(name))
+	}
 	if zone, ok := os.LookupEnv("TZ"); ok {
 		cmd.Env = append(cmd.Env, "TZ="+zone)
 	}

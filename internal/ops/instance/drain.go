@@ -30,7 +30,7 @@ func (m Machine) drain(ctx context.Context, i *Instance, client *agentstream.Cli
 	}
 	// The owner's own pause is left alone. Ours has an end, in case this command is killed.
 	if _, paused := pauseOf(status.Spending); !paused {
-		if spending, err := client.Pause(asking, wait+stopTime); err == nil {
+		if spending, err := client.PauseUnattended(asking, wait+stopTime); err == nil {
 			ours, _ := pauseOf(spending)
 			resume = func() { endPause(context.WithoutCancel(ctx), client, ours) }
 		}

@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/ops/envfile"
 )
@@ -80,14 +82,19 @@ func (d *DSH) load(file *envfile.File) error {
 	if d.Port = int(port); err != nil || port == 0 {
 		faults = append(faults, fmt.Errorf("%s must be a whole number from 1 to 65535, not %.20q", settingPagePort, file.Get(settingPagePort)))
 	}
-	d.Open = false
-	if open := file.Get(settingPageOpen); open != "" {
-		if d.Open, err = strconv.ParseBool(strings.ToLower(open)); err != nil {
-			faults = append(faults, fmt.Errorf("%s must be true or false, not %.20q", settingPageOpen, open))
-		}
-	}
+	d.Open, err = readBool(file, settingPageOpen)
+	_, publicErr := readBool(file, config.PublicVariable)
+	faults = append(faults, err, publicErr)
 	if home := file.Get(settingHome); home != "" && !filepath.IsAbs(home) {
 		faults = append(faults, fmt.Errorf("%s must start with /, not %.100q", settingHome, home))
 	}
 	return errors.Join(faults...)
+}
+
+func readBool(file *envfile.File, name string) (bool, error) {
+	value, err := strconv.ParseBool(strings.ToLower(cmp.Or(file.Get(name), "false")))
+	if err != nil {
+		return false, fmt.Errorf("%s must be true or false, not %.20q", name, file.Get(name))
+	}
+	return value, nil
 }

@@ -112,6 +112,12 @@ func TestARefusalOfDSHWritesNothing(t *testing.T) {
 		options DSHOptions
 	}{
 		"or add --open-page if":          {nil, DSHOptions{}},
+		"a prefix can't be empty":        {nil, DSHOptions{GuestPrefixes: []string{" "}}},
+		`"*" is not a prefix`:            {nil, DSHOptions{OwnerPrefixes: []string{"*"}}},
+		`"“chat-”" is not a prefix`:      {nil, DSHOptions{GuestPrefixes: []string{"“chat-”"}}},
+		"is given to both":               {nil, DSHOptions{GuestPrefixes: []string{"a-"}, OwnerPrefixes: []string{"a-"}}},
+		"is a built-in guest prefix":     {nil, DSHOptions{OwnerPrefixes: []string{"telegram-gost-"}}},
+		"SUBGATE_PUBLIC must be true":    {map[string]string{file: start + "SUBGATE_PUBLIC=yes"}, DSHOptions{}},
 		"with no arguments":              {nil, DSHOptions{AlertCommand: "dsh --loud"}},
 		"--auth api-key":                 {map[string]string{adaFile: "GATEWAY_PORT=9001"}, DSHOptions{Guests: "ada"}},
 		"is not a user's name":           {nil, DSHOptions{Guests: "../ada"}},

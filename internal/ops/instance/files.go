@@ -72,26 +72,33 @@ func (m Machine) checkNoOldUnit() error {
 		"then run `mv %[1]s %[1]s.old` and this command again; running gateways go on meanwhile", path)
 }
 
-// installUnits makes sure that systemd has the units, and returns the program that they start.
-// Without the package, that is a copy of this one, since `go install` leaves it in somebody's home.
-func (m Machine) installUnits(out io.Writer) (program string, err error) {
+// program returns the subgate that the units start. Without the package that is a copy, since `go install` leaves the original in somebody's home.
+func (m Machine) program() string {
+	if packaged, err := os.ReadFile(m.path(packageUnits, template)); err == nil && bytes.Contains(packaged, []byte(packaging.Program)) {
+		return m.path(packaging.Program)
+	}
+	return m.path(localProgram)
+}
+
+// installUnits makes sure that systemd has the units, and that [Machine.program] is in place.
+func (m Machine) installUnits(out io.Writer) (err error) {
 	units := packaging.Units(localProgram)
 	names := slices.Sorted(maps.Keys(units))
-	if packaged, err := os.ReadFile(m.path(packageUnits, template)); err == nil && bytes.Contains(packaged, []byte(packaging.Program)) {
+	if m.program() != m.path(localProgram) {
 		for _, name := range names {
 			err = errors.Join(err, removeFile(m.path(localUnits, name), out))
 		}
-		return m.path(packaging.Program), err
+		return err
 	}
 	binary, err := os.ReadFile(self)
 	if err != nil {
-		return "", err
+		return err
 	}
 	err = writeFile(m.path(localProgram), binary, 0o755, out)
 	for _, name := range names {
 		err = errors.Join(err, writeFile(m.path(localUnits, name), []byte(units[name]), 0o644, out))
 	}
-	return m.path(localProgram), err
+	return err
 }
 
 // writeFile gives a file of root's its content and mode, and says so if the content is new.

@@ -200,13 +200,15 @@ func (a *Agent) Client() *agentstream.Client {
 // ErrNoAddress means that an agent's gateway can't be called, since its port is not known.
 var ErrNoAddress = errors.New("its port is not known")
 
-// Explain rewords a failure to reach the agent's gateway, with the command that mends it.
+// Explain rewords a failure to reach the agent's gateway or to read its files, and says how to fix it.
 // It returns any other error, and nil, as it is. The result wraps err.
 func (a *Agent) Explain(err error) error {
 	_, failedToSend := errors.AsType[*url.Error](err)
 	wrongOwner := errors.Is(err, agentstream.ErrWrongOwner)
 	isDown := errors.Is(err, syscall.ECONNREFUSED) && failedToSend || errors.Is(err, ErrNoAddress)
 	switch i := a.Instance; {
+	case errors.Is(err, fs.ErrPermission) && !failedToSend && a.User != "" && !a.IsCaller() && os.Geteuid() != 0:
+		return explained{fmt.Sprintf("only %s and root can read its files; use sudo (%v)", a.User, err), err}
 	case !isDown && !wrongOwner:
 		return err
 	case i != nil && i.Unit.State != "" && !i.Unit.IsActive():

@@ -111,26 +111,33 @@ func (m Machine) read(user string) *Instance {
 	return i
 }
 
-// readSettings reads an environment file, and has load check it. A file with faults is returned beside them.
+// readSettings reads an environment file, and has load check it. If the file has errors, it is returned along with them.
 func readSettings(path string, load func(*envfile.File) error) (*envfile.File, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	file, err := envfile.Parse(data)
-	if file != nil {
-		err = errors.Join(err, load(file))
-	}
+	file, err := parseSettings(data, load)
 	if err != nil {
 		return file, fmt.Errorf("%s: %w", path, err)
 	}
 	return file, nil
 }
 
+func parseSettings(data []byte, load func(*envfile.File) error) (*envfile.File, error) {
+	file, err := envfile.Parse(data)
+	if file != nil {
+		err = errors.Join(err, load(file))
+	}
+	return file, err
+}
+
 // load reads Settings from the instance's file.
 func (i *Instance) load(file *envfile.File) (err error) {
-	// An instance's folder exists, or soon will, which makes a token the default.
-	i.Settings, err = settings.Load(append([]string{settingAuth + "=" + string(credential.Token)}, file.Environ()...))
+	// The settings folder may not exist yet, but will when the gateway starts, and that makes the shared token the default.
+	defaults := []string{settingAuth + "=" + string(credential.Token), settingTokenFile + "=" + settings.DefaultTokenFile}
+	given := slices.DeleteFunc(file.Environ(), func(entry string) bool { return entry == settingAuth+"=" || entry == settingTokenFile+"=" })
+	i.Settings, err = settings.Load(append(defaults, given...))
 	return err
 }
 

@@ -123,17 +123,24 @@ func TestARefusalWritesNothing(t *testing.T) {
 		files   map[string]string
 		options Options
 	}{
-		"is not a user's name":       {nil, Options{User: "../ada"}},
-		"--create-user":              {nil, Options{User: "subgate-no-such-user"}},
-		"won't run its tools as":     {nil, Options{User: "root"}},
-		`no user "subgate-typo"`:     {nil, Options{User: "nobody", Allow: []string{"subgate-typo"}}},
-		"must be token, login or":    {nil, Options{User: "nobody", Auth: "plan"}},
-		"address already in use":     {nil, Options{User: "nobody", Port: listener.Addr().(*net.TCPAddr).Port}},
-		"port 9001 is taken by":      {map[string]string{adaFile: "GATEWAY_PORT=9001"}, Options{User: "nobody", Port: 9001}},
-		"GATEWAY_MCP: bad JSON":      {map[string]string{nobodyFile: "GATEWAY_MCP={"}, Options{User: "nobody"}},
-		"line 1: systemd skips":      {map[string]string{nobodyFile: "export GATEWAY_PORT=1"}, Options{User: "nobody"}},
-		"need --dsh":                 {nil, Options{User: "nobody", DSH: DSHOptions{PagePort: 3090}}},
-		"would hide subgate's unit.": {map[string]string{adminUnits + "/" + template: "[Service]\n"}, Options{User: "nobody"}},
+		"is not a user's name":         {nil, Options{User: "../ada"}},
+		"--create-user":                {nil, Options{User: "subgate-no-such-user"}},
+		"won't run its tools as":       {nil, Options{User: "root"}},
+		`no user "subgate-typo"`:       {nil, Options{User: "nobody", Allow: []string{"subgate-typo"}}},
+		"must be token, login or":      {nil, Options{User: "nobody", Auth: "plan"}},
+		"address already in use":       {nil, Options{User: "nobody", Port: listener.Addr().(*net.TCPAddr).Port}},
+		"port 9001 is taken by":        {map[string]string{adaFile: "GATEWAY_PORT=9001"}, Options{User: "nobody", Port: 9001}},
+		"GATEWAY_MCP: bad JSON":        {map[string]string{nobodyFile: "GATEWAY_MCP={"}, Options{User: "nobody"}},
+		"line 1: systemd skips":        {map[string]string{nobodyFile: "export GATEWAY_PORT=1"}, Options{User: "nobody"}},
+		`"maxPerDayCount" has no =`:    {nil, Options{User: "nobody", Set: []string{"maxPerDayCount"}}},
+		`reads "GATEWAY_RESERV"`:       {nil, Options{User: "nobody", Set: []string{"GATEWAY_RESERV=10"}}},
+		"--set: GATEWAY_RESERVE: ":     {nil, Options{User: "nobody", Set: []string{"GATEWAY_RESERVE=150"}}},
+		`or a policy key: "RESERVE"`:   {nil, Options{User: "nobody", Set: []string{"RESERVE=10"}}},
+		`--set maxPerDayCount: "many"`: {nil, Options{User: "nobody", Set: []string{"GATEWAY_RESERVE=10", "maxPerDayCount=many"}}},
+		"a DSH that systemd runs":      {nil, Options{User: "nobody", Set: []string{"maxPerDayCount=9"}}},
+		"port 9002 is taken by":        {map[string]string{adaFile: "GATEWAY_PORT=9002"}, Options{User: "nobody", Set: []string{"GATEWAY_PORT=9002"}}},
+		"need --dsh":                   {nil, Options{User: "nobody", DSH: DSHOptions{PagePort: 3090}}},
+		"would hide subgate's unit.":   {map[string]string{adminUnits + "/" + template: "[Service]\n"}, Options{User: "nobody"}},
 	} {
 		var out strings.Builder
 		m := scratch(t, c.files, nil)
@@ -144,7 +151,7 @@ func TestARefusalWritesNothing(t *testing.T) {
 }
 
 func TestAMistypedAgentIsNotSaidToBeRemoved(t *testing.T) {
-	err := scratch(t, map[string]string{adaFile: ""}, nil).Remove(t.Context(), "adda", false, io.Discard)
+	err := scratch(t, map[string]string{adaFile: ""}, nil).Remove(t.Context(), "adda", RemoveOptions{}, io.Discard)
 	if err == nil || err.Error() != `there is no agent "adda"; this machine has ada` {
 		t.Errorf("got %v", err)
 	}
@@ -158,7 +165,7 @@ func TestAWaitForAnotherCommandCanBeInterrupted(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	interrupt()
 	var out strings.Builder
-	if err := m.Remove(ctx, "ada", false, &out); !errors.Is(err, context.Canceled) || !strings.HasPrefix(out.String(), "Waiting for another") {
+	if err := m.Remove(ctx, "ada", RemoveOptions{}, &out); !errors.Is(err, context.Canceled) || !strings.HasPrefix(out.String(), "Waiting for another") {
 		t.Errorf("got %v and %q", err, &out)
 	}
 }
@@ -182,15 +189,16 @@ func TestAnOldFolderOpensAndItsFilesDoNot(t *testing.T) {
 
 func TestThePackageTakesOverFromACopy(t *testing.T) {
 	m := scratch(t, nil, nil)
-	program, err := m.installUnits(io.Discard)
-	testbed.Must(t, err)
+	testbed.Must(t, m.installUnits(io.Discard))
+	program := m.program()
 	wantFile(t, m, localProgram, 0o755, "")
 	if unit, _ := os.ReadFile(m.path(localUnits, template)); program != m.path(localProgram) || !strings.Contains(string(unit), "\nExecStart=/usr/local/bin/subgate serve\n") {
 		t.Errorf("the program is %s, and the unit:\n%s", program, unit)
 	}
 
 	testbed.Must(t, writeFile(m.path(packageUnits, template), []byte(packaging.Units(packaging.Program)[template]), 0o644, io.Discard))
-	program, err = m.installUnits(io.Discard)
+	err := m.installUnits(io.Discard)
+	program = m.program()
 	if _, gone := os.Stat(m.path(localUnits, template)); err != nil || program != m.path(packaging.Program) || !errors.Is(gone, fs.ErrNotExist) {
 		t.Errorf("got %s and %v; the copy's unit: %v", program, err, gone)
 	}

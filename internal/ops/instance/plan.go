@@ -28,20 +28,35 @@ const (
 	settingAllowUsers = settings.Prefix + "ALLOW_USERS"
 )
 
-// plan returns the instance with options applied to its settings, which it checks. It writes nothing.
-func (m Machine) plan(options Options, account *user.User) (*Instance, error) {
+// plan returns the instance with the options and assignments applied to its settings, which it checks. It writes nothing.
+func (m Machine) plan(options Options, account *user.User, assignments ...assignment) (*Instance, error) {
 	i := m.read(options.User)
 	isNew := errors.Is(i.Err, fs.ErrNotExist)
 	if isNew {
 		i.File, i.Err = envfile.Parse([]byte(settingsHeader(UnitName(i.User), i.User)))
 	}
-	if i.Err != nil {
+	if i.File == nil {
 		return nil, i.Err
 	}
+	// An assignment may repair a bad value, so the file is checked as it will be afterwards.
+	oldPort, culprit := i.port(), i.SettingsFile
+	if i.Err == nil {
+		culprit = "--set"
+	}
+	for _, a := range assignments {
+		i.File.Set(a.name, a.value)
+	}
+	if _, i.Err = parseSettings([]byte(i.File.String()), i.load); i.Err != nil {
+		return nil, fmt.Errorf("%s: %w", culprit, i.Err)
+	}
+	if slices.ContainsFunc(assignments, func(a assignment) bool { return a.name == settingPort }) {
+		options.Port = cmp.Or(options.Port, i.port())
+	}
+	isAuthChosen := !isNew || i.File.Get(settingAuth) != ""
 
 	// GATEWAY_PORT=0, which takes a free port at each start, stays.
 	if isNew || i.Settings.Port != 0 || options.Port != 0 {
-		port, err := m.choosePort(i.SettingsFile, i.port(), options.Port, settings.DefaultPort, "--port", i)
+		port, err := m.choosePort(i.SettingsFile, oldPort, options.Port, settings.DefaultPort, "--port", i)
 		if err != nil {
 			return nil, err
 		}
@@ -50,9 +65,10 @@ func (m Machine) plan(options Options, account *user.User) (*Instance, error) {
 	switch {
 	case options.Auth != "":
 		i.File.Set(settingAuth, options.Auth)
-	case isNew && options.TokenFile == "" && !m.hasToken() && account != nil && isSignedIn(account):
+	case isAuthChosen:
+	case options.TokenFile == "" && i.File.Get(settingTokenFile) == "" && !m.hasToken() && account != nil && isSignedIn(account):
 		i.File.Set(settingAuth, string(credential.Login))
-	case isNew:
+	default:
 		i.File.Set(settingAuth, string(credential.Token))
 	}
 	if options.TokenFile != "" {

@@ -48,6 +48,10 @@ type DSHOptions struct {
 	AlertCommand string
 	// Guests names the agent whose gateway serves guests.
 	Guests string
+	// GuestPrefixes and OwnerPrefixes are added to the prefixes of session IDs that belong to each side.
+	GuestPrefixes, OwnerPrefixes []string
+	// Public makes every session a guest's unless it is known to be the owner's.
+	Public *bool
 }
 
 // planDSH applies options to the settings of the instance's DSH, and checks them. It writes nothing.
@@ -63,7 +67,7 @@ func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (
 		return d.Err
 	}
 	// systemd tells letter cases apart.
-	for _, name := range []string{settingHome, settingAlertCommand} {
+	for _, name := range append([]string{settingHome, settingAlertCommand}, audienceVariables...) {
 		if value := d.File.Get(name); value != "" {
 			d.File.Set(name, value)
 		}
@@ -80,7 +84,8 @@ func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (
 		return errors.New("DSH needs a gateway with a fixed port; give one with --port")
 	}
 	d.File.Set(settingGateway, loopback.URL(i.Settings.Port))
-	if err := errors.Join(d.setPath(options.Path), d.setAlertCommand(options.AlertCommand), m.setGuests(i, options.Guests), d.load(d.File)); err != nil {
+	if err := errors.Join(d.setPath(options.Path), d.setAlertCommand(options.AlertCommand), m.setGuests(i, options.Guests),
+		d.setAudience(options), d.load(d.File)); err != nil {
 		return err
 	}
 	if err := cmp.Or(m.checkNoOtherPolicy(i), m.checkNoOtherDSH(ctx, i)); err != nil || d.Open {
@@ -239,8 +244,12 @@ func (m Machine) saveDSH(i *Instance, options DSHOptions, out io.Writer) error {
 			return err
 		}
 	}
-	// The operator may add keys for DSH's other providers, and it is systemd that reads the file.
-	return writeFile(i.DSH.SettingsFile, []byte(i.DSH.File.String()), 0o600, out)
+	return i.DSH.save(out)
+}
+
+// save writes the file for root alone. It may hold keys for DSH's other providers, and only systemd needs to read it.
+func (d *DSH) save(out io.Writer) error {
+	return writeFile(d.SettingsFile, []byte(d.File.String()), 0o600, out)
 }
 
 func (m Machine) saveDefault(name, value string, out io.Writer) error {

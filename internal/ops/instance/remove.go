@@ -9,11 +9,19 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
-// Remove stops a user's gateway and DSH, and disables them. The user, their home and sessions, the policy, the
-// ledger and the token stay. Unless purge is set so do the settings, with which [Machine.Add] brings all back as it was.
-func (m Machine) Remove(ctx context.Context, user string, purge bool, out io.Writer) error {
+// RemoveOptions says how to remove an agent.
+type RemoveOptions struct {
+	// Purge also deletes the settings, with which [Machine.Add] would restore the agent as it was.
+	Purge bool
+	// Force removes the agent even if it serves another agent's guests.
+	Force bool
+}
+
+// Remove stops a user's gateway and DSH, and disables them. It keeps the user, their home and sessions, the policy, the ledger and the token.
+func (m Machine) Remove(ctx context.Context, user string, options RemoveOptions, out io.Writer) error {
 	unlock, err := m.takeControl(ctx, out, user)
 	if err != nil {
 		return err
@@ -27,10 +35,23 @@ func (m Machine) Remove(ctx context.Context, user string, purge bool, out io.Wri
 		instances, err := m.configured()
 		return cmp.Or(err, noSuchAgent(user, instances))
 	}
-	if err := errors.Join(m.removeDSH(ctx, i, purge, out), m.disable(ctx, UnitName(user), i.Unit, out)); err != nil {
+	dependents, err := m.dependents(ctx, user)
+	if err := cmp.Or(err, m.checkNotInside(user)); err != nil {
 		return err
 	}
-	if !purge {
+	if names := strings.Join(userNames(dependents), ", "); names != "" && !options.Force {
+		return fmt.Errorf("%s serves the guests of %s; give them another gateway with `subgate agent add --guests`, or add --force to leave them unanswered", user, names)
+	} else if names != "" {
+		fmt.Fprintf(out, "The guests of %s will not be answered until %s is back.\n", names, user)
+	}
+	// An agent from an earlier release must not be taken for a moved one when it is added again.
+	if !i.Unit.isOff() {
+		err = m.recordResidence(user)
+	}
+	if err := errors.Join(err, m.removeDSH(ctx, i, options.Purge, out), m.disable(ctx, UnitName(user), i.Unit, out)); err != nil {
+		return err
+	}
+	if !options.Purge {
 		if !errors.Is(i.Err, fs.ErrNotExist) {
 			fmt.Fprintf(out, "Kept %s; --purge deletes it.\n", i.SettingsFile)
 		}

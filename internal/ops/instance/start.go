@@ -24,8 +24,6 @@ const startTimeout = time.Minute
 
 // restart says how [Machine.start] treats what is running.
 type restart struct {
-	// program is the subgate that the units start.
-	program string
 	// always also restarts what seems up to date.
 	always bool
 	// wait bounds the wait for open turns.
@@ -44,8 +42,11 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 		status, down = AwaitStatus(ctx, client)
 	}
 	// A gateway under the Node gateway's unit has told systemd no address.
-	staleGateway := r.always || down != nil || i.Unit.URL == "" || !i.isCurrent(status, r.program)
+	staleGateway := r.always || down != nil || i.Unit.URL == "" || !i.isCurrent(status, m.program())
 	staleDSH := i.DSH != nil && (staleGateway || !m.dshIsCurrent(i))
+	if (staleGateway || staleDSH) && m.runsInside(i.User) {
+		return m.restartLater(ctx, i.User, r.wait, out)
+	}
 	resume := func() {}
 	if down == nil && (staleGateway || staleDSH) {
 		resume = m.drain(ctx, i, client, r.wait, out)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/gateway/engine/install"
 )
 
@@ -41,8 +42,7 @@ func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration
 			}
 		}
 	}
-	program, err := m.installUnits(out)
-	if err != nil {
+	if err := m.installUnits(out); err != nil {
 		return err
 	}
 	if _, err := m.systemctl(ctx, "daemon-reload"); err != nil {
@@ -62,11 +62,20 @@ func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration
 				failures[n] = fmt.Errorf("%s was not restarted, since it couldn't start again: %w", i.User, err)
 				return
 			}
-			failures[n] = m.start(ctx, i, restart{program: program, always: true, wait: wait}, out)
+			failures[n] = errors.Join(m.upgradePolicy(i), m.start(ctx, i, restart{always: true, wait: wait}, out))
 		})
 	}
 	upgrading.Wait()
 	return errors.Join(failures...)
+}
+
+// upgradePolicy updates a policy file that an earlier release generated. It doesn't create one, since the defaults may be looser than a deleted policy.
+func (m Machine) upgradePolicy(i *Instance) error {
+	if _, err := policy.Load(m.path(limitsDir), i.User); errors.Is(err, policy.ErrNoFile) {
+		return nil
+	}
+	_, _, err := policy.WriteDefault(m.path(limitsDir), i.User)
+	return err
 }
 
 // sharedWriter lets goroutines write to one writer.

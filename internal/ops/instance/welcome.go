@@ -22,6 +22,7 @@ func (m Machine) welcome(ctx context.Context, i *Instance, out io.Writer) error 
 		fmt.Fprintf(out, "\nTo try it: sudo subgate ask --agent %s Hello\n", i.User)
 	case i.DSH != nil && i.DSH.Unit.IsActive():
 		fmt.Fprintln(out)
+		i.explainAudience(out)
 		if i.DSH.File.Get(settingAlertCommand) == "" {
 			fmt.Fprintln(out, "To be told when its work is held or fails, add --alert-command PROGRAM.")
 		}
