@@ -99,7 +99,7 @@ func TestAnAgentIsMovedIfItsStateIsNewToTheMachine(t *testing.T) {
 	m := scratch(t, map[string]string{"/etc/machine-id": "first\n"}, nil)
 	stopped, running := &Instance{User: "ada", Unit: Unit{State: stateInactive}}, &Instance{User: "ada", Unit: Unit{State: stateActive}}
 	testbed.Equal(t, "a new agent was moved", m.wasMoved(stopped), false)
-	testbed.Must(t, os.MkdirAll(m.path(stateDir, "ada"), 0o700))
+	testbed.Must(t, os.MkdirAll(m.path(stateRoot, "ada"), 0o700))
 	testbed.Equal(t, "an agent with copied state was moved", m.wasMoved(stopped), true)
 	testbed.Equal(t, "an earlier release's agent was moved", m.wasMoved(running), false)
 	testbed.Must(t, m.recordResidence("ada"))

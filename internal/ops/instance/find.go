@@ -33,6 +33,8 @@ type Agent struct {
 	// DSHHome is where that user's DSH keeps its files, if they run one. The folder may
 	// not exist, and what is in it is the agent's word: see [Agent.Command].
 	DSHHome string
+	// StateDir is the gateway's state folder, or "" if it isn't known. The folder may not exist.
+	StateDir string
 
 	key string
 }
@@ -143,6 +145,9 @@ func (a *Agent) forCaller(own *settings.Settings, keyPort int) (_ *Agent, err er
 	if a.Instance == nil || a.IsCaller() && os.Getenv(settingHome) != "" {
 		a.DSHHome, _ = config.Home() // With no home, there is no DSH.
 	}
+	if a.Instance == nil && a.URL == loopback.URL(own.Port) {
+		a.StateDir = own.StateDir
+	}
 	if own.KeyFile != "" && a.URL == loopback.URL(keyPort) {
 		if a.key, err = fileio.ReadSecret(own.KeyFile); err != nil {
 			return nil, fmt.Errorf("GATEWAY_KEY_FILE: %w", err)
@@ -173,7 +178,7 @@ func userNames(instances []*Instance) (users []string) {
 }
 
 func (i *Instance) agent() *Agent {
-	return &Agent{User: i.User, URL: i.URL(), Instance: i, DSHHome: i.dshHome()}
+	return &Agent{User: i.User, URL: i.URL(), Instance: i, DSHHome: i.dshHome(), StateDir: i.stateDir}
 }
 
 // dshHome returns the DSH home of an instance's user, or "" if that user is gone.

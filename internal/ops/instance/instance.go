@@ -46,6 +46,8 @@ type Instance struct {
 	Unit Unit
 	// DSH is nil unless systemd runs the agent's DSH too.
 	DSH *DSH
+
+	stateDir string
 }
 
 // URL returns the instance's address, or "" if neither systemd nor its settings tell it.
@@ -108,6 +110,7 @@ func (m Machine) configured() (instances []*Instance, err error) {
 func (m Machine) read(user string) *Instance {
 	i := &Instance{User: user, SettingsFile: m.path(settings.ConfigDir, settingsPrefix+user+settingsSuffix), DSH: m.readDSH(user)}
 	i.File, i.Err = readSettings(i.SettingsFile, i.load)
+	i.stateDir = m.stateDir(i)
 	return i
 }
 

@@ -15,14 +15,11 @@ import (
 	"github.com/subgate/subgate/internal/ops/fileperm"
 )
 
-// stateDir has a folder for each agent's gateway. The unit's StateDirectory= creates them.
-const stateDir = "/var/lib/subgate"
-
 // residenceFile is an empty file that exists once an agent has been set up on this machine.
 // Its path has the machine's ID, so a copy means nothing on another machine.
 func (m Machine) residenceFile(user string) string {
 	id, _ := os.ReadFile(m.path("/etc/machine-id")) // systemd doesn't run without one.
-	return m.path(stateDir, ".machine-"+strings.TrimSpace(string(id)), user)
+	return m.path(stateRoot, ".machine-"+strings.TrimSpace(string(id)), user)
 }
 
 func (m Machine) recordResidence(user string) error {
@@ -32,7 +29,7 @@ func (m Machine) recordResidence(user string) error {
 
 // wasMoved reports whether an agent has state, but has never been set up on this machine.
 func (m Machine) wasMoved(i *Instance) bool {
-	_, stateErr := os.Stat(m.path(stateDir, i.User))
+	_, stateErr := os.Stat(m.path(stateRoot, i.User))
 	_, residenceErr := os.Stat(m.residenceFile(i.User))
 	// Earlier releases recorded no residence, but their agents have a unit that is running or enabled.
 	return stateErr == nil && residenceErr != nil && i.Unit.isOff()
