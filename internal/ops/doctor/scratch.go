@@ -2,22 +2,21 @@ package doctor
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/driver"
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/dsh/rpc"
 	"github.com/subgate/subgate/internal/jsonx"
@@ -34,7 +33,7 @@ const (
 )
 
 //go:embed probe.js
-var probeSource []byte
+var probeModule embed.FS
 
 type object = map[string]any
 
@@ -49,10 +48,9 @@ type scratchDSH struct {
 	// hasStandIn means that the reminders are the probe's, since this DSH has none outside its web app.
 	hasStandIn bool
 
-	process *exec.Cmd
-	probe   *rpc.Conn
-	output  logging.Buffer
-	ended   sync.WaitGroup
+	process *driver.Process
+	// probe reaches the methods of probe.js.
+	probe *rpc.Conn
 }
 
 // start boots DSH with a profile's binary and hands. It must be closed, even after an error.
@@ -70,14 +68,14 @@ func (d *scratchDSH) start(ctx context.Context, p dshProfile, dsh []string) (err
 	if err != nil {
 		return err
 	}
-	if err := d.boot(append(dsh, "--profile", scratchProfile, "--patch", patch)); err != nil {
-		return err
+	command := exec.Command(dsh[0], slices.Concat(dsh[1:], []string{"--profile", scratchProfile, "--patch", patch})...)
+	command.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + d.home, "TMPDIR=" + d.home, "DSH_HOME=" + d.home, "DSH_TELEMETRY_DISABLED=1"}
+	var output logging.Buffer
+	command.Dir, command.Stdout, command.Stderr = d.box.Home, &output, &output
+	if d.process, err = driver.Start(ctx, command, nil); err != nil {
+		return fmt.Errorf("%w: %s", err, firstError(output.String()))
 	}
-	if _, err := rpc.Call[any](ctx, d.probe, "ready", nil); err != nil {
-		// DSH gives its own, better reason as it ends.
-		d.awaitEnd()
-		return fmt.Errorf("%w: %s", err, firstError(d.output.String()))
-	}
+	d.probe = d.process.Conn
 	return nil
 }
 
@@ -86,63 +84,27 @@ func (d *scratchDSH) writeHome(p dshProfile) (patchFile string, err error) {
 	if err := profile.Install(d.home, scratchProfile, profile.Options{Binary: p.Binary}, io.Discard); err != nil {
 		return "", err
 	}
-	dir := filepath.Join(d.home, "profiles", scratchProfile)
-	probeFile, patchFile := filepath.Join(dir, "probe.mjs"), filepath.Join(d.home, "probe.patch.yml")
+	modules, err := driver.WriteModules(filepath.Join(d.home, "probe"), "ops/doctor", probeModule)
+	if err != nil {
+		return "", err
+	}
+	patchFile = filepath.Join(d.home, "probe.patch.yml")
 	patch, err := json.Marshal([]object{
 		{"id": "hmr", "disabled": true},
 		{"id": "subgate", "config": object{
 			"gateway": d.box.URL, "gatewayUser": d.box.Owner(), "hands": p.Config.Hands, "serverName": probeServer, "contextWindow": d.window,
 		}},
-		{"insert": []object{{"id": "probe", "name": probeFile, "config": object{
-			"plugin": filepath.Join(dir, "subgate"), "provider": config.Provider, "model": config.DefaultModel,
-		}}}},
+		{"insert": []object{{"id": "probe", "name": filepath.Join(modules, "probe.js")}}},
 	}, jsonx.Options)
 	policy := fmt.Appendf(nil, "limits:\n  minIntervalSeconds: %d\n  firstDelaySeconds: 1\n", d.minRepeat)
 	return patchFile, errors.Join(err,
 		os.WriteFile(patchFile, patch, 0o600),
-		os.WriteFile(probeFile, probeSource, 0o600),
 		os.WriteFile(filepath.Join(d.home, "limits", "agent.yml"), policy, 0o600))
-}
-
-func (d *scratchDSH) boot(command []string) error {
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "doctor"), os.NewFile(uintptr(pair[1]), "probe")
-	defer ours.Close()
-	defer theirs.Close()
-	socket, err := net.FileConn(ours)
-	if err != nil {
-		return err
-	}
-	process := exec.Command(command[0], command[1:]...)
-	process.Dir, process.ExtraFiles, process.WaitDelay = d.box.Home, []*os.File{theirs}, stopTimeout
-	process.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + d.home, "TMPDIR=" + d.home, "DSH_HOME=" + d.home, "DSH_TELEMETRY_DISABLED=1"}
-	process.Stdout, process.Stderr = &d.output, &d.output
-	if err := process.Start(); err != nil {
-		return errors.Join(err, socket.Close())
-	}
-	d.process, d.probe = process, rpc.New(socket, socket)
-	// Either ending shows as the failure of the next call.
-	d.ended.Go(func() { _ = d.probe.Serve(context.Background()) })
-	d.ended.Go(func() {
-		_ = process.Wait()
-		socket.Close()
-	})
-	return nil
-}
-
-// awaitEnd gives DSH some time to end, and then kills it.
-func (d *scratchDSH) awaitEnd() {
-	defer time.AfterFunc(stopTimeout, func() { _ = d.process.Process.Kill() }).Stop()
-	d.ended.Wait()
 }
 
 func (d *scratchDSH) close() {
 	if d.process != nil {
-		_ = d.process.Process.Signal(syscall.SIGTERM) // It may have ended.
-		d.awaitEnd()
+		d.process.Stop(syscall.SIGTERM)
 	}
 	if d.box != nil {
 		d.box.Close()

@@ -8,7 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/driver"
 	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
@@ -18,37 +19,19 @@ const aside = "An aside by the doctor."
 // toolPrefix starts the model's name for each of a scratch DSH's tools.
 const toolPrefix = "mcp__" + probeServer + "__"
 
-// session is one to open in a scratch DSH.
-type session struct {
-	ID  string `json:"id"`
-	Cwd string `json:"cwd"`
-	// ForkOf is the session whose log it inherits, and Parent the one that its header names.
-	ForkOf string `json:"forkOf,omitzero"`
-	Parent string `json:"parent,omitzero"`
-}
+// session describes one to open in a scratch DSH.
+type session = driver.Session
 
+// open creates a session on subgate's default model.
 func (d *scratchDSH) open(ctx context.Context, s session) error {
-	s.Cwd = d.box.Home
-	_, err := rpc.Call[any](ctx, d.probe, "open", s)
+	s.Provider, s.Model = config.Provider, config.DefaultModel
+	_, err := d.process.Open(ctx, s)
 	return err
-}
-
-// ending is why a turn ended, as DSH logs it.
-type ending struct {
-	Kind  string `json:"kind"`
-	Error struct {
-		Code    string `json:"code"`
-		Message string `json:"message"`
-	} `json:"error"`
-}
-
-func (e ending) String() string {
-	return strings.TrimSpace(fmt.Sprintf("%s %s %.300s", e.Kind, e.Error.Code, e.Error.Message))
 }
 
 // send sends a person's message, which must differ from all others, and has the model reply to it.
 // It returns the model call that had the message, or nil if none did.
-func (d *scratchDSH) send(ctx context.Context, id, text string, reply scripted.Reply) (*scripted.Call, ending, error) {
+func (d *scratchDSH) send(ctx context.Context, id, text string, reply scripted.Reply) (*scripted.Call, driver.Ending, error) {
 	var asked atomic.Pointer[scripted.Call]
 	d.box.Model.Play(func(call *scripted.Call) scripted.Reply {
 		if endsWith(call, text) && asked.CompareAndSwap(nil, call) {
@@ -56,7 +39,11 @@ func (d *scratchDSH) send(ctx context.Context, id, text string, reply scripted.R
 		}
 		return scripted.Say(aside)
 	})
-	end, err := rpc.Call[ending](ctx, d.probe, "prompt", object{"id": id, "text": text})
+	events, err := d.process.Prompt(ctx, id, text)
+	if err != nil {
+		return nil, driver.Ending{}, err
+	}
+	end, err := driver.LastEnding(events)
 	return asked.Load(), end, err
 }
 

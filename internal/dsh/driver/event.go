@@ -1,0 +1,49 @@
+package driver
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/subgate/subgate/internal/jsonx"
+)
+
+// Event is one entry of a session's log.
+type Event struct {
+	Type string `json:"type"`
+	Seq  int    `json:"seq"`
+	// Time is in Unix milliseconds.
+	Time int64          `json:"time"`
+	Data jsontext.Value `json:"data"`
+}
+
+// Ending is why a turn ended.
+type Ending struct {
+	// Kind is "completed", "aborted", "error", "blocked" or "interrupted".
+	Kind  string `json:"kind"`
+	Error struct {
+		Code    string `json:"code"`
+		Message string `json:"message"`
+	} `json:"error"`
+}
+
+func (e Ending) String() string {
+	return strings.TrimSpace(fmt.Sprintf("%s %s %.300s", e.Kind, e.Error.Code, e.Error.Message))
+}
+
+// LastEnding returns why the last turn among the events ended, or the zero value if none did.
+func LastEnding(events []Event) (Ending, error) {
+	var end struct {
+		Reason Ending `json:"reason"`
+	}
+	for _, event := range slices.Backward(events) {
+		if event.Type == "turn/end" {
+			err := json.Unmarshal(event.Data, &end, jsonx.Options)
+			return end.Reason, err
+		}
+	}
+	return Ending{}, nil
+}
