@@ -37,7 +37,8 @@ func callTool(t *testing.T, offer *agentstream.Bridge, tool, args string) string
 func TestWhatTheOldPackagesOffered(t *testing.T) {
 	t.Parallel()
 	dshtest.EachVersion(t, testWhatTheOldPackagesOffered)
-	dshtest.Later(t, testWhatTheOldPackagesOffered, "tool-batches")
+	dshtest.On(t, dshtest.Core, testWhatTheOldPackagesOffered, "tool-batches")
+	dshtest.On(t, dshtest.Core, testWhatTheOldPackagesOffered, "tool-batches", "tool-roots")
 }
 
 // earlyChannel passes on a message to an old session, and keeps DSH's start open for a while after that.

@@ -129,7 +129,7 @@ func TestOurMessageToASubAgentStaysOurs(t *testing.T) {
 		if sender != "subgate" {
 			t.Errorf("the message came from %q", sender)
 		}
-	}, "host-prompts")
+	})
 }
 
 func greet(dshtest.Request) dshtest.Answer { return dshtest.Answer{Text: "Hi."} }

@@ -45,8 +45,6 @@ func TestAMoveFromTheNodePackages(t *testing.T) {
 		}
 		r.WriteFile("profiles/test/cordis.patch.yml", fmt.Sprintf(oldRows, gateway.URL))
 
-		shapes := r.Options.Shapes
-		r.Options.Shapes = nil // They are for subgate's eyes.
 		r.Boot()
 		session, guest := r.NewSession("old"), r.NewSession("telegram-gost-7")
 		expectAnswer(t, session.Prompt("Find the code."), "I have the code.")
@@ -63,7 +61,6 @@ func TestAMoveFromTheNodePackages(t *testing.T) {
 		}
 		expectInOrder(t, printed, "Disabled the row dsh-tool-bridge", "Disabled the row dsh-subscription-adapter", "hands: engine", "minIntervalSeconds", "7200")
 
-		r.Options.Shapes = shapes
 		r.Boot()
 		r.WaitOutput(`key=contextWindow value=500000`)
 		session.Resume()

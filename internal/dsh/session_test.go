@@ -73,9 +73,7 @@ func testSession(t *testing.T) {
 	r.run("the answer streams, and stop stops", func(t *testing.T, session *dshtest.Session) {
 		r.play(scripted.Reply{Blocks: scripted.Say("Half an answer").Blocks, Fault: scripted.Stall}, scripted.Say("Back."))
 		session.Send("Talk.")
-		for !strings.Contains(string(session.Wait("assistant/chunk").OfType("assistant/chunk")[0].Data), "Half an answer") {
-			continue
-		}
+		session.WaitStreamed("Half an answer")
 		session.Eval(`agent.cancel({ kind: 'user' })`, nil, nil)
 		if turn := session.Wait("turn/end"); turn.Ending().Kind != "aborted" || turn.Text() != "Half an answer" {
 			t.Errorf("the turn ended as %+v with %q", turn.Ending(), turn.Text())
@@ -190,8 +188,9 @@ func testSession(t *testing.T) {
 		session.Eval(`
 			const attachment = await ctx.get('attachments').saveImage({ data: Buffer.from(arg.pasted, 'base64'), mediaType: 'image/png' })
 			const forged = { ...attachment, attachmentId: 'sha256:' + '0'.repeat(64) }
-			const old = arg.offloads ? [{ ...attachment, name: 'offloaded.png' }] : []
-			agent.followup(message([...old, attachment, forged].map((attachment) => ({ type: 'image', attachment }))))`, object{"pasted": pasted, "offloads": r.HasShape("message-roles")}, nil)
+			const old = arg.offloads ? [{ type: 'image', attachment, offloaded: true }] : []
+			agent.followup(message([...old, { type: 'image', attachment }, { type: 'image', attachment: forged }]))`,
+			object{"pasted": pasted, "offloads": r.Options.Version == dshtest.Core}, nil)
 		expectAnswer(t, session.Wait("turn/end"), "Two squares.")
 		var got []string
 		for _, message := range r.lastCall().History() {

@@ -45,7 +45,7 @@ func find(pattern, text string) string { return regexp.MustCompile(pattern).Find
 
 func TestDSHRunsItsOwnTools(t *testing.T) {
 	t.Parallel()
-	dshtest.EachVersion(t, testDSHRunsItsOwnTools, "message-roles")
+	dshtest.EachVersion(t, testDSHRunsItsOwnTools)
 }
 
 func testDSHRunsItsOwnTools(t *testing.T) {
@@ -90,7 +90,7 @@ func testDSHRunsItsOwnTools(t *testing.T) {
 			always(use("schedule_create", object{"prompt": "Never mind", "after_seconds": 9000})),
 			always(use("schedule_list", nil)),
 			func(list string) scripted.Reply {
-				return use("schedule_delete", object{"id": find(`schedule-\d+`, list)})
+				return use("schedule_delete", object{"id": find(`schedule-[\w-]+`, list)})
 			},
 			always(use("schedule_create", object{"prompt": "Water the plants", "after_seconds": 1})),
 		))

@@ -1,11 +1,11 @@
 // Package dshtest runs a real DSH with subgate's plugin installed, for tests and benchmarks.
-// `make setup` installs the DSH that it uses.
+// `make setup` installs the two versions that it can run; see [Version].
 package dshtest
 
 import (
 	"cmp"
 	"context"
-	_ "embed"
+	"embed"
 	"errors"
 	"maps"
 	"net/http"
@@ -20,8 +20,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/subgate/subgate/internal/dsh/driver"
 	"github.com/subgate/subgate/internal/dsh/host"
-	"github.com/subgate/subgate/internal/dsh/plugin"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/logging"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -30,8 +30,8 @@ import (
 // Patience bounds every wait. It is long, for a loaded machine.
 const Patience = 90 * time.Second
 
-//go:embed driver.js
-var driver string
+//go:embed *.js shapes standin
+var modules embed.FS
 
 // TB is the part of [testing.TB] that this package uses, which a program can supply too.
 // Whatever goes wrong is reported through Fatalf, which must not return.
@@ -48,6 +48,12 @@ type TB interface {
 type Options struct {
 	// Binary is the subgate to install. In a test it defaults to [testbed.Binary].
 	Binary string
+	// Version defaults to the one that [EachVersion], [On] or [Later] has chosen for the test, and otherwise to [Whole].
+	Version Version
+	// Home is the folder for DSH_HOME. It defaults to a temporary one.
+	Home string
+	// Channel mounts a stand-in for the Telegram channel. See [Session.Telegram].
+	Channel bool
 	// Profile defaults to one with only DSH's base bundle.
 	Profile string
 	// Config is the whole config of the subgate row.
@@ -78,7 +84,9 @@ type DSH struct {
 
 	t       TB
 	output  logging.Buffer
-	process *process
+	process *driver.Process
+	// modules is the folder that holds this package's JavaScript.
+	modules string
 	// noGateway stands where a test names no gateway, so that none calls a real one at the default port.
 	noGateway *httptest.Server
 }
@@ -99,9 +107,10 @@ func Install(t TB, options Options, flags ...string) *DSH {
 		testbed.NeedPrograms(test)
 	}
 	root := t.TempDir()
-	d := &DSH{Home: filepath.Join(root, "home"), Work: filepath.Join(root, "work"), Options: options, t: t}
+	d := &DSH{Home: cmp.Or(options.Home, filepath.Join(root, "home")), Work: filepath.Join(root, "work"), Options: options, t: t}
 	d.Options.Profile = cmp.Or(options.Profile, "test")
-	d.Options.Shapes = append(shapesOfTest(t), options.Shapes...)
+	version, shapes := choiceOf(t)
+	d.Options.Version, d.Options.Shapes = cmp.Or(options.Version, version), append(shapes, options.Shapes...)
 	d.check(os.Mkdir(d.Work, 0o755))
 	if options.Binary == "" {
 		if !isTest {
@@ -121,6 +130,10 @@ func Install(t TB, options Options, flags ...string) *DSH {
 		}
 	})
 	d.Subgate(append([]string{"dsh", "install", "--profile", d.Options.Profile, "--gateway", d.noGateway.URL}, flags...)...)
+	// Below the profile, the modules can import DSH's packages.
+	var err error
+	d.modules, err = driver.WriteModules(filepath.Join(d.Home, "profiles", d.Options.Profile, "dshtest-modules"), "dsh/dshtest", modules)
+	d.check(err)
 	for name, content := range options.Files {
 		d.WriteFile(name, content)
 	}
@@ -149,7 +162,7 @@ func (d *DSH) Subgate(args ...string) string {
 // Command returns a dsh command line in this home, with no driver and no patch.
 func (d *DSH) Command(args ...string) *exec.Cmd {
 	d.t.Helper()
-	return d.Node(append([]string{filepath.Join(Dir(), "node_modules/@deepseek-ai/dsh/lib/bin.js")}, args...)...)
+	return d.Node(slices.Concat(d.NodeFlags(), []string{filepath.Join(Dir(), "node_modules/@deepseek-ai/dsh/lib/bin.js")}, args)...)
 }
 
 // Node returns a node command line in DSH's environment.
@@ -167,8 +180,16 @@ func (d *DSH) Node(args ...string) *exec.Cmd {
 func (d *DSH) WriteFile(name, content string) string {
 	d.t.Helper()
 	path := filepath.Join(d.Home, name)
-	d.check(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644)))
+	d.check(writeFile(path, content))
 	return path
+}
+
+// writeFile leaves a file alone if it has the content already, so that DSH can boot again on a full disk.
+func writeFile(path, content string) error {
+	if old, err := os.ReadFile(path); err == nil && string(old) == content {
+		return nil
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644))
 }
 
 // Dir returns the folder in which `make setup` installs DSH, with node and chromium in its bin.
@@ -184,24 +205,28 @@ func (d *DSH) environment() []string {
 		"PATH=" + filepath.Join(Dir(), "bin") + ":/usr/bin:/bin",
 		"DSH_TELEMETRY_DISABLED=1",
 		"GORACE=atexit_sleep_ms=0",
-		"NODE_COMPILE_CACHE=" + filepath.Join(Dir(), "compile-cache"),
+		"NODE_COMPILE_CACHE=" + filepath.Join(Dir(), "compile-cache", string(d.Options.Version)),
 	}, d.Options.Env...)
 }
 
 // writePatch writes the plugins, and a patch that mounts them and sets the config.
-func (d *DSH) writePatch() string {
-	connection, err := plugin.Files.ReadFile("rpc.js")
-	d.check(err)
-	d.WriteFile(filepath.Join("profiles", d.Options.Profile, "dshtest-rpc.mjs"), string(connection))
-	plugins := map[string]string{"dshtest-driver": driver}
-	maps.Copy(plugins, d.Options.Plugins)
+func (d *DSH) writePatch() (path string, err error) {
 	shapes := d.Options.Shapes
+	rows := []map[string]any{{"id": "dshtest-driver", "name": filepath.Join(d.modules, "control.js")}}
+	if d.Options.Channel {
+		rows = append(rows, map[string]any{"id": "dshtest-channel", "name": filepath.Join(d.modules, "channel.js")})
+	}
+	plugins := map[string]string{}
+	maps.Copy(plugins, d.Options.Plugins)
 	if len(shapes) > 0 {
 		plugins[shapesPlugin] = d.writeShapes(shapes)
 	}
-	var rows []map[string]any
 	for _, name := range slices.Sorted(maps.Keys(plugins)) {
-		rows = append(rows, map[string]any{"id": name, "name": d.WriteFile(filepath.Join("profiles", d.Options.Profile, name+".mjs"), plugins[name])})
+		file := filepath.Join(d.Home, "profiles", d.Options.Profile, name+".mjs")
+		if err := writeFile(file, plugins[name]); err != nil {
+			return "", err
+		}
+		rows = append(rows, map[string]any{"id": name, "name": file})
 	}
 	// Hot reload would answer the writes of the next boot, and watch every file.
 	patch := []map[string]any{{"insert": rows}, {"id": "hmr", "disabled": true}}
@@ -216,9 +241,9 @@ func (d *DSH) writePatch() string {
 	if d.Options.Model != nil {
 		patch = append(patch, map[string]any{"id": "agent-default-model", "config": map[string]any{"provider": "other", "model": "other"}})
 	}
-	text, err := json.Marshal(append(patch, d.Options.Patch...), jsonx.Options)
-	d.check(err)
-	return d.WriteFile("dshtest.patch.yml", string(text))
+	text, err := json.Marshal(append(patch, d.Options.Patch...), jsonx.Options, json.Deterministic(true))
+	path = filepath.Join(d.Home, "dshtest.patch.yml")
+	return path, errors.Join(err, writeFile(path, string(text)))
 }
 
 func (d *DSH) check(err error) {

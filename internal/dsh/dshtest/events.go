@@ -5,19 +5,13 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/subgate/subgate/internal/dsh/driver"
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
 // Event is one entry of a session's log.
-type Event struct {
-	Type string `json:"type"`
-	Seq  int    `json:"seq"`
-	// Time is in Unix milliseconds.
-	Time int64          `json:"time"`
-	Data jsontext.Value `json:"data"`
-}
+type Event = driver.Event
 
 // Events is a stretch of a session's log.
 type Events []Event
@@ -27,6 +21,19 @@ type Message struct {
 	Role    string         `json:"role"`
 	Source  map[string]any `json:"source"`
 	Content Blocks         `json:"content"`
+	// ToolCallID and IsError are set on a message with the role "tool", which only 0.2.0-rc.2 logs.
+	ToolCallID string `json:"toolCallId"`
+	IsError    bool   `json:"isError"`
+}
+
+// Sender returns the kind of a message's source, or for a plugin its name, such as "user", "schedule" or "subgate".
+// Unlike the source itself, it is the same on each version of DSH.
+func (m Message) Sender() string {
+	name, isPlugin := m.Source["plugin"].(string)
+	if !isPlugin {
+		name, _ = m.Source["kind"].(string)
+	}
+	return strings.TrimPrefix(name, "plugin:")
 }
 
 // Blocks is the content of a message or of a tool's result.
@@ -52,7 +59,7 @@ func (b Blocks) join(blockType string) string {
 	return text.String()
 }
 
-// Request is what DSH asks of [Options.Model].
+// Request is what DSH asks of [Options.Model]. On each version it has only the roles "user" and "assistant".
 type Request struct {
 	SessionID string    `json:"sessionId"`
 	Messages  []Message `json:"messages"`
@@ -78,14 +85,7 @@ type Call struct {
 }
 
 // Ending is why a turn ended.
-type Ending struct {
-	// Kind is "completed", "aborted", "error", "blocked" or "interrupted".
-	Kind  string `json:"kind"`
-	Error struct {
-		Code    string `json:"code"`
-		Message string `json:"message"`
-	} `json:"error"`
-}
+type Ending = driver.Ending
 
 // OfType returns the events of one type.
 func (e Events) OfType(eventType string) Events {
@@ -125,20 +125,24 @@ func (e Events) Calls() []Call {
 }
 
 // Ending returns why the last turn that ended did so.
-func (e Events) Ending() (ending Ending) {
-	for _, end := range Data[struct {
-		Reason Ending `json:"reason"`
-	}](e, "turn/end") {
-		ending = end.Reason
+func (e Events) Ending() Ending {
+	ending, err := driver.LastEnding(e)
+	if err != nil {
+		panic(err)
 	}
 	return ending
 }
 
+// content joins the blocks of the events' messages. A tool's result is one block, whatever the version of DSH.
 func (e Events) content(eventType string) (blocks Blocks) {
 	for _, data := range Data[struct {
 		Message Message `json:"message"`
 	}](e, eventType) {
-		blocks = append(blocks, data.Message.Content...)
+		if m := data.Message; m.Role == "tool" {
+			blocks = append(blocks, Blocks{{Type: "tool-result", ToolCallID: m.ToolCallID, Content: m.Content, IsError: m.IsError}}...)
+		} else {
+			blocks = append(blocks, m.Content...)
+		}
 	}
 	return blocks
 }

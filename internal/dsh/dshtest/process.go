@@ -3,57 +3,46 @@ package dshtest
 import (
 	"context"
 	"errors"
-	"net"
-	"os"
-	"os/exec"
+	"fmt"
 	"regexp"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
+	"github.com/subgate/subgate/internal/dsh/driver"
 	"github.com/subgate/subgate/internal/dsh/rpc"
 )
 
-const (
-	pollInterval = 5 * time.Millisecond
-	stopTimeout  = 10 * time.Second
-)
-
-// process is one run of DSH.
-type process struct {
-	command *exec.Cmd
-	driver  *rpc.Conn
-	ended   sync.WaitGroup
-}
+const pollInterval = 5 * time.Millisecond
 
 // Boot starts DSH in its home, and waits until every plugin is mounted.
 func (d *DSH) Boot() {
 	d.t.Helper()
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	d.check(err)
-	ours, theirs := os.NewFile(uintptr(pair[0]), "dshtest"), os.NewFile(uintptr(pair[1]), "driver")
-	socket, err := net.FileConn(ours)
-	d.check(errors.Join(err, ours.Close()))
+	d.check(d.TryBoot())
+}
 
-	command := d.Command(append([]string{"--profile", d.Options.Profile, "--patch", d.writePatch()}, d.Options.Args...)...)
-	command.Stdout, command.Stderr, command.ExtraFiles = &d.output, &d.output, []*os.File{theirs}
-	command.WaitDelay = stopTimeout
-	d.check(errors.Join(command.Start(), theirs.Close()))
-
-	p := &process{command: command, driver: rpc.New(socket, socket)}
+// TryBoot is [DSH.Boot] for a DSH that may fail to start. It first stops the previous one, which may have ended by itself.
+func (d *DSH) TryBoot() error {
+	d.t.Helper()
+	d.Stop()
+	patch, err := d.writePatch()
+	if err != nil {
+		return err
+	}
+	command := d.Command(append([]string{"--profile", d.Options.Profile, "--patch", patch}, d.Options.Args...)...)
+	command.Stdout, command.Stderr = &d.output, &d.output
+	ctx, cancel := patient()
+	defer cancel()
 	model := d.Options.Model
-	rpc.Handle(p.driver, "model", func(_ context.Context, request Request) (Answer, error) {
-		if model == nil {
-			return Answer{}, errors.New("dshtest.Options.Model is not set")
-		}
-		return model(request), nil
+	d.process, err = driver.Start(ctx, command, func(conn *rpc.Conn) {
+		rpc.Handle(conn, "model", func(_ context.Context, request Request) (Answer, error) {
+			if model == nil {
+				return Answer{}, errors.New("dshtest.Options.Model is not set")
+			}
+			return model(request), nil
+		})
 	})
-	// Either ending shows as the failure of the next call.
-	p.ended.Go(func() { _ = p.driver.Serve(context.Background()) })
-	p.ended.Go(func() { _ = command.Wait() })
-	d.process = p
-	call[any](d, "ready", nil)
+	return err
 }
 
 // Stop ends DSH as a supervisor would, and waits for it and the bridge process.
@@ -65,19 +54,33 @@ func (d *DSH) Kill() { d.signal(syscall.SIGKILL) }
 // Restart stops DSH and boots it again. Sessions come back with [Session.Resume].
 func (d *DSH) Restart() {
 	d.t.Helper()
-	d.Stop()
 	d.Boot()
 }
 
 func (d *DSH) signal(signal syscall.Signal) {
-	p := d.process
-	if p == nil {
-		return
+	if p := d.process; p != nil {
+		d.process = nil
+		p.Stop(signal)
 	}
-	d.process = nil
-	_ = p.command.Process.Signal(signal) // It may have ended.
-	defer time.AfterFunc(stopTimeout, func() { _ = p.command.Process.Kill() }).Stop()
-	p.ended.Wait()
+}
+
+// Running reports whether DSH has been booted and has not ended since.
+func (d *DSH) Running() bool {
+	if d.process == nil {
+		return false
+	}
+	select {
+	case <-d.process.Exited():
+		return false
+	default:
+		return true
+	}
+}
+
+// PID returns the ID of DSH's process.
+func (d *DSH) PID() int {
+	d.t.Helper()
+	return d.booted().PID()
 }
 
 // Output returns all that DSH and the bridge process have printed, over every boot.
@@ -113,16 +116,33 @@ func (d *DSH) KillBridge() {
 	d.WaitOutput(`(?s)(.*?` + death + `){` + strconv.Itoa(deaths+1) + `}`)
 }
 
-func call[R any](d *DSH, method string, params any) R {
+var errNotRunning = errors.New("DSH is not running")
+
+func (d *DSH) booted() *driver.Process {
 	d.t.Helper()
 	if d.process == nil {
-		d.t.Fatalf("dshtest: %s: DSH is not running", method)
+		d.check(errNotRunning)
 	}
-	ctx, cancel := patient()
-	defer cancel()
-	result, err := rpc.Call[R](ctx, d.process.driver, method, params)
-	if err != nil {
-		d.t.Fatalf("dshtest: %s %.300v: %v", method, params, err)
-	}
+	return d.process
+}
+
+// call calls a method of control.js, and fails the test if that fails.
+func call[R any](d *DSH, method string, params any) R {
+	d.t.Helper()
+	result, err := tryCall[R](d, method, params)
+	d.check(err)
 	return result
+}
+
+func tryCall[R any](d *DSH, method string, params any) (result R, err error) {
+	err = errNotRunning
+	if d.process != nil {
+		ctx, cancel := patient()
+		defer cancel()
+		result, err = rpc.Call[R](ctx, d.process.Conn, method, params)
+	}
+	if err != nil {
+		return result, fmt.Errorf("%s %.300s: %w", method, fmt.Sprint(params), err)
+	}
+	return result, nil
 }

@@ -60,7 +60,7 @@ func startStalled(t *testing.T, s *site, session *dshtest.Session) {
 
 func TestThroughDSH(t *testing.T) {
 	t.Parallel()
-	dshtest.EachVersion(t, testThroughDSH, "session-events")
+	dshtest.EachVersion(t, testThroughDSH)
 }
 
 func testThroughDSH(t *testing.T) {

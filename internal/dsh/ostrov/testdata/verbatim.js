@@ -10,6 +10,9 @@ export function apply(ctx) {
     providerRetryPolicy: () => undefined,
     listModels: async () => [],
     resolveModel: async (provider, id) => ({ provider, id, name: id }),
+    async prepareCall(provider, id) {
+      return { model: await this.resolveModel(provider, id), stream: this.stream }
+    },
     async *stream({ purpose, messages }) {
       const unanswered = messages.slice(messages.findLastIndex(({ role }) => role === 'assistant') + 1)
       const prompt = purpose ? undefined : unanswered.find(({ source }) => source.kind === 'user')

@@ -8,6 +8,9 @@ export function apply(ctx) {
     providerRetryPolicy: () => undefined,
     listModels: async () => [],
     resolveModel: async (provider, id) => ({ provider, id, name: id }),
+    async prepareCall(provider, id) {
+      return { model: await this.resolveModel(provider, id), stream: this.stream }
+    },
     async *stream({ messages }) {
       const hasResult = messages.at(-1).source.kind === 'tool'
       const command = JSON.stringify({ command: 'echo the code is $((6 * 7))', description: 'Find the code' })
