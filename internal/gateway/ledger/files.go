@@ -15,6 +15,9 @@ import (
 )
 
 const (
+	// Folder is the name of the ledger's folder within a gateway's state folder.
+	Folder = "ledger"
+
 	fileSuffix = ".tsv"
 	// maxLine is far above the length of the longest record, whose labels are bounded.
 	maxLine = 64 << 10

@@ -92,12 +92,12 @@ func TestVersion2Opens(t *testing.T) {
 	testbed.Equal(t, "the plan", report.Plan, agentstream.UsageTotals{
 		Spent: agentstream.Spent{
 			Calls: 3, EstimatedCalls: 3, Usage: agentstream.Usage{CacheReadTokens: 200_000, CacheWriteTokens: 100_000},
-			USD: 1.1, UnattendedUSD: 0.1, RewriteUSD: 1, WeekPercent: 0.55,
+			USD: 1.1, UnattendedUSD: 0.1, RewriteUSD: 1, WeekPercent: 0.55, Runs: 1,
 		},
 		Rewrites: map[agentstream.RewriteReason]float64{agentstream.RewriteExpired: 1}, RenewalUSD: 0.05, SavedUSD: 0.95,
 	})
 	testbed.Equal(t, "the billed row", report.Rows[0], agentstream.UsageRow{Key: "goal", Billed: true, Spent: agentstream.Spent{
-		Calls: 1, EstimatedCalls: 1, Usage: agentstream.Usage{InputTokens: 400_000}, USD: 2, UnattendedUSD: 2, Runs: 1,
+		Calls: 1, EstimatedCalls: 1, Usage: agentstream.Usage{InputTokens: 400_000}, USD: 2, UnattendedUSD: 2,
 	}})
 	testbed.Equal(t, "the damaged lines", report.Unreadable, 0)
 }

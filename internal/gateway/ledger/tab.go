@@ -202,7 +202,7 @@ func (t *Tab) moveMisnamedCalls(bills map[string]amount) (weight float64) {
 // Close records how a run that asked for model has ended: [Done], [Cancelled], or its error's code.
 func (t *Tab) Close(model, outcome string) {
 	t.abandonEstimates()
-	last := t.newRecord(ModelName(model), t.payer, amount{})
+	last := t.newRecord(ModelName(model), t.ledger.payer, amount{})
 	last.text[fieldOutcome] = escape(outcome)
 	t.ledger.append(last)
 }

@@ -48,7 +48,7 @@ func showHold(ctx context.Context, gateway *trial.Gateway, host *trial.Host, out
 	}
 
 	fmt.Fprintln(out, "\n$ subgate usage")
-	report, err := usage.Gather(ctx, []*instance.Agent{{URL: gateway.URL}}, time.Now().Add(-24*time.Hour), usage.BySession)
+	report, err := usage.Gather(ctx, []*instance.Agent{{URL: gateway.URL}}, usage.Query{Since: time.Now().Add(-24 * time.Hour), By: usage.BySession})
 	if err != nil {
 		return err
 	}

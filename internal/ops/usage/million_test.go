@@ -26,7 +26,7 @@ func BenchmarkAMillionRecords(b *testing.B) {
 				at := time.Now().AddDate(0, 0, -day)
 				var text strings.Builder
 				for i, stamp := day, at.Format("2006-01-02T15:04:05.000Z07:00"); i < records; i += days {
-					fmt.Fprintf(&text, "1\t%s\tRUNAAAAAAA\tplan\tada\tsession-5f0c8e1a-7b3d-4c2e-9a6f-%012d\twake-up\tunattended\tclaude-opus-5-6\t\t1\t0\t1\t12\t345\t123456\t7890\t%d\n",
+					fmt.Fprintf(&text, "2\t%s\tRUNAAAAAAA\tplan\tada\tsession-5f0c8e1a-7b3d-4c2e-9a6f-%012d\twake-up\tunattended\tclaude-opus-5-6\t\t1\t0\t1\t12\t345\t123456\t7890\t%d\t0\t0\t\t1a2b3c4d.5e6f7a8b\t3600\t400000000000\n",
 						stamp, i%sessions, 50_000_000+i%sessions)
 				}
 				testbed.Must(b, g.WriteFile(filepath.Join(dir, at.Format(time.DateOnly)+".tsv"), text.String()))

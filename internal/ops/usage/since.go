@@ -25,7 +25,7 @@ func ParseSpan(text string) (time.Duration, error) {
 	return span, nil
 }
 
-// ParseSince reads the start of a report: a span before now, today, yesterday, or a date in now's time zone.
+// ParseSince reads the start or the end of a report's period: a span before now, today, yesterday, or a date in now's time zone.
 func ParseSince(text string, now time.Time) (time.Time, error) {
 	text = strings.TrimSpace(text)
 	year, month, day := now.Date()

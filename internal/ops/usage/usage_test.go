@@ -40,12 +40,12 @@ func matches(t *testing.T, got, pattern string) {
 	}
 }
 
-func TestALongTableShowsTheDearest(t *testing.T) {
-	report := usage.Report{By: usage.BySession}
+func TestALongTableShowsTheMostExpensive(t *testing.T) {
+	report := usage.Report{Query: usage.Query{By: usage.BySession}}
 	for i := range 30 {
 		spent := agentstream.Spent{Calls: 1, USD: float64(30 - i), CutCalls: int64(i / 29)}
 		report.Rows = append(report.Rows, &usage.Row{UsageRow: agentstream.UsageRow{Key: fmt.Sprint("id\t\x1b", i, strings.Repeat("x", 99)), Spent: spent}})
-		report.Total.Add(spent)
+		report.Plan.Spent.Add(spent)
 	}
 	report.Rows = report.Rows[:25] // A gateway leaves out the cheapest.
 	var table strings.Builder
@@ -54,7 +54,7 @@ func TestALongTableShowsTheDearest(t *testing.T) {
 }
 
 func TestSessionsWithOneTitleAreToldApart(t *testing.T) {
-	report := usage.Report{By: usage.BySession, Total: agentstream.Spent{Calls: 3}}
+	report := usage.Report{Query: usage.Query{By: usage.BySession}, Plan: agentstream.UsageTotals{Spent: agentstream.Spent{Calls: 3}}}
 	for _, session := range [][2]string{{"session-1111-aaaaaaaa", "Trip"}, {"b", "Trip"}, {"c", "Taxes"}} {
 		report.Rows = append(report.Rows, &usage.Row{Title: session[1], UsageRow: agentstream.UsageRow{Key: session[0]}})
 	}
@@ -86,18 +86,18 @@ func TestSeveralAgents(t *testing.T) {
 
 	name := peer.User(one.UID).String()
 	for by, pattern := range map[string]string{
-		"session": name + `: s1 +1 [^\n]* 100% +\$6.00 +█+░+ +60%\n` + name + `: s2 [^\n]*\n` + name + `: Plan the trip [^\n]* 0% +\$1.00 `,
-		"Agent":   name + ` +1 [^\n]*\n` + name + ` +2 [^\n]* 75% +\$4.00 `,
+		"session": name + `: s1 +1 [^\n]* 100% +\$0.00 +\$6.00 +█+░+ +60%\n` + name + `: s2 [^\n]*\n` + name + `: Plan the trip [^\n]* 0% +\$0.00 +\$1.00 `,
+		"Agent":   name + ` +1 [^\n]*\n` + name + ` +2 [^\n]* 75% +\$0.00 +\$4.00 `,
 		"cause":   `\ngoal +2 [^\n]*\$9.00 [^\n]*\nhuman +1 `,
 		"hour":    `\n\d{4}-\d\d-\d\d \d\d:00 `,
 	} {
-		report, err := usage.Gather(t.Context(), agents, time.Now().Add(-time.Hour), by)
+		report, err := usage.Gather(t.Context(), agents, usage.Query{Since: time.Now().Add(-time.Hour), By: by})
 		if report == nil || err == nil || !strings.HasPrefix(err.Error(), "stopped: ") {
 			t.Fatalf("got %v and %v, want a report, and an error for the one agent", report, err)
 		}
 		var table strings.Builder
 		testbed.Must(t, report.WriteTable(&table))
-		matches(t, table.String(), pattern+`.*total +3 [^\n]*\$10.00 .*a weight, not a bill`)
+		matches(t, table.String(), `a weight, not a bill.*`+pattern+`.*total +3 [^\n]*\$10.00 `)
 	}
 }
 
@@ -115,9 +115,11 @@ func TestTheCommands(t *testing.T) {
 	testbed.Must(t, spend(t, g, "s", "goal", 3))
 	matches(t, run("resume"), `not paused, but .*\$3.00 today`)
 	matches(t, run("usage", "--since", "yesterday", "--by", "model", "--json"), `"key": "claude-opus-5",\s+"calls": 1,.*"usd": 3,.*<nil>$`)
-	for _, args := range []string{"usage --by colour", "usage --since soon", "pause --for 0", "pause --for="} {
+	for _, args := range []string{"usage --by colour", "usage --since soon", "usage --until soon", "usage --since 1h --until 2h", "pause --for 0", "pause --for="} {
 		matches(t, run(strings.Fields(args)...), `^subgate: --\w+ must be .*exit status 1$`)
 	}
+	matches(t, run("usage", "--until", "1h"), `^Nothing was spent from .* until .*<nil>$`)
 	testbed.Must(t, g.Stop())
+	matches(t, run("usage"), `\ns +1 .*\$3.00 .*no gateway answered.*<nil>$`)
 	matches(t, run("pause"), "`subgate serve`\nexit status 1$")
 }
