@@ -25,6 +25,8 @@ type bridgeOffer struct {
 	TicketTTL int64          `json:"ticketTtlMs"`
 	Replaced  []string       `json:"replaced"`
 	Guests    tickets.Guests `json:"guests"`
+	// OwnerPrefixes start the IDs of sessions that are the owner's even if the agent is public.
+	OwnerPrefixes []string `json:"ownerPrefixes"`
 }
 
 // ticketHolder is the agent for which one of those tickets acts.
@@ -52,7 +54,7 @@ func (a *Adapter) announceBridge() {
 	config := a.host.Config
 	// If this can't be sent, DSH is gone.
 	_ = noteOffer.Send(a.host.Conn, bridgeOffer{
-		config.ServerName, a.tickets.URL(), config.TicketTTL.Milliseconds(), config.Hands.Replaced(), config.Guests,
+		config.ServerName, a.tickets.URL(), config.TicketTTL.Milliseconds(), config.Hands.Replaced(), config.Guests, config.OwnerIDPrefixes(),
 	})
 }
 

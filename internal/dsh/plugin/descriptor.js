@@ -55,14 +55,15 @@ export function mountDescriptor(ctx, bridge) {
 }
 
 /**
- * Goes by the session's own id, as there is no time to ask. The bridge process judges each call by its whole lineage.
+ * Decides by the session's own ID, since the caller needs an answer at once. The bridge process checks each call against the whole lineage.
  * @param {string} id
  * @param {BridgeOffer} offer
  * @returns {(tool: { name: string }) => boolean}
  */
-function offeredTo(id, { guests, replaced }) {
-  const longest = Object.keys(guests).sort().findLast((prefix) => id.startsWith(prefix))
-  return ({ name }) => (longest ? guests[longest].includes(name) : !replaced.includes(name))
+function offeredTo(id, { guests, ownerPrefixes, replaced }) {
+  const longest = [...Object.keys(guests), ...ownerPrefixes].sort().findLast((prefix) => id.startsWith(prefix))
+  const guestTools = guests[longest ?? '*']
+  return ({ name }) => (guestTools ? guestTools.includes(name) : !replaced.includes(name))
 }
 
 class Tickets {

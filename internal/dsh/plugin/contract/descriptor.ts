@@ -18,6 +18,7 @@ export interface BridgeOffer {
   ticketTtlMs: number
   replaced: ReadonlyArray<string>
   guests: Record<string, ReadonlyArray<string>>
+  ownerPrefixes: ReadonlyArray<string>
 }
 
 export interface DirectCall {
