@@ -9,6 +9,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/logging"
+	"github.com/subgate/subgate/internal/ops/migrate"
 )
 
 func dshCommands() []*cobra.Command {
@@ -21,7 +22,7 @@ func dshCommands() []*cobra.Command {
 }
 
 func dshInstallCommand() *cobra.Command {
-	var options profile.Options
+	options := profile.Options{Takeover: migrate.Takeover}
 	command := profileCommand("install", "Put the plugin in a DSH profile, or upgrade it", func(cmd *cobra.Command, home, name string) (err error) {
 		if options.Binary, err = os.Executable(); err != nil {
 			return err

@@ -36,45 +36,45 @@ func (p *profile) bundlePatch() (*patch, error) {
 	}
 	var text strings.Builder
 	text.WriteString(`# Each "subgate dsh install" rewrites this folder. Settings go in ../` + patchFile + ".\n")
-	for _, entry := range []*mapping{
+	for _, entry := range []*Mapping{
 		mappingOf("id", rowDefaultModel, "config", defaultModel()),
 		mappingOf("insert", []any{mappingOf("id", rowSubgate, "name", packageName)}),
 		p.scheduleEntry(others),
 		searchEntry(others.byID(rowWeb)),
 	} {
 		if entry != nil {
-			text.WriteString("- " + inline(entry) + "\n")
+			text.WriteString("- " + Inline(entry) + "\n")
 		}
 	}
 	return parsePatch(p.path(pluginFolder, patchFile), text.String())
 }
 
-func defaultModel() *mapping {
+func defaultModel() *Mapping {
 	return mappingOf("provider", config.Provider, "model", config.DefaultModel)
 }
 
 // searchEntry returns the entry that sends DSH's web searches through the plugin, or nil if someone has chosen another way.
-func searchEntry(web *row) *mapping {
-	settings := web.config.clone()
+func searchEntry(web *Row) *Mapping {
+	settings := web.Config.clone()
 	switch {
 	case web.insertedBy == nil && web.configuredBy == nil:
 		// DSH's row is out of sight, and our entry replaces its config. Later versions can't fetch without this key.
-		settings.set("fetchProvider", "http")
+		settings.Set("fetchProvider", "http")
 	case web.configuredBy != nil && !web.configuredBy.isDSHs:
 		return nil
 	}
-	settings.set("searchProvider", config.Provider)
+	settings.Set("searchProvider", config.Provider)
 	return mappingOf("id", rowWeb, "config", settings)
 }
 
 // scheduleEntry returns the entry that gives a profile reminders. It is nil if the profile has them,
 // if its owner has turned them off, or if it can't have them.
-func (p *profile) scheduleEntry(others rows) *mapping {
-	switch schedule := others.find(func(r *row) bool { return r.id == rowSchedule || r.name == packageSchedule }); {
+func (p *profile) scheduleEntry(others rows) *Mapping {
+	switch schedule := others.find(func(r *Row) bool { return r.ID == rowSchedule || r.Name == packageSchedule }); {
 	case schedule == nil && others.canSchedule() && !slices.Contains(p.manifest.bundles(), bundleSchedule):
 		return mappingOf("insert", []any{mappingOf("id", rowSchedule, "name", packageSchedule)})
-	case schedule != nil && schedule.disabled && schedule.switchedBy.isDSHs:
-		return mappingOf("id", schedule.id, "disabled", false)
+	case schedule != nil && schedule.Disabled && schedule.switchedBy.isDSHs:
+		return mappingOf("id", schedule.ID, "disabled", false)
 	}
 	return nil
 }
@@ -82,7 +82,7 @@ func (p *profile) scheduleEntry(others rows) *mapping {
 // canSchedule is false where reminders need the web app's sessions, and the profile lacks them.
 // That need came in the same version of DSH as the editor of its config.
 func (r rows) canSchedule() bool {
-	has := func(name string) bool { return r.find(func(r *row) bool { return r.name == packageDSH+name }) != nil }
+	has := func(name string) bool { return r.find(func(r *Row) bool { return r.Name == packageDSH+name }) != nil }
 	return !has("-config-editor") || has("-api-session-controller")
 }
 

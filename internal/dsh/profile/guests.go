@@ -3,7 +3,6 @@ package profile
 import (
 	"maps"
 	"slices"
-	"strings"
 )
 
 // GuestPrefixes returns every prefix that a profile's files may mean for guests, even in an entry
@@ -14,11 +13,11 @@ func GuestPrefixes(home, name string) (prefixes []string) {
 		return nil
 	}
 	for _, entry := range slices.Concat(p.patch.entries, p.homePatch.entries) {
-		if !strings.EqualFold(get[string](entry, "id"), rowSubgate) {
+		if !isMeantForSubgate(entry) {
 			continue
 		}
-		for _, keys := range []*mapping{entry, get[*mapping](entry, "config")} {
-			settings, _, _ := p.config(&row{config: keys})
+		for _, keys := range []*Mapping{entry, Get[*Mapping](entry, "config")} {
+			settings, _, _ := p.config(&Row{Config: keys})
 			prefixes = slices.AppendSeq(prefixes, maps.Keys(settings.Guests))
 		}
 	}

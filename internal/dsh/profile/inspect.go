@@ -40,8 +40,10 @@ type State struct {
 	DefaultProvider string
 	// SandboxMode is DSH's permission preset for new sessions, such as [SandboxWorkspace].
 	SandboxMode string
-	// OldBridge is true if a dsh-tool-bridge row is enabled.
-	OldBridge bool
+	// Ignored describes the entries that are meant for subgate, but that DSH ignores.
+	Ignored []string
+	// Rows holds every plugin, including the disabled ones.
+	Rows []*Row
 	// CanSchedule is false if this version of DSH has reminders only in its web app, and the profile lacks that.
 	CanSchedule bool
 	// Plugins names the package or file of each enabled row. Those of DSH's own
@@ -77,10 +79,10 @@ func Inspect(home, name string) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	state := &State{Dir: p.dir, Binary: p.record.Binary, Version: p.record.Version, OldBridge: all.old().bridge != nil, CanSchedule: all.canSchedule()}
+	state := &State{Dir: p.dir, Binary: p.record.Binary, Version: p.record.Version, Ignored: p.ignoredEntries(), Rows: all, CanSchedule: all.canSchedule()}
 	for _, row := range all {
-		if !row.disabled && row.name != "" {
-			state.Plugins = append(state.Plugins, row.name)
+		if !row.Disabled && row.Name != "" {
+			state.Plugins = append(state.Plugins, row.Name)
 		}
 	}
 	state.Mounted = slices.Contains(state.Plugins, packageName)
@@ -94,10 +96,10 @@ func Inspect(home, name string) (*State, error) {
 }
 
 // config parses the subgate row's config, less the keys that hold an expression, which it lists.
-func (p *profile) config(subgate *row) (settings *config.Config, expressions []string, err error) {
+func (p *profile) config(subgate *Row) (settings *config.Config, expressions []string, err error) {
 	keys := map[string]jsontext.Value{}
 	if subgate != nil {
-		for _, f := range subgate.config.all() {
+		for _, f := range subgate.Config.all() {
 			if text, isConstant := encode(f.value, scalarJSON); isConstant {
 				keys[f.key] = jsontext.Value(text)
 			} else {
@@ -132,20 +134,20 @@ func (p *profile) defaultProvider(all rows) (provider, source string) {
 		return saved.Model.Provider, path
 	}
 	if row := all.byID(rowDefaultModel); row.configuredBy != nil {
-		return get[string](row.config, "provider"), row.configuredBy.path
+		return Get[string](row.Config, "provider"), row.configuredBy.path
 	}
 	return "", ""
 }
 
 func (p *profile) sandboxMode(all rows) string {
-	if all.byID(rowShellSandbox).disabled {
+	if all.byID(rowShellSandbox).Disabled {
 		return SandboxOff
 	}
 	saved, _ := p.savedChoices()
 	return cmp.Or(
 		saved.Permission.DefaultPreset,
-		get[string](all.byID(rowPermission).config, "defaultPreset"),
-		get[string](all.byID(rowSandboxPolicy).config, "mode"),
+		Get[string](all.byID(rowPermission).Config, "defaultPreset"),
+		Get[string](all.byID(rowSandboxPolicy).Config, "mode"),
 		os.Getenv("DSH_PERMISSION_MODE"),
 		SandboxWorkspace,
 	)

@@ -26,9 +26,11 @@ type Options struct {
 
 	// OwnGateway, unless nil, is asked for the caller's gateway if nothing else names one. It may not know either.
 	OwnGateway func() (url, user string)
+	// Takeover, unless nil, finds the plugins that subgate replaces in the profile.
+	Takeover func(Composition) (Takeover, error)
 }
 
-func (o Options) keys() *mapping {
+func (o Options) keys() *Mapping {
 	keys := mappingOf(
 		"gateway", o.Gateway, "gatewayUser", o.GatewayUser, "guestGateway", o.GuestGateway, "guestGatewayUser", o.GuestGatewayUser,
 		"hands", o.Hands, "alertCommand", o.AlertCommand, "limitsDir", o.LimitsDir, "limitsAgent", o.LimitsAgent,
@@ -57,10 +59,13 @@ func Install(home, name string, options Options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if slices.Contains(p.manifest.bundles(), packageOldBridge) && before.byID(packageOldBridge) == nil {
-		return fmt.Errorf("the profile lists the bundle %s, which can't be found; run this with dsh on PATH", packageOldBridge)
+	var takeover Takeover
+	if options.Takeover != nil {
+		if takeover, err = options.Takeover(Composition{p.dir, p.manifest.bundles(), p.packageFolders(), before}); err != nil {
+			return err
+		}
 	}
-	if err := p.editPatch(before, options, isFirst); err != nil {
+	if err := p.editPatch(before, options, takeover, isFirst); err != nil {
 		return err
 	}
 	after, err := p.rows(own)
@@ -71,9 +76,13 @@ func Install(home, name string, options Options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	// The policy goes first, so that the old bridge stays in charge if its limits can't be kept.
+	// The policy goes first, so that a replaced plugin stays in charge if its limits can't be kept.
 	var aboutPolicy strings.Builder
-	if err = preparePolicy(settings, expressions, before.old().bridge, &aboutPolicy); err == nil {
+	preparePolicy := takeover.PreparePolicy
+	if preparePolicy == nil {
+		preparePolicy = Policy.WriteDefault
+	}
+	if err = preparePolicy(policyOf(settings, expressions), &aboutPolicy); err == nil {
 		err = p.save(own, options.Binary)
 	}
 	if err != nil {
@@ -81,11 +90,11 @@ func Install(home, name string, options Options, out io.Writer) error {
 	}
 
 	fmt.Fprintf(out, "Installed subgate in DSH profile %s. Its settings are in %s.\n", name, after.byID(rowSubgate).configuredBy.path)
-	for _, old := range before.old().all() {
-		fmt.Fprintf(out, "Disabled the row %s and took its settings.\n", old.id)
+	for _, replaced := range takeover.Rows {
+		fmt.Fprintf(out, "Disabled the row %s and took its settings.\n", replaced.ID)
 	}
-	if after.enabled(packageOldGuard) != nil {
-		fmt.Fprintf(out, "%s is still on, and deletes reminders at its limits, where subgate would hold them. Copy its limits to the policy, and disable its row.\n", packageOldGuard)
+	for _, note := range slices.Concat(takeover.Notes, p.ignoredEntries()) {
+		fmt.Fprintln(out, note)
 	}
 	if len(settings.Unknown) > 0 {
 		fmt.Fprintf(out, "These keys have no effect: %s.\n", strings.Join(settings.Unknown, ", "))
@@ -100,18 +109,19 @@ func Install(home, name string, options Options, out io.Writer) error {
 	return nil
 }
 
-func isOurs(provider string) bool { return provider == config.Provider || provider == oldProvider }
+// isOurs reports whether the plugin serves a provider. It also answers to the name in the Node packages' sessions.
+func isOurs(provider string) bool { return provider == config.Provider || provider == "claude-oauth" }
 
-func (p *profile) editPatch(before rows, options Options, isFirst bool) error {
-	current, old := before.byID(rowSubgate), before.old()
+func (p *profile) editPatch(before rows, options Options, takeover Takeover, isFirst bool) error {
+	current := before.byID(rowSubgate)
 	if current.configuredBy != p.homePatch {
-		if err := p.configure(current.config, p.wantedKeys(current.config, options, old)); err != nil {
+		if err := p.configure(current.Config, wantedKeys(current.Config, options, takeover.Keys)); err != nil {
 			return err
 		}
-	} else if len(options.keys().all()) > 0 || len(old.all()) > 0 {
+	} else if len(options.keys().all()) > 0 || len(takeover.Rows) > 0 {
 		return fmt.Errorf("%s sets the subgate row's config for every profile; change it there, or move it to %s", p.homePatch.path, p.patch.path)
 	}
-	if err := p.disable(old); err != nil {
+	if err := p.disable(takeover.Rows); err != nil {
 		return err
 	}
 	// The bundle's default model loses to one in the profile. After the first install, that is its owner's choice.
@@ -122,38 +132,35 @@ func (p *profile) editPatch(before rows, options Options, isFirst bool) error {
 }
 
 // wantedKeys returns the keys that options set, and those that the row lacks and should have.
-func (p *profile) wantedKeys(current *mapping, options Options, old oldRows) *mapping {
+func wantedKeys(current *Mapping, options Options, inheritedKeys *Mapping) *Mapping {
 	wanted := options.keys()
 	lacks := func(key string) bool { return current.find(key) == nil && wanted.find(key) == nil }
-	for _, inherited := range p.oldSettings(old).all() {
-		if guests, isMapping := inherited.value.(*mapping); isMapping && inherited.key == "guests" {
+	for _, inherited := range inheritedKeys.all() {
+		if guests, isMapping := inherited.value.(*Mapping); isMapping && inherited.key == "guests" {
 			// A prefix that was left out would become the owner's.
-			wanted.set(inherited.key, get[*mapping](current, inherited.key).withMissing(guests))
+			wanted.Set(inherited.key, Get[*Mapping](current, inherited.key).withMissing(guests))
 		} else if lacks(inherited.key) {
-			wanted.set(inherited.key, inherited.value)
+			wanted.Set(inherited.key, inherited.value)
 		}
 	}
 	if lacks("gateway") && lacks("gatewayUser") && options.OwnGateway != nil {
 		url, user := options.OwnGateway()
 		if url != "" && url != agentstream.DefaultURL {
-			wanted.set("gateway", url)
+			wanted.Set("gateway", url)
 		}
 		if user != "" && user != peer.User(os.Geteuid()).String() {
-			wanted.set("gatewayUser", user)
+			wanted.Set("gatewayUser", user)
 		}
 	}
 	if lacks("hands") {
-		wanted.set("hands", string(tickets.PlatformHands))
-		if len(old.all()) > 0 {
-			wanted.set("hands", string(tickets.EngineHands))
-		}
+		wanted.Set("hands", string(tickets.PlatformHands))
 	}
 	return wanted
 }
 
 // configure applies changes to the subgate row's config in the profile's patch.
-func (p *profile) configure(current, changes *mapping) error {
-	changes.fields = slices.DeleteFunc(changes.fields, func(f field) bool { return equal(f.value, get[any](current, f.key)) })
+func (p *profile) configure(current, changes *Mapping) error {
+	changes.fields = slices.DeleteFunc(changes.fields, func(f field) bool { return equal(f.value, Get[any](current, f.key)) })
 	if len(changes.fields) == 0 {
 		return nil
 	}
@@ -162,11 +169,11 @@ func (p *profile) configure(current, changes *mapping) error {
 	if added := p.record.Added[rowSubgate]; current == nil || added != "" && p.patch.drop(added) {
 		whole := current.clone()
 		for _, change := range changes.fields {
-			whole.set(change.key, change.value)
+			whole.Set(change.key, change.value)
 		}
 		return p.addEntry("subgate's settings. An upgrade keeps your edits.", mappingOf("id", rowSubgate, "config", whole))
 	}
-	i := slices.IndexFunc(p.patch.entries, func(entry *mapping) bool { return get[*mapping](entry, "config") == current })
+	i := slices.IndexFunc(p.patch.entries, func(entry *Mapping) bool { return Get[*Mapping](entry, "config") == current })
 	if i < 0 {
 		return fmt.Errorf("the subgate row's config comes from another bundle; set it in %s", p.patch.path)
 	}
@@ -178,8 +185,8 @@ func (p *profile) configure(current, changes *mapping) error {
 	return nil
 }
 
-func (p *profile) addEntry(comment string, entry *mapping) (err error) {
-	p.record.Added[get[string](entry, "id")], err = p.patch.add(comment, entry)
+func (p *profile) addEntry(comment string, entry *Mapping) (err error) {
+	p.record.Added[Get[string](entry, "id")], err = p.patch.add(comment, entry)
 	return err
 }
 

@@ -30,7 +30,7 @@ type patch struct {
 	crlf bool
 	// list is nil in a file that holds nothing but comments.
 	list    *ast.SequenceNode
-	entries []*mapping
+	entries []*Mapping
 }
 
 // readPatch takes a missing file for an empty one.
@@ -61,7 +61,7 @@ func parsePatch(path, text string) (*patch, error) {
 		}
 		p.list = list
 		for i, item := range (anchors{}).valueOf(list).([]any) {
-			entry, isMapping := item.(*mapping)
+			entry, isMapping := item.(*Mapping)
 			if !isMapping {
 				return nil, fmt.Errorf("%s: entry %d must be a mapping", path, i+1)
 			}
@@ -72,11 +72,11 @@ func parsePatch(path, text string) (*patch, error) {
 }
 
 // add appends an entry, and returns the text that [patch.drop] takes to remove it.
-func (p *patch) add(comment string, entry *mapping) (added string, err error) {
+func (p *patch) add(comment string, entry *Mapping) (added string, err error) {
 	want := append(slices.Clone(p.entries), entry)
 	if len(p.entries) > 0 && p.list.IsFlowStyle {
 		before := strings.TrimRight(p.text[:p.offset(p.list.End)], ", \t\r\n")
-		added = ", " + inline(entry)
+		added = ", " + Inline(entry)
 		return added, p.change(before+added+p.text[len(before):], want)
 	}
 
@@ -108,19 +108,19 @@ func (p *patch) drop(added string) bool {
 
 // setConfig gives a key in the config of entry i a new scalar value.
 func (p *patch) setConfig(i int, key string, value any) error {
-	config := get[*mapping](p.entries[i], "config")
+	config := Get[*Mapping](p.entries[i], "config")
 	want := slices.Clone(p.entries)
 	want[i] = want[i].clone()
-	want[i].set("config", config.clone())
-	get[*mapping](want[i], "config").set(key, value)
+	want[i].Set("config", config.clone())
+	Get[*Mapping](want[i], "config").Set(key, value)
 
-	start, length, text := 0, 0, key+": "+inline(value)
+	start, length, text := 0, 0, key+": "+Inline(value)
 	switch old := config.find(key); {
 	case old != nil && old.value == nil && old.node.Value.GetToken().Type == token.ImplicitNullType:
-		start, text = p.offset(old.node.Start)+len(":"), " "+inline(value)
+		start, text = p.offset(old.node.Start)+len(":"), " "+Inline(value)
 	case old != nil:
 		scalar := old.node.Value.GetToken()
-		start, length, text = p.offset(scalar), len(strings.TrimSpace(scalar.Origin)), inline(value)
+		start, length, text = p.offset(scalar), len(strings.TrimSpace(scalar.Origin)), Inline(value)
 	case config.node.IsFlowStyle:
 		start, text = p.offset(config.node.Start)+len("{"), text+", "
 	default:
@@ -128,7 +128,7 @@ func (p *patch) setConfig(i int, key string, value any) error {
 		text = strings.Repeat(" ", config.node.Values[0].Key.GetToken().Position.Column-1) + text + p.withLineEnds("\n")
 	}
 	if err := p.change(p.text[:start]+text+p.text[min(start+length, len(p.text)):], want); err != nil {
-		return fmt.Errorf("%w: set %s: %s there yourself", err, key, inline(value))
+		return fmt.Errorf("%w: set %s: %s there yourself", err, key, Inline(value))
 	}
 	return nil
 }
@@ -150,7 +150,7 @@ func (p *patch) commentOut(i int) error {
 	return p.change(p.text[:start]+commented.String()+p.text[end:], p.without(i))
 }
 
-func (p *patch) without(i int) []*mapping { return slices.Delete(slices.Clone(p.entries), i, i+1) }
+func (p *patch) without(i int) []*Mapping { return slices.Delete(slices.Clone(p.entries), i, i+1) }
 
 // contents returns the text to save. DSH refuses a file that holds no list.
 func (p *patch) contents() []byte {
@@ -163,9 +163,9 @@ func (p *patch) contents() []byte {
 	return []byte(p.text + p.withLineEnds("[]\n"))
 }
 
-func (p *patch) change(text string, want []*mapping) error {
+func (p *patch) change(text string, want []*Mapping) error {
 	changed, err := parsePatch(p.path, text)
-	if err != nil || !slices.EqualFunc(changed.entries, want, func(a, b *mapping) bool { return equal(a, b) }) {
+	if err != nil || !slices.EqualFunc(changed.entries, want, func(a, b *Mapping) bool { return equal(a, b) }) {
 		return fmt.Errorf("%s is laid out in a way that subgate can't edit safely", p.path)
 	}
 	p.text, p.list, p.entries = changed.text, changed.list, changed.entries
@@ -174,13 +174,13 @@ func (p *patch) change(text string, want []*mapping) error {
 
 // equal ignores the order of keys.
 func equal(a, b any) bool {
-	first, isMapping := a.(*mapping)
-	second, _ := b.(*mapping)
+	first, isMapping := a.(*Mapping)
+	second, _ := b.(*Mapping)
 	if !isMapping || second == nil {
-		return inline(a) == inline(b)
+		return Inline(a) == Inline(b)
 	}
 	return len(first.fields) == len(second.fields) &&
-		!slices.ContainsFunc(first.fields, func(f field) bool { return !equal(f.value, get[any](second, f.key)) })
+		!slices.ContainsFunc(first.fields, func(f field) bool { return !equal(f.value, Get[any](second, f.key)) })
 }
 
 func (p *patch) withLineEnds(text string) string {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/dsh/tickets"
+	"github.com/subgate/subgate/internal/ops/migrate"
 )
 
 const (
@@ -110,7 +111,7 @@ func (h home) files() map[string]string {
 func (h home) install(options profile.Options) string {
 	h.t.Helper()
 	var out strings.Builder
-	options.Binary = "/opt/subgate"
+	options.Binary, options.Takeover = "/opt/subgate", migrate.Takeover
 	if err := profile.Install(h.dir, "web", options, &out); err != nil {
 		h.t.Fatalf("Install: %v", err)
 	}
@@ -174,7 +175,7 @@ func TestInstallAndRemoveLoseNothing(t *testing.T) {
 			before := h.files()
 			h.install(profile.Options{Gateway: "http://127.0.0.1:9001"})
 			installed := h.files()
-			if state := h.inspect(); !state.Mounted || !state.Current || state.OldBridge || state.DefaultProvider != "subgate" ||
+			if state := h.inspect(); !state.Mounted || !state.Current || migrate.HasBridge(state.Rows) || state.DefaultProvider != "subgate" ||
 				state.Config.Gateway != "http://127.0.0.1:9001" || state.Binary != "/opt/subgate" {
 				t.Errorf("installed as %+v from:\n%s", state, installed[patchFile])
 			}
@@ -227,6 +228,26 @@ func TestScheduleIsMountedOnce(t *testing.T) {
 		if plugins := h.inspect().Plugins; strings.Count(strings.Join(plugins, " "), "dsh-schedule") != 1 {
 			t.Errorf("with a schedule row in %s, the plugins are %v", layer, plugins)
 		}
+	}
+}
+
+func TestAnEntryThatDSHIgnoresIsNamed(t *testing.T) {
+	t.Parallel()
+	for entry, want := range map[string]string{
+		"- id: SUBGATE\n  config: {hands: engine}\n":           "cordis.patch.yml:1: DSH ignores the entry with `id: SUBGATE`",
+		"- {id: 'subgate ', config: {hands: engine}}\r\n":      "write exactly `id: subgate`",
+		"- ID: subgate\n  config: {hands: engine}\n":           "`ID: subgate`",
+		"- name: subgate\n  config: {hands: engine}\n":         "`name: subgate`",
+		"- id: subgate\n  Config: {hands: engine}\n":           ":2: DSH ignores the key Config",
+		"- id: subgate\n  config: {port: 1}\n  public: true\n": ":3: DSH ignores the key public",
+	} {
+		h := newHome(t, entry)
+		expectText(t, h.install(profile.Options{}), want)
+		expectText(t, strings.Join(h.inspect().Ignored, "\n"), want)
+	}
+	h := newHome(t, edited+"- {id: subgate, name: subgate, disabled: false, config: {port: 1}}\n")
+	if h.install(profile.Options{}); len(h.inspect().Ignored) > 0 {
+		t.Errorf("a correct patch gave %q", h.inspect().Ignored)
 	}
 }
 
@@ -336,6 +357,7 @@ func TestARefusedInstallWritesNothing(t *testing.T) {
 		h := newHome(t, "[]\n")
 		h.write(test.file, test.content)
 		before := h.files()
+		test.options.Takeover = migrate.Takeover
 		if err := profile.Install(h.dir, "web", test.options, &strings.Builder{}); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("with %q in %s: got the error %v, want %q", test.content, test.file, err, test.want)
 		}

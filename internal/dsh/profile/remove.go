@@ -50,14 +50,14 @@ func Remove(home, name string, out io.Writer) error {
 // that it kept because they were edited. DSH ignores one for a row that is gone.
 func (p *profile) restorePatch() (kept []string, err error) {
 	for id, added := range p.record.Added {
-		hasID := func(entry *mapping) bool { return get[string](entry, "id") == id }
+		hasID := func(entry *Mapping) bool { return Get[string](entry, "id") == id }
 		if !p.patch.drop(added) && id != rowDefaultModel && slices.ContainsFunc(p.patch.entries, hasID) {
 			kept = append(kept, id)
 		}
 	}
 	slices.Sort(kept)
 	for i, entry := range slices.Backward(p.patch.entries) {
-		if get[string](entry, "id") == rowDefaultModel && get[string](get[*mapping](entry, "config"), "provider") == config.Provider {
+		if Get[string](entry, "id") == rowDefaultModel && Get[string](Get[*Mapping](entry, "config"), "provider") == config.Provider {
 			if err := p.patch.commentOut(i); err != nil {
 				return nil, fmt.Errorf("%w: take out its %s entry for subgate yourself", err, rowDefaultModel)
 			}

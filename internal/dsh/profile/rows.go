@@ -20,27 +20,30 @@ const (
 	bundleSchedule   = packageDSH + "-experimental-schedule-bundle"
 )
 
-// row is one plugin of a profile, after all the layers.
-type row struct {
-	id, name string
-	disabled bool
-	config   *mapping
-	// insertedBy is the layer that made the row. The others are the last to set its config, and to turn it on or off.
-	insertedBy, configuredBy, switchedBy *patch
+// Row is one plugin of a profile, after all the patches have been applied.
+type Row struct {
+	// ID is how patches refer to the row, and Name is the plugin's package or file.
+	ID, Name string
+	Disabled bool
+	Config   *Mapping
+	// insertedBy is the patch that created the row.
+	insertedBy *patch
+	// configuredBy is the last patch to set Config, and switchedBy the last to set Disabled.
+	configuredBy, switchedBy *patch
 }
 
-type rows []*row
+type rows []*Row
 
 // compose applies layers as DSH does: an override replaces each key that it names,
 // a whole config included, and an override of no row does nothing.
 func compose(layers ...*patch) rows {
 	// These are from DSH's base bundle, which may be out of sight.
-	all := rows{{id: rowDefaultModel}, {id: rowPermission}, {id: rowSandboxPolicy}, {id: rowShellSandbox}, {id: rowWeb}}
+	all := rows{{ID: rowDefaultModel}, {ID: rowPermission}, {ID: rowSandboxPolicy}, {ID: rowShellSandbox}, {ID: rowWeb}}
 	for _, layer := range layers {
 		for _, entry := range layer.entries {
 			if entry.find("insert") != nil {
-				all.insert(layer, get[[]any](entry, "insert"))
-			} else if target := all.byID(get[string](entry, "id")); target != nil {
+				all.insert(layer, Get[[]any](entry, "insert"))
+			} else if target := all.byID(Get[string](entry, "id")); target != nil {
 				target.override(layer, entry)
 			}
 		}
@@ -50,34 +53,34 @@ func compose(layers ...*patch) rows {
 
 func (r *rows) insert(layer *patch, items []any) {
 	for _, item := range items {
-		entry, _ := item.(*mapping)
-		inserted := &row{id: get[string](entry, "id"), name: get[string](entry, "name"), insertedBy: layer}
+		entry, _ := item.(*Mapping)
+		inserted := &Row{ID: Get[string](entry, "id"), Name: Get[string](entry, "name"), insertedBy: layer}
 		inserted.override(layer, entry)
-		*r = append(slices.DeleteFunc(*r, func(r *row) bool { return r.insertedBy == nil && r.id == inserted.id }), inserted)
-		if get[bool](entry, "group") {
-			r.insert(layer, get[[]any](entry, "config"))
+		*r = append(slices.DeleteFunc(*r, func(r *Row) bool { return r.insertedBy == nil && r.ID == inserted.ID }), inserted)
+		if Get[bool](entry, "group") {
+			r.insert(layer, Get[[]any](entry, "config"))
 		}
 	}
 }
 
-func (r *row) override(layer *patch, entry *mapping) {
+func (r *Row) override(layer *patch, entry *Mapping) {
 	if entry.find("disabled") != nil {
-		r.disabled, r.switchedBy = get[bool](entry, "disabled"), layer
+		r.Disabled, r.switchedBy = Get[bool](entry, "disabled"), layer
 	}
 	if entry.find("config") != nil {
-		r.config, r.configuredBy = get[*mapping](entry, "config"), layer
+		r.Config, r.configuredBy = Get[*Mapping](entry, "config"), layer
 	}
 }
 
-func (r rows) find(matches func(*row) bool) *row {
+func (r rows) find(matches func(*Row) bool) *Row {
 	if i := slices.IndexFunc(r, matches); i >= 0 {
 		return r[i]
 	}
 	return nil
 }
 
-func (r rows) byID(id string) *row {
-	return r.find(func(r *row) bool { return id != "" && r.id == id })
+func (r rows) byID(id string) *Row {
+	return r.find(func(r *Row) bool { return id != "" && r.ID == id })
 }
 
 // bundleLayers reads the patches of each bundle, with own in place of subgate's. A bundle that

@@ -12,13 +12,13 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// A value of a patch file is a *mapping, a []any, an expression or a scalar.
+// A value of a patch file is a *Mapping, a []any, an expression or a scalar.
 
 // expression is the JavaScript of a !!js tag, which only DSH can evaluate.
 type expression string
 
-// mapping keeps its keys in order. A nil mapping is an empty one.
-type mapping struct {
+// Mapping is a YAML mapping that keeps its keys in order. A nil Mapping is an empty one.
+type Mapping struct {
 	fields []field
 	// node is where the mapping stands in its file, if it came from one.
 	node *ast.MappingNode
@@ -31,36 +31,41 @@ type field struct {
 }
 
 // mappingOf takes keys and values in turn.
-func mappingOf(pairs ...any) *mapping {
-	m := &mapping{}
+func mappingOf(pairs ...any) *Mapping {
+	m := &Mapping{}
 	for pair := range slices.Chunk(pairs, 2) {
-		m.set(pair[0].(string), pair[1])
+		m.Set(pair[0].(string), pair[1])
 	}
 	return m
 }
 
-func listOf(texts []string) (list []any) {
-	for _, text := range texts {
-		list = append(list, text)
+// Keys returns the keys in order.
+func (m *Mapping) Keys() (keys []string) {
+	for _, f := range m.all() {
+		keys = append(keys, f.key)
 	}
-	return list
+	return keys
 }
 
-func (m *mapping) all() []field {
+// Has reports whether the key is present, even with no value.
+func (m *Mapping) Has(key string) bool { return m.find(key) != nil }
+
+func (m *Mapping) all() []field {
 	if m == nil {
 		return nil
 	}
 	return m.fields
 }
 
-func (m *mapping) find(key string) *field {
+func (m *Mapping) find(key string) *field {
 	if i := slices.IndexFunc(m.all(), func(f field) bool { return f.key == key }); i >= 0 {
 		return &m.fields[i]
 	}
 	return nil
 }
 
-func (m *mapping) set(key string, value any) {
+// Set replaces the value of a key, or appends the key.
+func (m *Mapping) Set(key string, value any) {
 	if existing := m.find(key); existing != nil {
 		existing.value = value
 		return
@@ -68,12 +73,12 @@ func (m *mapping) set(key string, value any) {
 	m.fields = append(m.fields, field{key: key, value: value})
 }
 
-func (m *mapping) clone() *mapping {
-	return &mapping{fields: slices.Clone(m.all())}
+func (m *Mapping) clone() *Mapping {
+	return &Mapping{fields: slices.Clone(m.all())}
 }
 
-// get returns the value of key if it is a T, and otherwise T's zero value.
-func get[T any](m *mapping, key string) (value T) {
+// Get returns the value of key if it is a T, and otherwise T's zero value.
+func Get[T any](m *Mapping, key string) (value T) {
 	if found := m.find(key); found != nil {
 		value, _ = found.value.(T)
 	}
@@ -86,7 +91,7 @@ type anchors map[string]any
 func (a anchors) valueOf(node ast.Node) any {
 	switch node := node.(type) {
 	case *ast.MappingNode:
-		m := &mapping{node: node}
+		m := &Mapping{node: node}
 		for _, pair := range node.Values {
 			m.fields = append(m.fields, field{fmt.Sprint(a.valueOf(pair.Key)), a.valueOf(pair.Value), pair})
 		}
@@ -116,8 +121,8 @@ func (a anchors) valueOf(node ast.Node) any {
 	return nil
 }
 
-// inline writes a value as YAML on one line.
-func inline(value any) string {
+// Inline returns a value as YAML on one line.
+func Inline(value any) string {
 	text, _ := encode(value, scalarYAML)
 	return text
 }
@@ -132,7 +137,7 @@ func encode(value any, scalar func(any) string) (text string, constant bool) {
 		parts, constant = append(parts, prefix+text), constant && isConstant
 	}
 	switch value := value.(type) {
-	case *mapping:
+	case *Mapping:
 		for _, f := range value.all() {
 			add(scalar(f.key)+": ", f.value)
 		}
@@ -166,14 +171,14 @@ func scalarYAML(value any) string {
 }
 
 // blockLines writes a mapping with a line for each key.
-func blockLines(m *mapping) (lines []string) {
+func blockLines(m *Mapping) (lines []string) {
 	for _, f := range m.all() {
-		inner, _ := f.value.(*mapping)
+		inner, _ := f.value.(*Mapping)
 		if len(inner.all()) == 0 {
-			lines = append(lines, inline(f.key)+": "+inline(f.value))
+			lines = append(lines, Inline(f.key)+": "+Inline(f.value))
 			continue
 		}
-		lines = append(lines, inline(f.key)+":")
+		lines = append(lines, Inline(f.key)+":")
 		for _, line := range blockLines(inner) {
 			lines = append(lines, "  "+line)
 		}
@@ -182,11 +187,11 @@ func blockLines(m *mapping) (lines []string) {
 }
 
 // withMissing returns a copy that also has the fields of other whose keys m lacks.
-func (m *mapping) withMissing(other *mapping) *mapping {
+func (m *Mapping) withMissing(other *Mapping) *Mapping {
 	both := m.clone()
 	for _, f := range other.all() {
 		if m.find(f.key) == nil {
-			both.set(f.key, f.value)
+			both.Set(f.key, f.value)
 		}
 	}
 	return both

@@ -14,6 +14,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/ops/migrate"
 	"github.com/subgate/subgate/internal/version"
 )
 
@@ -49,7 +50,7 @@ func findProfiles(ctx context.Context, options Options) (profiles []dshProfile) 
 			isForRoot: options.ProfilesOnly, isManaged: hasUnit && name == instance.DSHProfile,
 		}
 		p.State, p.err = profile.Inspect(home, name)
-		if picked || p.err != nil || p.Mounted || p.Binary != "" || p.OldBridge {
+		if picked || p.err != nil || p.Mounted || p.Binary != "" || migrate.HasBridge(p.Rows) {
 			profiles = append(profiles, p)
 		}
 	}
@@ -67,6 +68,9 @@ func (p dshProfile) check(ctx context.Context) *section {
 	s.add("keys", p.checkKeys())
 	s.add("gateway", p.checkGateway(ctx))
 	s.add("guests", p.checkGuests(ctx))
+	if finding, hasGuests := p.checkAudience(); hasGuests {
+		s.add("prefixes", finding)
+	}
 	loaded, err := policy.Load(p.Config.LimitsDir, p.Config.LimitsAgent)
 	s.add("policy", p.checkPolicy(loaded, err))
 	s.add("policy rights", p.checkPolicyRights(loaded))
@@ -118,7 +122,7 @@ func (p dshProfile) checkPlugin() finding {
 		return fail("the plugin, installed by subgate %s, differs from that of %s", p.Version, version.String()).withFix("%s", p.upgrade())
 	case unix.Access(p.Binary, unix.X_OK) != nil:
 		return fail("the plugin starts %s, which is gone or can't be run", p.Binary).withFix("%s", p.upgrade())
-	case p.OldBridge:
+	case migrate.HasBridge(p.Rows):
 		return fail("dsh-tool-bridge is mounted too, and would count and remove reminders as well").withFix("disable its row")
 	default:
 		return pass("mounted and current; it starts %s", p.Binary)
@@ -129,6 +133,8 @@ func (p dshProfile) checkKeys() finding {
 	switch {
 	case p.ConfigErr != nil:
 		return fail("%v", p.ConfigErr).withFix("mend the row subgate in %s/cordis.patch.yml", p.Dir)
+	case len(p.Ignored) > 0:
+		return fail("%s", strings.Join(p.Ignored, "; ")).withFix("correct that, and restart DSH")
 	case len(p.Config.Unknown) > 0:
 		return warn("these have no effect: %s", strings.Join(p.Config.Unknown, ", ")).withFix("correct or remove them; migrate.md lists the old ones")
 	case len(p.Expressions) > 0:

@@ -5,11 +5,16 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
+
+	"github.com/subgate/subgate/internal/dsh/config"
+	"github.com/subgate/subgate/internal/dsh/lineage"
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/settings"
@@ -50,6 +55,17 @@ func (h dshHome) edit(name, old, updated string) {
 	h.write(name, strings.ReplaceAll(string(text), old, updated))
 }
 
+// recordSessions records sessions from several channels, from DSH's page, and of a sub-agent.
+func (h dshHome) recordSessions() {
+	record, err := lineage.Open(h.dir, slog.New(slog.DiscardHandler))
+	testbed.Must(h.t, err)
+	defer record.Close()
+	for _, id := range []string{"webchat-gus", "webchat-fay", "mail.x", "shop-1", "phone-1", config.PagePrefix + uuid.NewString()} {
+		record.Add(lineage.Origin{ID: id})
+	}
+	record.Add(lineage.Origin{ID: uuid.NewString(), Parent: "phone-1"})
+}
+
 func (h dshHome) check() []Check { return profileIn(h.dir).check(h.t.Context()).checks }
 
 func profileIn(home string) dshProfile {
@@ -83,6 +99,14 @@ func TestAProfilesFiles(t *testing.T) {
 		{"plugin", Failed, "dsh-tool-bridge", func(h dshHome) { h.patch("", "- insert: [{id: old, name: dsh-tool-bridge}]") }},
 		{"plugin", Failed, "cordis.patch.yml", func(h dshHome) { h.patch("", "- {") }},
 		{"keys", Failed, "profile key hands", func(h dshHome) { h.patch(", hands: both") }},
+		{"keys", Failed, "`id: SUBGATE`", func(h dshHome) { h.patch("", "- {id: SUBGATE, config: {hands: engine}}") }},
+		{"prefixes", Warned, `"mail." (1, such as "mail.x"), "webchat-" (2, such as "webchat-fay")`, func(h dshHome) {
+			h.patch(", guests: {shop-: []}, ownerPrefixes: [phone-]")
+			h.recordSessions()
+		}},
+		{"prefixes", Warned, `"shop-" (1`, func(h dshHome) { guests(h, keyed.URL); h.recordSessions() }},
+		{"prefixes", Warned, "only the built-in", func(h dshHome) { guests(h, keyed.URL) }},
+		{"prefixes", Passed, "the agent is public", func(h dshHome) { h.t.Setenv(config.PublicVariable, "true"); h.recordSessions() }},
 		{"keys", Warned, "no effect: domains", func(h dshHome) { h.patch(", domains: []") }},
 		{"gateway", Failed, "--gateway-user", func(h dshHome) { h.row = fmt.Sprintf("gateway: %q, gatewayUser: 54321", g.URL); h.patch("") }},
 		{"gateway", Failed, "keyFile", func(h dshHome) { h.patch(", keyFile: /gone") }},

@@ -16,6 +16,7 @@ import (
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/engine/install"
 	"github.com/subgate/subgate/internal/ops/fileperm"
+	"github.com/subgate/subgate/internal/ops/migrate"
 	"github.com/subgate/subgate/internal/peer"
 )
 
@@ -87,7 +88,7 @@ func (m Machine) planChange(ctx context.Context, options Options) (c *change, er
 	if c.account, err = findUser(options); err != nil {
 		return nil, err
 	}
-	if err := m.checkNoOldUnit(); err != nil {
+	if err := migrate.CheckUnit(m.path(adminUnits, template)); err != nil {
 		return nil, err
 	}
 	var assignments []assignment

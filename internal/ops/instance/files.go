@@ -61,17 +61,6 @@ func (m Machine) takeControl(ctx context.Context, out io.Writer, users ...string
 	return func() { lock.Close() }, err
 }
 
-// checkNoOldUnit refuses a template that would hide ours. It may hold rights that only its owner can carry over.
-func (m Machine) checkNoOldUnit() error {
-	path := m.path(adminUnits, template)
-	text, err := os.ReadFile(path)
-	if err != nil || bytes.Contains(text, []byte("\nStandardInput=file:")) {
-		return nil //nolint:nilerr // A file that root can't read hides nothing.
-	}
-	return fmt.Errorf("%s would hide subgate's unit. Move any rights that you added there to a drop-in, "+
-		"then run `mv %[1]s %[1]s.old` and this command again; running gateways go on meanwhile", path)
-}
-
 // program returns the subgate that the units start. Without the package that is a copy, since `go install` leaves the original in somebody's home.
 func (m Machine) program() string {
 	if packaged, err := os.ReadFile(m.path(packageUnits, template)); err == nil && bytes.Contains(packaged, []byte(packaging.Program)) {

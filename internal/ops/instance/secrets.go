@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,13 +14,11 @@ import (
 	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/credential"
 	"github.com/subgate/subgate/internal/gateway/settings"
+	"github.com/subgate/subgate/internal/ops/migrate"
 )
 
-const (
-	// othersBits and sharedBits are the parts of a mode that aren't the owner's.
-	othersBits fs.FileMode = 0o007
-	sharedBits fs.FileMode = 0o077
-)
+// sharedBits are the permissions in a mode that aren't the owner's.
+const sharedBits fs.FileMode = 0o077
 
 // CredentialRemedy returns the commands that give the instance a credential of that kind.
 func (i *Instance) CredentialRemedy(kind credential.Kind, tokenFile string) string {
@@ -35,7 +34,9 @@ func (i *Instance) CredentialRemedy(kind credential.Kind, tokenFile string) stri
 
 // save writes an instance's settings, and arranges for systemd to hand it its credential and no other.
 func (m Machine) save(i *Instance, out io.Writer) error {
-	if err := m.openConfigDir(); err != nil {
+	// A gateway must be able to enter the folder, to see that its standard input is the token file.
+	dir := m.path(settings.ConfigDir)
+	if err := cmp.Or(fileio.MakeOpenFolder(dir), migrate.OpenConfigDir(dir, m.path(limitsDir))); err != nil {
 		return err
 	}
 	// GATEWAY_MCP may hold secrets, and it is systemd that reads the file.
@@ -60,34 +61,6 @@ func (m Machine) save(i *Instance, out io.Writer) error {
 
 func (m Machine) dropInFile(user string) string {
 	return m.path(adminUnits, UnitName(user)+".d", "credential.conf")
-}
-
-// openConfigDir makes the settings folder, or opens one that the Node gateway's group had to itself.
-// A gateway must enter it to see that its standard input is the token file.
-// Files that relied on a closed folder are closed first, but for the policies, which each DSH must read.
-func (m Machine) openConfigDir() error {
-	dir := m.path(settings.ConfigDir)
-	if err := fileio.MakeOpenFolder(dir); err != nil {
-		return err
-	}
-	info, err := os.Stat(dir)
-	if err != nil || info.Mode().Perm() == fileio.OpenFolderMode {
-		return err
-	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		info, err := entry.Info()
-		if err == nil && info.Mode()&fs.ModeSymlink == 0 && entry.Name() != filepath.Base(limitsDir) {
-			err = os.Chmod(filepath.Join(dir, entry.Name()), info.Mode()&^othersBits)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return os.Chmod(dir, fileio.OpenFolderMode)
 }
 
 // closeToken makes the shared token root's alone, once no running gateway reads it through a group.

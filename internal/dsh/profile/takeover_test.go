@@ -12,6 +12,7 @@ import (
 
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/profile"
+	"github.com/subgate/subgate/internal/ops/migrate"
 )
 
 func oldBridge(config string) string {
@@ -98,7 +99,7 @@ func TestALimitThatCannotBeKeptStopsTheMove(t *testing.T) {
 	for _, config := range []string{"heartbeatMaxPerDay: 0", "heartbeatMaxPerDay: !!js 'process.env.N'"} {
 		h := newHome(t, oldBridge(config))
 		before := h.files()
-		err := profile.Install(h.dir, "web", profile.Options{}, &strings.Builder{})
+		err := profile.Install(h.dir, "web", profile.Options{Takeover: migrate.Takeover}, &strings.Builder{})
 		if err == nil || !strings.Contains(err.Error(), "heartbeatMaxPerDay") {
 			t.Errorf("with %s: got the error %v", config, err)
 		}
@@ -138,7 +139,7 @@ func TestALineWithOtherKeysIsLeftAlone(t *testing.T) {
 	const text = "predely: {vtoroj: 1, maxPerDayCount: 2}\n"
 	h := newHome(t, oldBridge("limitsAgent: ada"))
 	h.write("limits/ada.yml", text)
-	expectText(t, h.install(profile.Options{}), "until you mend the policy", `"vtoroj"`)
+	expectText(t, h.install(profile.Options{}), "until you fix the policy", `"vtoroj"`)
 	if got, _ := os.ReadFile(filepath.Join(h.dir, "limits/ada.yml")); string(got) != text {
 		t.Errorf("the policy became %q", got)
 	}
@@ -160,7 +161,7 @@ func TestTheOldBridgesGuestsJoinThoseOfTheProfile(t *testing.T) {
 	const entry = "- id: subgate\n  config:\n    guests: %s\n"
 	h := newHome(t, oldBridge("")+fmt.Sprintf(entry, "{chat-: []}"))
 	h.write("profiles/web/node_modules/dsh-tool-bridge/src/scoped-sessions.json", `{"sessionIdPrefixes": ["shop-"], "allowedToolNames": ["order"]}`)
-	err := profile.Install(h.dir, "web", profile.Options{}, io.Discard)
+	err := profile.Install(h.dir, "web", profile.Options{Takeover: migrate.Takeover}, io.Discard)
 	expectText(t, fmt.Sprint(err), "set guests:", "chat-", "shop-")
 
 	h.write(patchFile, oldBridge("")+fmt.Sprintf(entry, "{shop-: [], chat-: []}"))
