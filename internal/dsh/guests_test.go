@@ -48,7 +48,8 @@ func (r *rig) restartWithout(deleted []*dshtest.Session, resumed ...*dshtest.Ses
 }
 
 func TestForksKeepTheirStanding(t *testing.T) {
-	dshtest.EachVersion(t, func(t *testing.T) {
+	t.Parallel()
+	test := func(t *testing.T) {
 		r := startRig(t)
 		guest, owner := r.NewSession("telegram-gost-7"), r.NewSession("mine")
 		r.expectRefused(guest, `"telegram-gost-"`, "guestGateway")
@@ -59,7 +60,10 @@ func TestForksKeepTheirStanding(t *testing.T) {
 		r.expectServed(ownersFork)
 
 		t.Log("With the sessions between closed, and older than subgate's record.")
-		forget := func() { testbed.Must(t, os.Remove(filepath.Join(r.Home, lineage.FileName))) }
+		forget := func() {
+			r.Stop()
+			testbed.Must(t, os.Remove(filepath.Join(r.Home, lineage.FileName)))
+		}
 		forget()
 		r.restartWithout(nil, last, ownersFork)
 		r.expectRefused(last, `"telegram-gost-"`)
@@ -78,7 +82,9 @@ func TestForksKeepTheirStanding(t *testing.T) {
 		r.expectRefused(last, `add "last" to the profile key ownerSessions`)
 		r.expectServed(ownersFork)
 		r.expectServed(ownersFork.Fork("my-next-fork"))
-	}, "parentless-forks", "stored-sessions", "inherited-count", "session-events")
+	}
+	dshtest.EachVersion(t, test)
+	dshtest.On(t, dshtest.Core, test, "parentless-forks")
 }
 
 func TestASlipMakesNoGuestAnOwner(t *testing.T) {
