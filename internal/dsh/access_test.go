@@ -147,6 +147,10 @@ func TestNothingIsSentToAnotherUsersPort(t *testing.T) {
 
 func TestGuests(t *testing.T) {
 	t.Parallel()
+	dshtest.EachVersion(t, testGuests)
+}
+
+func testGuests(t *testing.T) {
 	plan, keyed := testbed.Start(t, trial.Options{}), testbed.Start(t, trial.Options{Auth: credential.APIKey})
 	tap := newTap(t, keyed)
 	r := newRig(t, plan, object{"guests": object{"chat-": []string{"subagent", "echo"}}})

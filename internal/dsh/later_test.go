@@ -13,22 +13,24 @@ import (
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-// A shape that didn't reach subgate's plugin would let every test under it pass.
+// A core or a shape that didn't reach subgate's plugin would let every test under it pass.
 func TestLaterShapesReachOnlySubgate(t *testing.T) {
-	dshtest.Later(t, func(t *testing.T) {
+	t.Parallel()
+	dshtest.On(t, dshtest.Core, func(t *testing.T) {
 		d := dshtest.Start(t, dshtest.Options{})
-		const look = `(ctx, { session }) => [typeof session.events, typeof session.inheritedEventCount, typeof ctx.get('sessionPersistence').inspect].join()`
+		const look = `(ctx, { session }) => [session.header.version, typeof session.events, typeof ctx.get('tools').setExecutor].join()`
 		probe := d.WriteFile("profiles/test/subgate/probe.js", "export default "+look)
 		var got [2]string
 		d.NewSession("first").Eval(`return [(await import(arg)).default(ctx, agent), (`+look+`)(ctx, agent)]`, probe, &got)
-		if want := [2]string{"undefined,number,undefined", "object,undefined,function"}; got != want {
+		if want := [2]string{"4,undefined,function", "4,undefined,undefined"}; got != want {
 			t.Errorf("subgate and DSH see %q, want %q", got, want)
 		}
-	}, "session-events", "inherited-count", "stored-sessions")
+	}, "tool-batches")
 }
 
 func TestASessionChangesItsFolder(t *testing.T) {
-	dshtest.Later(t, func(t *testing.T) {
+	t.Parallel()
+	dshtest.On(t, dshtest.Core, func(t *testing.T) {
 		gateway := testbed.Start(t, trial.Options{Script: scripted.Steps(scripted.Say("Here."), scripted.Say("There."))})
 		tap := newTap(t, gateway)
 		r := newRig(t, gateway, object{"gateway": tap.URL, "gatewayUser": nil})
@@ -43,8 +45,22 @@ func TestASessionChangesItsFolder(t *testing.T) {
 	}, "working-directory")
 }
 
+func TestLaterKindsOfMessagesReachTheModel(t *testing.T) {
+	t.Parallel()
+	dshtest.On(t, dshtest.Core, func(t *testing.T) {
+		r := startRig(t)
+		r.play(use("echo", nil), scripted.Say("Done."))
+		expectAnswer(t, r.NewSession("sections").Prompt("Echo."), "Done.")
+		expectInOrder(t, scripted.Text(r.lastCall().System), "One more section.")
+		if engines(r.gateway.Model.Calls()) != 1 {
+			t.Error("the second step cost the session its engine")
+		}
+	}, "later-requests")
+}
+
 func TestTheModelIsToldOfAJobThatDSHsEndCut(t *testing.T) {
-	dshtest.Later(t, func(t *testing.T) {
+	t.Parallel()
+	dshtest.On(t, dshtest.Core, func(t *testing.T) {
 		r := startRig(t)
 		r.play(use("bash", object{"command": "sleep 600", "description": "Wait", "run_in_background": true}), scripted.Say("Started."))
 		expectAnswer(t, r.NewSession("worker").Prompt("Start a job."), "Started.")
@@ -52,11 +68,12 @@ func TestTheModelIsToldOfAJobThatDSHsEndCut(t *testing.T) {
 		r.Restart()
 		testbed.Eventually(t, "the model is called", func() bool { return len(r.gateway.Model.Calls()) > 0 })
 		expectInOrder(t, r.lastCall().LastText(), "Background jobs ended", "sleep 600")
-	}, "job-events")
+	})
 }
 
 func TestWhatAHumanDoesInThePageIsNeverHeld(t *testing.T) {
-	dshtest.Later(t, func(t *testing.T) {
+	t.Parallel()
+	dshtest.On(t, dshtest.Core, func(t *testing.T) {
 		r := startRig(t)
 		session := r.NewSession("owner")
 		slash(session, "/subgate pause 2h")
@@ -85,7 +102,8 @@ func TestWhatAHumanDoesInThePageIsNeverHeld(t *testing.T) {
 }
 
 func TestAChangeToAReminderIsNoWakeUp(t *testing.T) {
-	dshtest.Later(t, func(t *testing.T) {
+	t.Parallel()
+	dshtest.On(t, dshtest.Core, func(t *testing.T) {
 		d := dshtest.Start(t, dshtest.Options{Model: greet})
 		session := d.NewSession("owner")
 		session.Eval(`ctx.get('dshtestPage').changeReminder(agent)`, nil, nil)
@@ -100,6 +118,7 @@ func TestAChangeToAReminderIsNoWakeUp(t *testing.T) {
 
 // Only a message of ours takes up a sub-agent's unfinished work, so under its parent's name that work would be sent again.
 func TestOurMessageToASubAgentStaysOurs(t *testing.T) {
+	t.Parallel()
 	dshtest.EachVersion(t, func(t *testing.T) {
 		var delegated atomic.Bool
 		d := dshtest.Start(t, dshtest.Options{Model: func(request dshtest.Request) dshtest.Answer {
@@ -136,6 +155,7 @@ func greet(dshtest.Request) dshtest.Answer { return dshtest.Answer{Text: "Hi."} 
 
 // Later versions can neither read nor upgrade a log that has a message before its first step.
 func TestNoNoteComesBeforeASessionsFirstStep(t *testing.T) {
+	t.Parallel()
 	d := dshtest.Start(t, dshtest.Options{Model: greet})
 	session := d.NewSession("fresh")
 	addNote := func() {

@@ -42,6 +42,10 @@ func (r *rig) compact(session *dshtest.Session) {
 
 func TestTheCallsOfOneMessageRunTogether(t *testing.T) {
 	t.Parallel()
+	dshtest.EachVersion(t, testTheCallsOfOneMessageRunTogether)
+}
+
+func testTheCallsOfOneMessageRunTogether(t *testing.T) {
 	r := startRig(t)
 	var calls []agentstream.Block
 	for i := range 3 {
@@ -170,6 +174,10 @@ func TestThePicker(t *testing.T) {
 
 func TestWebSearch(t *testing.T) {
 	t.Parallel()
+	dshtest.EachVersion(t, testWebSearch)
+}
+
+func testWebSearch(t *testing.T) {
 	r := startRig(t)
 	const page = "https://example.org/wiki/Tea_(drink)"
 	var offered atomic.Value

@@ -18,6 +18,10 @@ import (
 
 func TestRecovery(t *testing.T) {
 	t.Parallel()
+	dshtest.EachVersion(t, testRecovery)
+}
+
+func testRecovery(t *testing.T) {
 	r := startRig(t)
 	goesOn := func(t *testing.T, session *dshtest.Session) {
 		t.Helper()

@@ -191,7 +191,7 @@ class Channel {
  * @param {any} session
  */
 function fatesIn(session) {
-  /** @type {Map<string, { message: any, claims: unknown[], replies: string[], isCanceled?: boolean, ending?: string }>} */
+  /** @type {Map<string, { message: any, claims: any[], replies: string[], isCanceled?: boolean, ending?: string }>} */
   const fates = new Map()
   /** @type {Record<string, any[]>} */
   const queues = { 'next-turn': [], 'next-step': [] }

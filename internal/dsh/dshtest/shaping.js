@@ -1,10 +1,13 @@
 // What the shapes share. DSH's own code must go on seeing the shapes that it was written for.
 
-/** Returns a plugin that mounts shapes, and provides a service once they are all in place. */
+/**
+ * Returns a plugin that mounts shapes, and provides a service once they are all in place.
+ * @type {(shapes: any[], service: string) => (ctx: any) => void}
+ */
 export function mountShapes(shapes, service) {
   const inject = [...new Set(shapes.flatMap((shape) => shape.inject ?? []))]
   return (ctx) => {
-    ctx.inject(inject, async (ready) => {
+    ctx.inject(inject, async (/** @type {any} */ ready) => {
       for (const shape of shapes) await shape.apply(ready)
       ready.provide(service, {})
     })
@@ -14,6 +17,9 @@ export function mountShapes(shapes, service) {
 /**
  * Gives subgate's plugin its own view of a property or a method, of an object or of a prototype.
  * view(real, self) gets what everyone else would, and returns what subgate does.
+ * @param {any} target
+ * @param {PropertyKey} name
+ * @param {(real: any, self: any) => unknown} view
  */
 export function showSubgate(target, name, view) {
   let holder = target
@@ -31,7 +37,7 @@ export function showSubgate(target, name, view) {
 
 /** Looks past the shapes themselves, and past the proxies by which Cordis hands out services. */
 function isSubgateAsking() {
-  const files = new Error().stack.match(/file:\/\/[^\s)]+/g) ?? []
+  const files = new Error().stack?.match(/file:\/\/[^\s)]+/g) ?? []
   const asker = files.find((file) => !/\/dshtest\/shaping\.js|\/@deepseek-ai\/cordis\//.test(file))
   return /\/profiles\/[^/]+\/(node_modules\/)?subgate\//.test(asker ?? '')
 }

@@ -2,7 +2,6 @@ package dshtest
 
 import (
 	"fmt"
-	"io/fs"
 	"net/url"
 	"path"
 	"path/filepath"
@@ -59,10 +58,8 @@ func EachVersion(t *testing.T, test func(*testing.T), _ ...string) {
 func Later(t *testing.T, test func(*testing.T), shapes ...string) {
 	t.Helper()
 	if len(shapes) == 0 {
-		files, _ := fs.Glob(modules, "shapes/*.js")
-		for _, file := range files {
-			shapes = append(shapes, strings.TrimSuffix(path.Base(file), ".js"))
-		}
+		shapes = strings.Fields(`host-prompts image-pricing inherited-count job-events message-roles page-inputs
+			parentless-forks session-events stored-sessions tool-batches tool-roots working-directory`)
 	}
 	t.Run(subtestName(Whole, shapes), test)
 }

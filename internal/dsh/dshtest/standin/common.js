@@ -28,13 +28,14 @@ export function textOf(content) {
  * @param {Record<string, string>} types the JSON type of each parameter
  * @param {(args: any, call: { agent: any, signal: AbortSignal }) => string | Promise<string>} execute
  */
-export function registerTool(ctx, name, types, execute) {
+export function registerTool(ctx, name, types, execute, { mayOverlap = false } = {}) {
   const properties = Object.fromEntries(Object.entries(types).map(([parameter, type]) => [parameter, { type }]))
   ctx.get('tools').register({
     name,
     description: `A stand-in for DSH's tool ${name}.`,
     parameters: { type: 'object', properties },
     output: { schema: { type: 'string' }, render: (/** @type {unknown} */ _, /** @type {string} */ text) => [{ type: 'text', text }] },
+    isConcurrencySafe: () => mayOverlap,
     execute: async (/** @type {any} */ args, /** @type {any} */ call) => execute(args, call),
   })
 }

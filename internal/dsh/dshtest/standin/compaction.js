@@ -5,7 +5,7 @@ import { randomUUID } from 'node:crypto'
 import { BlockAssembler, CONTEXT_WINDOW_EXCEEDED_CODE, LlmError } from '@deepseek-ai/dsh-llm'
 import { textMessage, textOf } from './common.js'
 
-export const inject = ['llm', 'sessions']
+export const inject = ['commands', 'llm', 'sessions']
 
 /** The share of the context window at which a history is compacted, and the share of it that is then kept as it is. */
 const [FULL_SHARE, KEPT_SHARE] = [0.8, 0.16]
@@ -16,10 +16,14 @@ const BYTES_PER_TOKEN = 4
  * @param {{ auto?: boolean }} config
  */
 export function apply(ctx, { auto = true } = {}) {
-  ctx.provide('compaction', {
-    /** @type {(agent: any, signal: AbortSignal) => Promise<unknown>} */
-    compactNow: async (agent, signal) =>
-      agent.runMaintenance((/** @type {AbortSignal} */ stopped) => compact(ctx, agent.session, 0, AbortSignal.any([signal, stopped]))),
+  /** @type {(agent: any, signal: AbortSignal) => Promise<unknown>} */
+  const compactNow = async (agent, signal) =>
+    agent.runMaintenance((/** @type {AbortSignal} */ stopped) => compact(ctx, agent.session, 0, AbortSignal.any([signal, stopped])))
+  ctx.provide('compaction', { compactNow })
+  ctx.commands.register({
+    name: 'compact',
+    description: 'summarise the history',
+    handler: (/** @type {any} */ { agent, signal }) => compactNow(agent, signal).then(() => ({ kind: 'success' })),
   })
   if (!auto) return
 
@@ -89,7 +93,8 @@ async function compact(ctx, session, keptTokens, signal) {
 /** @type {(ctx: any, session: any, messages: any[], signal: AbortSignal) => Promise<any[]>} */
 async function summarise(ctx, session, messages, signal) {
   const { config: { provider, model }, tools } = session.requestHeader()
-  const instruction = textMessage('Summarise the conversation so far.', { kind: 'compaction' })
+  // A message that is only part of one request has no ID and no source.
+  const instruction = { role: 'user', content: [{ type: 'text', text: 'As the compaction engine, summarise the conversation so far.' }] }
   const answer = new BlockAssembler()
   const request = { provider, model, tools, messages: [...messages, instruction], purpose: 'compaction', sessionId: session.id, signal }
   for await (const chunk of ctx.llm.stream(request)) answer.push(chunk)

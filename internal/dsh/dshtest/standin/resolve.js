@@ -12,7 +12,10 @@ const coreFolder = pathToFileURL(`${new URL(import.meta.url).searchParams.get('c
 /** These packages are the real ones. make/dsh/core/package.json has their versions. */
 const CORE = ['cordis', 'dsh-agent', 'dsh-llm', 'dsh-session', 'dsh-session-persistence', 'dsh-tools', 'dsh-scope', 'dsh-system-prompt', 'dsh-util-values']
 
-/** These packages behave differently in 0.2.0-rc.2. Each stand-in takes its package's row, so that a patch means the same on both versions. */
+/**
+ * These packages behave differently in 0.2.0-rc.2. Each stand-in takes its package's row, so that a patch means the same on both versions.
+ * @type {Record<string, string>}
+ */
 const STAND_INS = {
   'dsh-agent-loop': 'factory.js',
   'dsh-api-gateway': 'controller.js',
@@ -31,7 +34,10 @@ const LEFT_OUT = new RegExp(
     'shell-env|skill.*|spill-(local|policy)|subagent-.*|token-meter|tool-(jobs|ralph|skill|subagent.*)|typert-(loader|registry)|workflow-worker-thread)$',
 )
 
-/** What the older packages need in order to run on the newer core. */
+/**
+ * The changes that the older packages need in order to run on the newer core.
+ * @type {[RegExp, any][]}
+ */
 const UPGRADES = [
   [/\bsession\.events\b/g, 'session.snapshotEvents()'],
   [/\bkind: "plugin",\s*plugin: /g, 'kind: '],
@@ -39,9 +45,12 @@ const UPGRADES = [
   [/^import \{(.*)\} from "@deepseek-ai\/dsh-(llm|session)";$/gm, importMovedHelpers],
 ]
 
-/** Three helpers have moved to a package of their own. */
+/**
+ * Three helpers have moved to a package of their own.
+ * @type {(statement: string, names: string, packageName: string) => string}
+ */
 function importMovedHelpers(_statement, names, packageName) {
-  const { true: moved = [], false: others = [] } = Object.groupBy(names.split(','), (name) => /assertNever|deepFreeze|snapshotJsonValue/.test(name))
+  const { moved = [], others = [] } = Object.groupBy(names.split(','), (name) => (/assertNever|deepFreeze|snapshotJsonValue/.test(name) ? 'moved' : 'others'))
   return `import {${others}} from "${SCOPE}dsh-${packageName}"; import {${moved}} from "${SCOPE}dsh-util-values";`
 }
 

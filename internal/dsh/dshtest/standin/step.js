@@ -140,19 +140,31 @@ export class Step {
   }
 
   /**
-   * Runs the calls one at a time. DSH itself lets some tools overlap.
-   * @param {ToolCallBlock[]} calls
+   * Runs the calls in order. Those that follow each other and allow it run together, and their results are logged in order.
+   * @param {ToolCallBlock[]} blocks
    */
-  async #runCalls(calls) {
-    let isConcluded = calls.length === 0
-    for (const { id: callId, name, arguments: text } of calls) {
-      const { seq } = this.#log('tool/call', { callId, name, arguments: text })
-      const result = await this.#loop.tools.execute({ callId, name, arguments: parseArguments(text), agent: this.#agent, signal: this.#signal })
-      const message = createToolResultMessage({ callId, content: result.content, isError: result.isError })
-      this.#log('tool/result', { message, ...(result.error?.info && { error: result.error.info }) }, { ...TO_HISTORY, sourceEventSeqs: [seq] })
-      for (const context of result.additionalContexts ?? []) this.#agent.inbox.append('next-step', context)
-      isConcluded ||= result.concludesTurn
+  async #runCalls(blocks) {
+    const { tools } = this.#loop
+    let isConcluded = blocks.length === 0
+    /** @type {{ callId: any, seq: number, running: Promise<any> }[]} */
+    const started = []
+    const finishStarted = async () => {
+      for (const { callId, seq, running } of started.splice(0)) {
+        const { content, isError, error, additionalContexts = [], concludesTurn } = await running
+        const message = createToolResultMessage({ callId, content, isError })
+        this.#log('tool/result', { message, ...(error?.info && { error: error.info }) }, { ...TO_HISTORY, sourceEventSeqs: [seq] })
+        for (const context of additionalContexts) this.#agent.inbox.append('next-step', context)
+        isConcluded ||= concludesTurn
+      }
     }
+    for (const { id: callId, name, arguments: text } of blocks) {
+      const call = { callId, name, arguments: parseArguments(text), agent: this.#agent, signal: this.#signal }
+      const isExclusive = tools.executionMode(call).kind !== 'parallel'
+      if (isExclusive) await finishStarted()
+      started.push({ callId, seq: this.#log('tool/call', { callId, name, arguments: text }).seq, running: tools.execute(call) })
+      if (isExclusive) await finishStarted()
+    }
+    await finishStarted()
     return isConcluded ? 'completed' : undefined
   }
 

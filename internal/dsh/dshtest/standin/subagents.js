@@ -25,7 +25,8 @@ export function apply(ctx) {
   })
   const parameters = { description: 'string', prompt: 'string', run_in_background: 'boolean' }
   registerTool(ctx, 'subagent', parameters, async ({ description, prompt, run_in_background: inBackground = true }, { agent, signal }) =>
-    inBackground ? `started subagent ${await subagents.startInBackground(agent, description, prompt)}` : subagents.run(agent, description, prompt, signal))
+    inBackground ? `started subagent ${await subagents.startInBackground(agent, description, prompt)}` : subagents.run(agent, description, prompt, signal),
+  { mayOverlap: true })
   registerTool(ctx, 'send_message', { agent_id: 'string', message: 'string' }, async ({ agent_id: id, message }, { agent }) => {
     await subagents.sendMessage(agent, id, [{ type: 'text', text: message }])
     return `message delivered to ${id}`

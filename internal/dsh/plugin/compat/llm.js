@@ -3,11 +3,12 @@
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
 /** @import { ImageAttachmentRef } from '@deepseek-ai/dsh-attachment' */
-/** @import { ContentBlock, GenerateOptions, LlmAdapter, Message, ToolSchema } from '@deepseek-ai/dsh-llm' */
+/** @import { GenerateOptions, LlmAdapter, Message, ToolSchema } from '@deepseek-ai/dsh-llm' */
 /** @import { ToolExecutionInput, ToolExecutionResult } from '@deepseek-ai/dsh-tools' */
 /** @import { WebSearchProvider } from '@deepseek-ai/dsh-web' */
 
 /** @typedef {Omit<Message, 'role'> & { role: string, toolCallId?: string, isError?: boolean }} LaterMessage */
+/** @typedef {Pick<LlmAdapter, 'providerInfo' | 'providerRetryPolicy' | 'listModels' | 'resolveModel' | 'stream'>} BasicAdapter */
 
 /** The blocks by which later versions log a change of tools. Each request lists the current ones anyway. */
 const TOOL_CHANGES = new Set(['tool-addition', 'tool-removal'])
@@ -21,7 +22,7 @@ const TOOL_CHANGES = new Set(['tool-addition', 'tool-removal'])
 export function splitPrompt({ system, messages }) {
   const blocks = messages.flatMap(({ role, content }) => (role === 'system' ? content : []))
   const parts = [system, ...blocks.map((block) => block.type === 'text' && block.text)]
-  return { system: parts.filter(Boolean).join('\n\n'), messages: messages.filter(({ role }) => role !== 'system') }
+  return { system: parts.filter(Boolean).join('\n\n'), messages: /** @type {Message[]} */ (messages.filter(({ role }) => role !== 'system')) }
 }
 
 /**
@@ -39,21 +40,23 @@ export function promptMessages(events) {
 }
 
 /**
- * Returns a message as the user's or the assistant's. Later versions also have the roles "tool" and "developer".
+ * Returns a message as the user's or the assistant's. Later versions also have the roles "tool" and "developer",
+ * and give no ID and no source to a message that is only part of one request.
  * @param {LaterMessage} message
  * @returns {Message}
  */
 export function plainMessage(message) {
   const { id, role, source, content, toolCallId, isError } = message
-  if (role === 'user' || role === 'assistant') return { id, role, source, content }
-  const result = /** @type {ContentBlock} */ ({ type: 'tool-result', toolCallId, isError, content })
+  if (role === 'user' || role === 'assistant') return /** @type {Message} */ ({ id, role, source, content })
+  /** @type {any} The later types have no such block. */
+  const result = { type: 'tool-result', toolCallId, isError, content }
   return { id, role: 'user', source, content: role === 'tool' ? [result] : content.filter(({ type }) => !TOOL_CHANGES.has(type)) }
 }
 
 /**
  * Gives an adapter the methods that later versions call. Without the one for pricing,
  * DSH can't measure a session, and so never compacts it.
- * @param {LlmAdapter} adapter
+ * @param {BasicAdapter} adapter
  * @returns {LlmAdapter}
  */
 export function completeAdapter(adapter) {
