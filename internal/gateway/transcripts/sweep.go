@@ -13,8 +13,10 @@ import (
 
 const (
 	sweepEvery = 5 * time.Minute
-	// cacheLife is the longest that the vendor keeps a prompt in its cache after its last use.
-	cacheLife = time.Hour
+	// cacheLife is the longest that the vendor keeps a prompt in its cache after a conversation's last run. That is an
+	// hour, and then as many renewals as cost less than writing the prompt again. It doesn't depend on whether a host
+	// makes those renewals, so that they change nothing of what the model later sees.
+	cacheLife = 14 * time.Hour
 	// blockBytes is the unit in which a file takes room.
 	blockBytes = 4096
 )
