@@ -16,11 +16,13 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/rpc"
 	"github.com/subgate/subgate/internal/dsh/tickets"
+	"github.com/subgate/subgate/internal/dsh/warm"
 	"github.com/subgate/subgate/internal/loopback"
 )
 
@@ -40,6 +42,7 @@ var (
 type Adapter struct {
 	host          *host.Host
 	limits        Limits
+	keeper        *warm.Keeper
 	tickets       *tickets.Server
 	gateways      Gateways
 	conversations *conversations
@@ -52,8 +55,12 @@ type Adapter struct {
 	runs     sync.WaitGroup
 }
 
-// Start listens for the gateway's calls, and registers the provider's methods.
-func Start(h *host.Host, limits Limits) (*Adapter, error) {
+// Start listens for the gateway's calls, registers the provider's methods, and starts the keeper's renewals.
+func Start(h *host.Host, limits Limits, keepers ...*warm.Keeper) (*Adapter, error) {
+	if len(keepers) == 0 {
+		keepers = append(keepers, warm.Open(h.Config.Home, func(string) {}, h.Log))
+	}
+	keeper := keepers[0]
 	listener, err := loopback.Listen(h.Config.Port)
 	if err != nil {
 		return nil, fmt.Errorf("profile key port: %w", err)
@@ -61,6 +68,7 @@ func Start(h *host.Host, limits Limits) (*Adapter, error) {
 	a := &Adapter{
 		host:          h,
 		limits:        limits,
+		keeper:        keeper,
 		gateways:      NewGateways(h.Config),
 		conversations: newConversations(),
 	}
@@ -72,6 +80,7 @@ func Start(h *host.Host, limits Limits) (*Adapter, error) {
 	methodSearch.Handle(h.Conn, a.search)
 	noteTurnEnded.Listen(h.Conn, a.conversations.endTurn)
 	a.announceBridge()
+	a.runs.Go(func() { keeper.Run(a.lifetime, a) })
 	return a, nil
 }
 
@@ -103,7 +112,7 @@ func (a *Adapter) ask(ctx context.Context, params modelRequest) (stepResult, err
 	r := a.newRun(ctx, params.Session, purpose, &turn{})
 	defer r.stop()
 	a.post(r, request)
-	return stepResult{}, a.relay(ctx, r, params.Revision)
+	return stepResult{}, a.relay(ctx, r, params.Revision, &answer{})
 }
 
 // step answers one step of an agent's turn.
@@ -115,8 +124,12 @@ func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, er
 		return stepResult{Resend: true}, nil
 	}
 	r, seen := c.run.Load(), len(c.history)
-	c.revision = params.Revision
+	c.session, c.revision, c.answer = session, params.Revision, ""
+	startedAt := time.Now()
 	onlyGrew, err := a.apply(ctx, &c.prompt, params)
+	if params.Base != 0 && !onlyGrew {
+		a.keeper.Cached(session.ID, warm.Prompt{}) // The session will never send that prompt again.
+	}
 	if err != nil {
 		c.revision = 0
 		c.stopRun()
@@ -130,10 +143,16 @@ func (a *Adapter) step(ctx context.Context, params modelRequest) (stepResult, er
 		r = a.newRun(ctx, session, "", turn)
 		a.startRun(r, c)
 	}
-	err = a.relay(ctx, r, params.Revision)
+	var out answer
+	r.cache.nextCallAt = startedAt
+	err = a.relay(ctx, r, params.Revision, &out)
 	// A cancellation comes ahead of its turn's end, which may have found no run to stop.
 	if len(r.handedBack) == 0 || err != nil || ctx.Err() != nil {
 		c.stopRun()
+		if r.isDone {
+			c.answer = string(out.text)
+		}
+		a.reportCache(r, c)
 	}
 	return stepResult{}, err
 }
@@ -145,6 +164,7 @@ func (a *Adapter) startRun(r *run, c *conversation) {
 	request.ConversationID, request.ForkOf = session.ID, lastWriter(c.history, session.ID)
 	request.OneShot = session.IsSubagent() // Few get a second turn.
 	a.offerTools(r, request, c.tools)
+	c.shownTools.Store(nil)
 	if request.Bridge != nil {
 		if session.IsSubagent() {
 			request.Bridge.Tools = inheritTools(request.Bridge.Tools, a.conversations.shownTools(request.ForkOf))
@@ -202,12 +222,16 @@ func (a *Adapter) newSideRequest(session host.Session, p *prompt) *agentstream.R
 
 // offerTools adds the engine's tools to a request, if the session has them, and a ticket for DSH's.
 func (a *Adapter) offerTools(r *run, request *agentstream.Request, tools []agentstream.Tool) {
-	request.BuiltinTools = new(a.host.Config.Hands == tickets.EngineHands && !request.Guest)
+	request.BuiltinTools = a.builtinTools(request)
 	if catalog := a.catalog(r.session, tools); len(catalog) > 0 {
 		r.ticket = a.tickets.Issue(r.session.ID, catalog)
 		request.Bridge = r.ticket.Offer(a.host.Config.ServerName)
 		request.Bridge.Parallel = true
 	}
+}
+
+func (a *Adapter) builtinTools(request *agentstream.Request) *bool {
+	return new(a.host.Config.Hands == tickets.EngineHands && !request.Guest)
 }
 
 func (a *Adapter) catalog(session host.Session, tools []agentstream.Tool) tickets.Catalog {

@@ -25,6 +25,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/rpc"
+	"github.com/subgate/subgate/internal/dsh/warm"
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
@@ -36,6 +37,7 @@ type object = map[string]any
 type plugin struct {
 	t        testing.TB
 	conn     *rpc.Conn
+	keeper   *warm.Keeper
 	revision int
 	chunks   []jsontext.Value
 	// demand is what the limits say of every session.
@@ -95,11 +97,13 @@ func start(t testing.TB, keys object, gateway func(exchange)) *plugin {
 	for _, conn := range []*rpc.Conn{p.conn, h.Conn} {
 		serving.Go(func() { _ = conn.Serve(t.Context()) })
 	}
-	a, err := adapter.Start(h, p)
+	p.keeper = warm.Open(t.TempDir(), func(string) {}, h.Log)
+	a, err := adapter.Start(h, p, p.keeper)
 	testbed.Must(t, err)
 	t.Cleanup(func() {
 		serving.Wait()
 		a.Close()
+		p.keeper.Close()
 		http.DefaultClient.CloseIdleConnections()
 	})
 	return p

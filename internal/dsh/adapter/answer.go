@@ -1,7 +1,10 @@
 package adapter
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/subgate/subgate/agentstream"
 )
@@ -13,8 +16,11 @@ import (
 type answer struct {
 	usage    *agentstream.Usage
 	finished bool
-	// textBytes is the length of the text, less what was retracted.
-	textBytes int
+	// text is all of the model's text, less what was retracted.
+	text []byte
+
+	// engineCalls describes each call of one of the engine's own tools.
+	engineCalls []string
 
 	chunks []chunk
 	blocks int
@@ -102,6 +108,9 @@ func (a *answer) call(id, name, arguments string) {
 func (a *answer) finish(reason finishReason, state responseState) {
 	if reason.Failure == nil {
 		a.releaseRemarks()
+	}
+	if len(a.engineCalls) > 0 {
+		state.EngineCalls = fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(a.engineCalls, "\n"))))
 	}
 	a.flush()
 	for _, b := range a.open {

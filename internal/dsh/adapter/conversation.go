@@ -86,10 +86,15 @@ type conversation struct {
 	// shownTools is the list of DSH's tools that the last run showed the model.
 	shownTools atomic.Pointer[[]agentstream.Tool]
 
-	// stepping guards revision, the prompt, and the fields of the turn.
+	// stepping guards the fields of this group, and those of the turn.
 	stepping sync.Mutex
+	session  host.Session
 	revision int
 	prompt
+	// answer is the text with which the model ended the turn, until DSH's next request has it in the history.
+	answer string
+	// cacheSeconds is how long the vendor last said that it keeps the session's prompt.
+	cacheSeconds int64
 
 	// The table's mutex guards these. turn is nil between turns.
 	turn     *turn
@@ -104,12 +109,16 @@ func (c *conversation) stopRun() {
 }
 
 func (c *conversation) size() int {
-	size := len(c.system)
-	for _, tool := range c.tools {
-		size += len(tool.Description) + len(tool.InputSchema)
-	}
+	size := len(c.system) + sizeOfTools(c.tools) + len(c.answer)
 	for _, m := range c.history {
 		size += sizeOf(m.Content)
+	}
+	return size
+}
+
+func sizeOfTools(tools []agentstream.Tool) (size int) {
+	for _, tool := range tools {
+		size += len(tool.Description) + len(tool.InputSchema)
 	}
 	return size
 }
@@ -163,6 +172,21 @@ func (t *conversations) release(c *conversation) {
 	c.users--
 	c.lastUsed = time.Now()
 	t.touch()
+}
+
+// betweenSteps calls use with a session's conversation, if the table has it. It waits for any step in progress.
+func (t *conversations) betweenSteps(session string, use func(*conversation)) {
+	t.mu.Lock()
+	c := t.byID[session]
+	if c == nil {
+		t.mu.Unlock()
+		return
+	}
+	c.users++
+	t.mu.Unlock()
+	c.stepping.Lock()
+	defer t.release(c)
+	use(c)
 }
 
 // shownTools returns the tools that a session's last run showed the model, or nil if they aren't known.

@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"bytes"
 	"context"
 	"strings"
 	"time"
@@ -17,8 +18,7 @@ import (
 const gatherGrace = 2 * time.Second
 
 // relay sends DSH the run's events as one step, which ends with calls to hand back or with the run.
-func (a *Adapter) relay(ctx context.Context, r *run, revision int) error {
-	var out answer
+func (a *Adapter) relay(ctx context.Context, r *run, revision int, out *answer) error {
 	for !out.finished {
 		var overdue <-chan time.Time
 		if len(r.gathering.arrived) > 0 {
@@ -33,13 +33,13 @@ func (a *Adapter) relay(ctx context.Context, r *run, revision int) error {
 		case <-overdue:
 			ready = true
 		case event := <-r.events:
-			a.show(r, event, &out)
+			a.show(r, event, out)
 			for range len(r.events) {
-				a.show(r, <-r.events, &out)
+				a.show(r, <-r.events, out)
 			}
 		}
 		if !out.finished && (ready || r.gathering.whole()) {
-			a.handBack(ctx, r, r.gathering.take(), revision, &out)
+			a.handBack(ctx, r, r.gathering.take(), revision, out)
 		}
 		if chunks := out.take(); len(chunks) > 0 {
 			if err := methodStep.Progress(ctx, a.host.Conn, chunks); err != nil {
@@ -54,16 +54,17 @@ func (a *Adapter) relay(ctx context.Context, r *run, revision int) error {
 func (a *Adapter) show(r *run, event agentstream.Event, out *answer) {
 	switch event := event.(type) {
 	case agentstream.Text:
-		out.textBytes += len(event.Text)
+		out.text = append(out.text, event.Text...)
 		out.write(blockText, event.Text)
 	case agentstream.Thinking:
 		out.write(blockReasoning, event.Text)
 	case agentstream.Retract:
-		out.textBytes -= len(event.Text)
+		out.text = bytes.TrimSuffix(out.text, []byte(event.Text))
 		out.retract(blockText, len(event.Text))
 		out.retract(blockReasoning, len(event.Thinking))
 	case agentstream.Usage:
 		r.turn.modelCalls++
+		r.cache.add(event)
 		event.CacheSeconds = 0 // DSH has no such field.
 		out.usage = &event     // DSH reads it as the size of the context, so it is never a sum.
 	case agentstream.ToolCall:
@@ -72,12 +73,15 @@ func (a *Adapter) show(r *run, event agentstream.Event, out *answer) {
 			r.gathering.announce(event)
 			return
 		}
-		// One of DSH's tools that isn't on its way to DSH was refused.
-		if !r.engineToolRan && !strings.HasPrefix(event.Name, a.toolPrefix()) {
+		out.remark(describeTool(event))
+		if strings.HasPrefix(event.Name, a.toolPrefix()) {
+			return // It is one of DSH's tools, and was refused.
+		}
+		out.engineCalls = append(out.engineCalls, describeTool(event))
+		if !r.engineToolRan {
 			r.engineToolRan = true
 			_ = noteEngineTool.Send(a.host.Conn, r.session.ID) // If this can't be sent, DSH is gone.
 		}
-		out.remark(describeTool(event))
 	case agentstream.Warning:
 		r.log.Warn("the gateway warns", "warning", event.Message)
 		// The limits take any block for the start of an answer, which counts and has been paid for.
@@ -87,8 +91,9 @@ func (a *Adapter) show(r *run, event agentstream.Event, out *answer) {
 			out.remark(line)
 		}
 	case agentstream.Done:
+		r.isDone = true
 		r.log.Info("run done", "model", event.Model, "engine", event.Engine, "took", time.Duration(event.TookMs)*time.Millisecond)
-		r.finish(r.turn.checkEmpty(out.textBytes, r.presence.current()), out)
+		r.finish(r.turn.checkEmpty(len(out.text), r.presence.current()), out)
 	case nil:
 		r.finish(failureOf(r.err, r.engineToolRan), out)
 	}

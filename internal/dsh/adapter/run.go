@@ -36,7 +36,10 @@ type run struct {
 
 	turn          *turn
 	engineToolRan bool
-	gathering     batch
+	// isDone means that the model has ended the turn.
+	isDone    bool
+	cache     cacheUse
+	gathering batch
 	// handedBack holds the calls that DSH is running.
 	handedBack []handedCall
 }

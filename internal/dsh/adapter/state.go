@@ -21,6 +21,9 @@ type responseState struct {
 	Session string `json:"session,omitzero"`
 	// Notes are for the results of the message's tool calls, by their ids.
 	Notes map[string]string `json:"notes,omitempty"`
+	// EngineCalls is a digest of the step's calls of the engine's own tools, which DSH's log lacks.
+	// By it the limits tell a goal's round that did something new from one that did not.
+	EngineCalls string `json:"engineCalls,omitzero"`
 	// Note is only read: the first release kept the note for a message's one call here.
 	Note string `json:"note,omitzero"`
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/host"
@@ -18,9 +19,13 @@ const (
 
 // relaySummary sends DSH the summary that it needs to compact a session. The last message of p is DSH's instruction.
 func (a *Adapter) relaySummary(ctx context.Context, session host.Session, p prompt) error {
+	askedAt := time.Now()
 	r, summary := a.summarize(ctx, session, p)
 	if ctx.Err() != nil {
 		return ctx.Err()
+	}
+	if r.err == nil {
+		a.reportCompaction(session, askedAt)
 	}
 	var out answer
 	for _, event := range summary.Events {

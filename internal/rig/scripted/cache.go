@@ -1,6 +1,7 @@
 package scripted
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -68,6 +69,23 @@ type cache struct {
 	prefixes map[digest]entry
 	// ahead is how far the cache's clock has been moved on.
 	ahead time.Duration
+	// clock and longestLife are unset until [Model.SetCacheClock] and [Model.CutCacheLife].
+	clock       func() time.Time
+	longestLife time.Duration
+}
+
+// SetCacheClock makes the cache tell the time by now, in place of the machine's clock.
+func (m *Model) SetCacheClock(now func() time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cache.clock = now
+}
+
+// CutCacheLife makes the cache forget a prompt after life at most, although the usage figures still promise the usual time.
+func (m *Model) CutCacheLife(life time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cache.longestLife = life
 }
 
 type entry struct {
@@ -75,9 +93,16 @@ type entry struct {
 	life time.Duration
 }
 
-func (c *cache) now() time.Time { return time.Now().Add(c.ahead) }
+func (c *cache) now() time.Time {
+	if c.clock != nil {
+		return c.clock().Add(c.ahead)
+	}
+	return time.Now().Add(c.ahead)
+}
 
-func (c *cache) alive(e entry) bool { return c.now().Before(e.used.Add(e.life)) }
+func (c *cache) alive(e entry) bool {
+	return c.now().Before(e.used.Add(min(e.life, cmp.Or(c.longestLife, e.life))))
+}
 
 // A position is a part of a prompt as the cache sees it.
 type position struct {
