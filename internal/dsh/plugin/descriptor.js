@@ -6,8 +6,8 @@ import { describeSession } from './session.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
-/** @import { CallId } from '@deepseek-ai/dsh-llm' */
 /** @import { SessionId } from '@deepseek-ai/dsh-session' */
+/** @import { ToolExecutionInput } from '@deepseek-ai/dsh-tools' */
 /** @import { Bridge } from './bridge.js' */
 /** @import { BridgeOffer, DirectCall } from './contract/descriptor.js' */
 
@@ -106,7 +106,7 @@ class Tickets {
     if (!holder) throw new Error("the ticket's turn or its lifetime is over")
     const { agent } = holder
     const signal = AbortSignal.any([hungUp, holder.revoked.signal])
-    const call = { callId: /** @type {CallId} */ (callId), name: tool, arguments: JSON.parse(args), agent, signal }
+    const call = { callId: /** @type {ToolExecutionInput['callId']} */ (callId), name: tool, arguments: JSON.parse(args), agent, signal }
     const running = holder.queue.then(() => this.#ctx.agents.withInitiator(agent, () => executeTool(this.#ctx, call)))
     holder.queue = running.catch(() => {})
     const { content, isError, additionalContexts = [] } = await running
