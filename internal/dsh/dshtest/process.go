@@ -45,6 +45,16 @@ func (d *DSH) TryBoot() error {
 	return err
 }
 
+// Second boots another DSH on the same home, with no channel. It is stopped at cleanup.
+func (d *DSH) Second() *DSH {
+	d.t.Helper()
+	second := &DSH{Home: d.Home, Work: d.Work, Options: d.Options, t: d.t, modules: d.modules, noGateway: d.noGateway}
+	second.Options.Channel = false
+	d.t.Cleanup(second.Stop)
+	second.Boot()
+	return second
+}
+
 // Stop ends DSH as a supervisor would, and waits for it and the bridge process.
 func (d *DSH) Stop() { d.signal(syscall.SIGTERM) }
 

@@ -21,7 +21,7 @@ const (
 	Whole Version = host.TestedVersion
 	// Core is the version of which only the core packages can be installed. The folder standin supplies the rest,
 	// and standin/resolve.js says where each package comes from. It has only the base profile.
-	Core Version = "0.2.0-rc.2"
+	Core Version = host.TestedCoreVersion
 )
 
 const (
@@ -48,7 +48,7 @@ func subtestName(version Version, shapes []string) string {
 }
 
 // EachVersion runs a test on [Whole] and on [Core], as [On] does.
-func EachVersion(t *testing.T, test func(*testing.T), _ ...string) {
+func EachVersion(t *testing.T, test func(*testing.T)) {
 	t.Helper()
 	On(t, Whole, test)
 	On(t, Core, test)
