@@ -34,7 +34,7 @@ Run it again to change a setting or apply an edit. It restarts them only if some
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.BoolVar(&options.CreateUser, "create-user", false, "make the OS user, with a home, if there is none")
+	flags.BoolVar(&options.CreateUser, "create-user", false, "create the OS user, with a home, if it doesn't exist")
 	flags.StringSliceVar(&options.Allow, "allow", nil, "another OS `user` who may call the gateway and open DSH's page, and so has the agent's shell; may be repeated")
 	flags.IntVar(&options.Port, "port", 0, "the gateway's `port` (default: the first free one from 8788)")
 	flags.StringVar(&options.Auth, "auth", "", "the `kind` of credential: token, login or api-key (default token, or login if USER is signed in and there is no token)")
@@ -105,7 +105,7 @@ func agentGuardCommand() *cobra.Command {
 		Args:   cobra.ExactArgs(1),
 		Hidden: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// If systemd doesn't hear this, it starts no DSH.
+			// If this notification fails, systemd doesn't start DSH, which is the safe outcome.
 			return instance.Machine{}.Guard(cmd.Context(), args[0], func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) })
 		},
 	}

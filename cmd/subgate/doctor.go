@@ -16,7 +16,7 @@ func doctorCommand() *cobra.Command {
 	command := inspectCommand(&cobra.Command{
 		Use:   "doctor [AGENT...]",
 		Short: "Check the gateways, the engine and the DSH profiles from end to end",
-		Long: `Check each gateway, the engine and each DSH profile that has the plugin, and say how to mend what fails.
+		Long: `Check each gateway, the engine and each DSH profile that has the plugin, and say how to fix what fails.
 With sudo, the profiles are each agent's. Your own DSH is tried out in a scratch home, on a scripted model.
 It changes nothing, and without --live it spends nothing of the plan. The exit status is 1 if any check fails.`,
 		Example: "  sudo subgate doctor\n  subgate doctor --profile web --live",

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -37,8 +38,8 @@ func tokenSetCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "set",
 		Short:   "Put a token or an API key from stdin in the token file",
-		Long:    "Put a token or an API key from stdin in the token file. Running gateways use it from their next request.",
-		Example: "  sudo subgate token set\n  pass show claude | sudo subgate token set",
+		Long:    "Put a token or an API key from stdin in the token file. A gateway that reads that file uses it from its next request.",
+		Example: "  subgate token set        # for a gateway of your own\n  sudo subgate token set   # for the machine's agents\n  pass show claude | sudo subgate token set",
 		// Cobra's own error would quote the argument.
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -47,10 +48,17 @@ func tokenSetCommand() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			own, _ := settings.Load(os.Environ()) // A bad value in another setting is no reason to keep an old token.
-			return signin.SetToken(cmd.Context(), cmp.Or(file, own.TokenFile), os.Stdin, cmd.ErrOrStderr())
+			own, _ := settings.Load(os.Environ()) // An invalid value in another setting must not block a new token.
+			path, err := filepath.Abs(cmp.Or(file, own.TokenFile))
+			if err == nil {
+				err = signin.SetToken(cmd.Context(), path, os.Stdin, cmd.ErrOrStderr())
+			}
+			if err == nil {
+				signin.ExplainUse(cmd.Context(), own, path, cmd.ErrOrStderr())
+			}
+			return err
 		},
 	}
-	command.Flags().StringVar(&file, "file", "", "the token file's `path` (default $GATEWAY_TOKEN_FILE, or "+settings.DefaultTokenFile+")")
+	command.Flags().StringVar(&file, "file", "", "the token file's `path` (default $GATEWAY_TOKEN_FILE, or "+settings.DefaultTokenFile+", or ~/.config/subgate/token on a machine without agents)")
 	return command
 }

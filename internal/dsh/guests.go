@@ -10,7 +10,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/rpc"
 )
 
-// The methods of plugin/session.js.
+// These are the methods of plugin/session.js.
 var (
 	noteOpened         = rpc.NewNotification[lineage.Origin](rpc.Bridge, "host/opened")
 	methodTrace        = rpc.NewMethod[traceParams, host.Session](rpc.Bridge, "host/trace")

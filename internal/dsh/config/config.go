@@ -64,7 +64,7 @@ type Config struct {
 
 	// Settings gives each key's value and origin.
 	Settings []agentstream.Setting
-	// Unknown lists the keys that mean nothing here.
+	// Unknown lists the keys that subgate doesn't recognise.
 	Unknown []string
 }
 
@@ -82,8 +82,8 @@ var declared []string
 // Declare adds a key that an optional tool reads for itself, from [Config.Declared]. It is for an init function.
 func Declare(key string) { declared = append(declared, key) }
 
-// Parse reads a row's config. Its error names every key that has a bad value;
-// the config that comes with it has the defaults in their place.
+// Parse reads a row's config. Its error names every key that has an invalid value. Even then it returns a config, in which those
+// keys have their defaults.
 func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 	r := reader{unread: maps.Clone(row), getenv: env.Getenv}
 	c := Config{Home: env.Home, Declared: map[string]jsontext.Value{}}

@@ -16,8 +16,8 @@ func Home() (string, error) {
 	return filepath.Abs(home)
 }
 
-// HomeOf returns DSH's home folder as DSH finds it from $DSH_HOME and its user's home:
-// the former, or else ~/.dsh. It is empty if the latter is needed, and is empty.
+// HomeOf returns DSH's home folder as DSH derives it: $DSH_HOME, or else .dsh in the user's home. It returns "" if it needs the
+// user's home and that is unknown.
 func HomeOf(dshHome, userHome string) string {
 	if strings.TrimSpace(dshHome) == "" {
 		dshHome = "~/.dsh"

@@ -58,7 +58,7 @@ func searchEntry(web *Row) *Mapping {
 	settings := web.Config.clone()
 	switch {
 	case web.insertedBy == nil && web.configuredBy == nil:
-		// DSH's row is out of sight, and our entry replaces its config. Later versions can't fetch without this key.
+		// We can't see DSH's own row, and our entry replaces its config. Later versions can't fetch without this key.
 		settings.Set("fetchProvider", "http")
 	case web.configuredBy != nil && !web.configuredBy.isDSHs:
 		return nil
@@ -67,8 +67,8 @@ func searchEntry(web *Row) *Mapping {
 	return mappingOf("id", rowWeb, "config", settings)
 }
 
-// scheduleEntry returns the entry that gives a profile reminders. It is nil if the profile has them,
-// if its owner has turned them off, or if it can't have them.
+// scheduleEntry returns the entry that enables reminders in a profile. It returns nil if the profile has them already, if its
+// owner has turned them off, or if it can't have them.
 func (p *profile) scheduleEntry(others rows) *Mapping {
 	switch schedule := others.find(func(r *Row) bool { return r.ID == rowSchedule || r.Name == packageSchedule }); {
 	case schedule == nil && others.canSchedule() && !slices.Contains(p.manifest.bundles(), bundleSchedule):
@@ -79,8 +79,8 @@ func (p *profile) scheduleEntry(others rows) *Mapping {
 	return nil
 }
 
-// canSchedule is false where reminders need the web app's sessions, and the profile lacks them.
-// That need came in the same version of DSH as the editor of its config.
+// canSchedule reports false if reminders need the web app's sessions and the profile lacks them. DSH introduced that need in the
+// same version as its config editor, by which we recognise it.
 func (r rows) canSchedule() bool {
 	has := func(name string) bool { return r.find(func(r *Row) bool { return r.Name == packageDSH+name }) != nil }
 	return !has("-config-editor") || has("-api-session-controller")
@@ -104,7 +104,7 @@ func (p *profile) writeBundle(own *patch, binary string) (err error) {
 	if err != nil {
 		return err
 	}
-	// The record goes first: it is what marks the folder as subgate's.
+	// The record is written first, since it is what marks the folder as subgate's.
 	if err := write(p.path(pluginFolder, recordFile), append(record, '\n')); err != nil {
 		return err
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// GuestPrefixes returns every prefix that a profile's files may mean for guests, even in an entry
-// that a later one replaces, or beside the config in place of inside it. DSH shows the plugin neither.
+// GuestPrefixes returns every prefix that a profile's files may intend for guests. That includes prefixes that DSH never passes to
+// the plugin: those in an entry that it ignores or replaces, and those written beside the config instead of inside it.
 func GuestPrefixes(home, name string) (prefixes []string) {
 	p, err := open(home, name)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/subgate/subgate/internal/fileio"
 )
 
-// DSH's sandbox modes that let tools write.
+// These are the modes of DSH's sandbox that let tools write.
 const (
 	SandboxOff       = "danger-full-access"
 	SandboxWorkspace = "workspace-write"
@@ -31,10 +31,11 @@ type State struct {
 	Current bool
 	// Binary is the subgate that the plugin starts, and Version its version at the install.
 	Binary, Version string
-	// Config is the subgate row's. A key with a bad value, which ConfigErr names, or
-	// with a !!js expression, which Expressions lists, has its default here.
-	Config      *config.Config
-	ConfigErr   error
+	// Config is the config of the row subgate. A key has its default here if its value is invalid or is an expression.
+	Config *config.Config
+	// ConfigErr names the keys that have invalid values.
+	ConfigErr error
+	// Expressions lists the keys whose values are !!js expressions.
 	Expressions []string
 	// DefaultProvider is the provider of new sessions, or empty for DSH's own.
 	DefaultProvider string
@@ -95,7 +96,7 @@ func Inspect(home, name string) (*State, error) {
 	return state, nil
 }
 
-// config parses the subgate row's config, less the keys that hold an expression, which it lists.
+// config parses the config of the row subgate. It skips the keys that hold an expression, and lists them.
 func (p *profile) config(subgate *Row) (settings *config.Config, expressions []string, err error) {
 	keys := map[string]jsontext.Value{}
 	if subgate != nil {
@@ -119,7 +120,7 @@ type savedChoices struct {
 	}
 }
 
-// savedChoices takes a file that can't be read, of which DSH itself complains, for an empty one.
+// savedChoices treats an unreadable file as empty. DSH itself reports such a file.
 func (p *profile) savedChoices() (saved savedChoices, path string) {
 	path = filepath.Join(p.home, "settings.yaml")
 	if text, err := fileio.ReadText(path); err != nil || yaml.Unmarshal([]byte(text), &saved) != nil {

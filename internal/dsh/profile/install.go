@@ -16,7 +16,7 @@ import (
 // pnpmSettings is what DSH gives a new profile for `dsh plugin` to work in it.
 const pnpmSettings = "packages: [.]\nnodeLinker: hoisted\nautoInstallPeers: false\n"
 
-// Options says what to install. Each text but Binary sets the profile key of that name; an empty one leaves it as it is.
+// Options says what to install. Each string except Binary sets the profile key of the same name, unless it is empty.
 type Options struct {
 	// Binary is the absolute path of the subgate that the plugin starts.
 	Binary string
@@ -24,7 +24,8 @@ type Options struct {
 	Gateway, GatewayUser, GuestGateway, GuestGatewayUser string
 	Hands, AlertCommand, LimitsDir, LimitsAgent          string
 
-	// OwnGateway, unless nil, is asked for the caller's gateway if nothing else names one. It may not know either.
+	// OwnGateway, unless nil, is asked for the caller's gateway if nothing else names one. It returns empty strings if it doesn't
+	// know.
 	OwnGateway func() (url, user string)
 	// Takeover, unless nil, finds the plugins that subgate replaces in the profile.
 	Takeover func(Composition) (Takeover, error)
@@ -39,8 +40,8 @@ func (o Options) keys() *Mapping {
 	return keys
 }
 
-// Install mounts the plugin in a profile, or upgrades it, and tells out what it did.
-// It writes nothing until it has found every change to the profile possible, and the config valid.
+// Install mounts the plugin in a profile, or upgrades it, and reports its steps to out. It writes nothing until it has checked
+// that every edit is possible and that the resulting config is valid.
 func Install(home, name string, options Options, out io.Writer) error {
 	p, err := open(home, name)
 	if err != nil {
@@ -124,7 +125,8 @@ func (p *profile) editPatch(before rows, options Options, takeover Takeover, isF
 	if err := p.disable(takeover.Rows); err != nil {
 		return err
 	}
-	// The bundle's default model loses to one in the profile. After the first install, that is its owner's choice.
+	// A default model in the profile overrides the bundle's. We replace it only at the first install, since after that it is the
+	// owner's choice.
 	if provider, source := p.defaultProvider(before); isFirst && !isOurs(provider) && source == p.patch.path {
 		return p.addEntry("New sessions start on subgate.", mappingOf("id", rowDefaultModel, "config", defaultModel()))
 	}
@@ -137,7 +139,7 @@ func wantedKeys(current *Mapping, options Options, inheritedKeys *Mapping) *Mapp
 	lacks := func(key string) bool { return current.find(key) == nil && wanted.find(key) == nil }
 	for _, inherited := range inheritedKeys.all() {
 		if guests, isMapping := inherited.value.(*Mapping); isMapping && inherited.key == "guests" {
-			// A prefix that was left out would become the owner's.
+			// The two lists are merged, since a prefix that was left out would become the owner's.
 			wanted.Set(inherited.key, Get[*Mapping](current, inherited.key).withMissing(guests))
 		} else if lacks(inherited.key) {
 			wanted.Set(inherited.key, inherited.value)
@@ -165,7 +167,7 @@ func (p *profile) configure(current, changes *Mapping) error {
 		return nil
 	}
 
-	// An entry that is still as we wrote it is written anew, so that a removal knows it.
+	// An entry that nobody has edited is rewritten whole, so that a removal still recognises it.
 	if added := p.record.Added[rowSubgate]; current == nil || added != "" && p.patch.drop(added) {
 		whole := current.clone()
 		for _, change := range changes.fields {

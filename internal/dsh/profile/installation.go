@@ -28,7 +28,7 @@ func findPackage(program string) (dir string, m *manifest, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	// The script is in the package's lib. pnpm's executable is no link to it, but lies beside the package.
+	// The script is in the package's folder lib. pnpm's executable isn't a link to the script, but lies beside the package.
 	for _, folder := range []string{"..", "../" + packageDSH} {
 		dir, _ = filepath.EvalSymlinks(filepath.Join(filepath.Dir(script), folder))
 		if m, err := readManifest(filepath.Join(dir, manifestFile)); dir != "" && err == nil && m.text("/name") == packageDSH {

@@ -10,7 +10,7 @@ import (
 
 const bundlesPointer = "/dsh/profile/bundles"
 
-// manifest is a package.json, held with its white space.
+// manifest is a package.json whose white space is preserved.
 type manifest struct {
 	root hujson.Value
 }
@@ -46,7 +46,7 @@ func textOf(value hujson.Value) string {
 
 func (m *manifest) text(pointer string) string { return at[hujson.Literal](m, pointer).String() }
 
-// texts returns the items of a list, or else the one text that stands in its place.
+// texts returns the strings of a list. It treats a single string as a list of one.
 func (m *manifest) texts(pointer string) (items []string) {
 	if list := at[*hujson.Array](m, pointer); list != nil {
 		for _, element := range list.Elements {
@@ -65,8 +65,7 @@ func (m *manifest) bundles() []string {
 	return m.texts(bundlesPointer)
 }
 
-// addBundle lists subgate as the last bundle. It also makes it a dependency, or else
-// pnpm would take its link in node_modules for a stray one.
+// addBundle lists subgate as the last bundle. It also declares a dependency on it, or pnpm would delete its link in node_modules.
 func (m *manifest) addBundle() {
 	if list := at[*hujson.Array](m, bundlesPointer); !slices.Contains(m.bundles(), packageName) {
 		last := list.Elements[len(list.Elements)-1]

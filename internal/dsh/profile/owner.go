@@ -9,9 +9,9 @@ import (
 	"syscall"
 )
 
-// OtherOwner returns, if this process is root's, the user who decides what a DSH home holds, unless that is root too.
-// That is the owner of the home, of its profiles, or of a link that stands for either.
-// A home that is yet to be made belongs with the nearest folder that exists.
+// OtherOwner returns the user who controls a DSH home, if this process is root and that user isn't. That is the owner of the home,
+// of its profiles folder, or of a link in the place of either. For a home that doesn't exist yet, it is the owner of the nearest
+// existing parent.
 func OtherOwner(home string) (uid, gid int, found bool) {
 	if os.Geteuid() != 0 {
 		return 0, 0, false
@@ -35,9 +35,8 @@ func OtherOwner(home string) (uid, gid int, found bool) {
 	return 0, 0, false
 }
 
-// BecomeOwner makes this process the [OtherOwner] of a DSH home, if it has one, for good.
-// Files that root replaced there could be closed to the user who runs DSH, and a
-// link that this user left could lead root's writes anywhere.
+// BecomeOwner permanently switches this process to the [OtherOwner] of a DSH home, if there is one. Otherwise, files that root
+// wrote there could be unreadable for DSH's user, and that user's links could redirect root's writes.
 func BecomeOwner(home string) error {
 	uid, gid, found := OtherOwner(home)
 	if !found {

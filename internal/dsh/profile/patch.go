@@ -19,8 +19,8 @@ const byteOrderMark = "\ufeff"
 
 // patch is one of DSH's patch files: a YAML list of entries that insert or override rows.
 //
-// It is edited as text, so that all else in it stays as its owner typed it. An edit is
-// kept only if the new text reads back as exactly the entries that were meant.
+// It is edited as text, so that everything else stays as its owner typed it. An edit is kept only if the new text parses to
+// exactly the intended entries.
 type patch struct {
 	path string
 	text string
@@ -33,7 +33,7 @@ type patch struct {
 	entries []*Mapping
 }
 
-// readPatch takes a missing file for an empty one.
+// readPatch treats a missing file as empty.
 func readPatch(path string) (*patch, error) {
 	data, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -172,7 +172,7 @@ func (p *patch) change(text string, want []*Mapping) error {
 	return nil
 }
 
-// equal ignores the order of keys.
+// equal compares two values, ignoring the order of keys.
 func equal(a, b any) bool {
 	first, isMapping := a.(*Mapping)
 	second, _ := b.(*Mapping)
@@ -197,8 +197,8 @@ func (p *patch) lineStart(number int) int {
 	return len(p.text) - len(lines[len(lines)-1])
 }
 
-// offset returns where a token starts. The parser's column is only near it, since it
-// miscounts after a tag, so this finds the nearest place on the line with the token's text.
+// offset returns where a token starts. The parser miscounts columns after a tag, so this looks for the token's text at the
+// position nearest to the reported column.
 func (p *patch) offset(t *token.Token) int {
 	start := p.lineStart(t.Position.Line)
 	line, _, _ := strings.Cut(p.text[start:], "\n")

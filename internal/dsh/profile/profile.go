@@ -1,7 +1,7 @@
 // Package profile installs subgate's plugin into a DSH profile, inspects it and removes it.
 //
-// The plugin is a bundle in the profile's folder "subgate", all of which is subgate's to
-// rewrite. The row's config goes in the profile's own patch file, where its owner edits it.
+// The plugin is a bundle in the profile's folder "subgate", which subgate may rewrite freely. The row's config goes in the
+// profile's own patch file, where its owner can edit it.
 package profile
 
 import (
@@ -26,7 +26,7 @@ const (
 	recordFile   = "installed.json"
 )
 
-// profile is a profile's files, read and not yet saved.
+// profile holds a profile's files in memory, with any edits that are not yet saved.
 type profile struct {
 	home, name, dir string
 	// isNew is true if the profile doesn't exist, and manifest is what DSH would give it.
@@ -97,7 +97,7 @@ func (p *profile) path(elements ...string) string {
 
 func (p *profile) linkPath() string { return p.path("node_modules", packageName) }
 
-// write makes the file's folder if need be. A running DSH reloads on each change.
+// write creates the file's folder if need be. It skips an unchanged file, since a running DSH reloads after each write.
 func write(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/config"
 )
 
-// Remove undoes [Install] and tells out what it did. What a person has edited stays.
+// Remove undoes [Install], and reports its steps to out. It keeps the entries that a person has edited.
 func Remove(home, name string, out io.Writer) error {
 	p, err := open(home, name)
 	if err != nil {
@@ -46,8 +46,8 @@ func Remove(home, name string, out io.Writer) error {
 	return nil
 }
 
-// restorePatch drops the entries that an install added, and returns the ids of those
-// that it kept because they were edited. DSH ignores one for a row that is gone.
+// restorePatch drops the entries that an install added, and returns the IDs of those that it kept because they were edited. DSH
+// ignores an entry for a row that no longer exists.
 func (p *profile) restorePatch() (kept []string, err error) {
 	for id, added := range p.record.Added {
 		hasID := func(entry *Mapping) bool { return Get[string](entry, "id") == id }
@@ -66,7 +66,7 @@ func (p *profile) restorePatch() (kept []string, err error) {
 	return kept, nil
 }
 
-// deleteBundle deletes the record last, so that a removal that was cut short can be run again.
+// deleteBundle deletes the record last, so that an interrupted removal can be run again.
 func (p *profile) deleteBundle() error {
 	if err := write(p.patch.path, p.patch.contents()); err != nil {
 		return err
@@ -77,6 +77,6 @@ func (p *profile) deleteBundle() error {
 	if err := os.Remove(p.linkPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_ = os.Remove(p.path("node_modules")) // Only if it is empty.
+	_ = os.Remove(p.path("node_modules")) // This succeeds only if the folder is empty.
 	return os.RemoveAll(p.path(pluginFolder))
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// The rows and packages of a profile that subgate looks for.
+// These are the rows and packages of a profile that subgate looks for.
 const (
 	rowSubgate       = "subgate"
 	rowDefaultModel  = "agent-default-model"
@@ -34,10 +34,10 @@ type Row struct {
 
 type rows []*Row
 
-// compose applies layers as DSH does: an override replaces each key that it names,
-// a whole config included, and an override of no row does nothing.
+// compose applies patches as DSH does. An override replaces each key that it names, including a whole config, and does nothing if
+// its row doesn't exist.
 func compose(layers ...*patch) rows {
-	// These are from DSH's base bundle, which may be out of sight.
+	// These rows come from DSH's base bundle, which we may be unable to find.
 	all := rows{{ID: rowDefaultModel}, {ID: rowPermission}, {ID: rowSandboxPolicy}, {ID: rowShellSandbox}, {ID: rowWeb}}
 	for _, layer := range layers {
 		for _, entry := range layer.entries {
@@ -94,7 +94,7 @@ func (p *profile) bundleLayers(own *patch) ([]*patch, error) {
 			continue
 		}
 		found, err := readBundle(folders, name)
-		// A version of DSH whose own YAML is beyond our parser must not stop an install.
+		// If our parser can't read one of DSH's own bundles, the install must still work.
 		if err != nil && !isDSHs(name) {
 			return nil, err
 		}

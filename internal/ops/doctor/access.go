@@ -17,7 +17,7 @@ const gatewayTimeout = 10 * time.Second
 // route is how a profile reaches one of its gateways.
 type route struct {
 	url, user, keyFile string
-	// flag is that of `subgate dsh install` which sets url.
+	// flag is the flag of `subgate dsh install` that sets url.
 	flag string
 }
 
@@ -29,7 +29,7 @@ func (p dshProfile) guestGateway() route {
 	return route{p.Config.GuestGateway, p.Config.GuestGatewayUser, p.Config.GuestKeyFile, "--guest-gateway"}
 }
 
-// client returns one that calls as the bridge would, to be closed.
+// client returns a client that calls the gateway as the bridge would. The caller must close it.
 func (r route) client() (client *agentstream.Client, err error) {
 	client = &agentstream.Client{URL: r.url, Owner: r.user}
 	if r.keyFile != "" {
@@ -40,7 +40,7 @@ func (r route) client() (client *agentstream.Client, err error) {
 	return client, nil
 }
 
-// reach returns a gateway's status or, if it can't be had, a failure.
+// reach returns a gateway's status, and a finding that says whether it could be reached.
 func (p dshProfile) reach(ctx context.Context, r route) (agentstream.Status, finding) {
 	ctx, cancel := context.WithTimeout(ctx, gatewayTimeout)
 	defer cancel()
@@ -69,24 +69,24 @@ func (p dshProfile) checkGateway(ctx context.Context) finding {
 	return reached
 }
 
-// checkGuests finds out whether guests can be served, which takes an API key.
+// checkGuests checks whether guests can be served, which requires an API key.
 func (p dshProfile) checkGuests(ctx context.Context) finding {
 	r := p.guestGateway()
 	isShared := r.url == p.Config.Gateway
 	state, reached := p.reach(ctx, r)
 	switch hasKey := state.Credential.Kind == string(credential.APIKey); {
 	case reached.outcome == Failed && isShared:
-		return skip("they share the gateway above")
+		return skip("guests use the gateway above")
 	case reached.outcome == Failed:
 		return reached
 	case !hasKey && isShared:
-		return pass("they have no gateway of their own, so each guest is refused")
+		return pass("guests have no gateway with an API key, so each guest is refused")
 	case !hasKey:
 		return fail("%s pays with a plan, which serves no guest", r.url).withFix("give it GATEWAY_AUTH=api-key and a key")
 	case !state.Health.OK:
 		return fail("%s can't serve: %s%s%s", r.url, state.Credential.Problem, state.Engines.Problem, state.Health.Problem).
 			withFix("sudo subgate doctor %s", state.Process.User)
 	default:
-		return pass("%s serves them with an API key", r.url)
+		return pass("%s serves guests with an API key", r.url)
 	}
 }

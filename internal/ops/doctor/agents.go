@@ -23,7 +23,7 @@ import (
 const ProfilesOnlyFlag = "profiles-only"
 
 const (
-	// ownerTimeout and maxReportBytes bound a doctor that runs as another user, who could take it over.
+	// ownerTimeout and maxReportBytes limit a doctor that runs as another user, since that user could take control of it.
 	ownerTimeout   = 10 * time.Minute
 	maxReportBytes = 1 << 20
 )
@@ -45,7 +45,7 @@ func othersHomes(rows []status.Row, ownHome string) (agents []*instance.Agent) {
 	return agents
 }
 
-// isAnothersHome reports whether we are root, and a DSH home is some other user's.
+// isAnothersHome reports whether we are root and a DSH home belongs to another user.
 func isAnothersHome(home string) bool { return hasProfiles(home) && instance.OwnerOf(home) != nil }
 
 func hasProfiles(home string) bool {
@@ -53,8 +53,8 @@ func hasProfiles(home string) bool {
 	return home != "" && err == nil
 }
 
-// checkAsOwner checks an agent's profiles by running the doctor as that agent.
-// Root must neither read files nor run programs on an agent's word.
+// checkAsOwner checks an agent's profiles by running the doctor as that agent. Root must not read files or run programs that an
+// agent names.
 func checkAsOwner(ctx context.Context, agent *instance.Agent, options Options) []Check {
 	report, err := askOwner(ctx, agent, options)
 	if err != nil {
@@ -97,7 +97,7 @@ func askOwner(ctx context.Context, agent *instance.Agent, options Options) (repo
 		return report, err
 	}
 	defer context.AfterFunc(ctx, func() { output.Close() })()
-	printed, _ := io.ReadAll(io.LimitReader(output, maxReportBytes)) // What was cut short is no report.
+	printed, _ := io.ReadAll(io.LimitReader(output, maxReportBytes)) // Truncated output fails to parse below.
 	cancel()
 	_ = cmd.Wait() // A failed check makes it exit with 1, and say so after the report.
 	if json.UnmarshalDecode(jsontext.NewDecoder(bytes.NewBuffer(printed), jsonx.Options), &report) != nil {
@@ -114,22 +114,23 @@ func checkService(dsh *status.DSH) finding {
 	case dsh.Unknown != "":
 		return warn("its agenda can't be read: %s", dsh.Unknown).withFix("restart DSH, which writes it anew")
 	case dsh.Running && dsh.Held > 0:
-		return pass("it runs, and holds some work; `subgate agenda` says why")
+		return pass("DSH is running, and some of its work is held; `subgate agenda` says why")
 	case dsh.Running:
-		return pass("it runs, and holds no work")
+		return pass("DSH is running, and no work is held")
 	default:
-		return pass("it is stopped, and no work is due")
+		return pass("DSH is stopped, and no work is due")
 	}
 }
 
-// checkPage tries whether a stranger reaches the page of a DSH that systemd runs, and with it the agent's shell.
+// checkPage tests whether a user who isn't allowed can reach the page of a DSH that systemd runs, and through it the agent's
+// shell.
 func (g gateway) checkPage(ctx context.Context) finding {
 	dsh := g.Instance.DSH
 	switch {
 	case os.Geteuid() != 0:
 		return skip("only root can connect as another user; use sudo")
 	case dsh.Err != nil:
-		return fail("%v", dsh.Err).withFix("mend that, then: %s", g.addAgain())
+		return fail("%v", dsh.Err).withFix("fix that, then: %s", g.addAgain())
 	case !dsh.Unit.IsActive():
 		return skip("DSH is not running")
 	}

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// checkApprovals looks for other plugins that judge tool calls. They are read and not run, since they may do anything.
+// checkApprovals looks for other plugins that can block tool calls. It reads their source and doesn't run them, since they could
+// do anything.
 func (p dshProfile) checkApprovals() finding {
 	var judges []string
 	for _, name := range p.Plugins {

@@ -62,7 +62,7 @@ func trySchema(ctx context.Context, box *trial.Gateway) (string, error) {
 	case tool == nil:
 		return "", errors.New("the model was not offered the host's tool")
 	case !sameJSON(tool.InputSchema, probeSchema):
-		return "", fmt.Errorf("the model got another schema than was sent: %.400s", tool.InputSchema)
+		return "", fmt.Errorf("the model got a different schema from the one that was sent: %.400s", tool.InputSchema)
 	default:
 		return "the model sees a host's schema as it was sent", nil
 	}
@@ -83,7 +83,7 @@ func tryBridgedCall(ctx context.Context, box *trial.Gateway) (string, error) {
 	case !sameJSON(jsontext.Value(result), rightArguments):
 		return "", fmt.Errorf("the host answered %s, and the model got %.200q", rightArguments, result)
 	default:
-		return "arguments and ticket reach the host, and its result the model", nil
+		return "the arguments and the ticket reach the host, and its result reaches the model", nil
 	}
 }
 
@@ -98,7 +98,7 @@ func tryWrongArgument(ctx context.Context, box *trial.Gateway) (string, error) {
 	case len(results) != 1 || !results[0].IsError || !strings.Contains(scripted.Text(results), "REFUSED: "):
 		return "", fmt.Errorf("the model was not told of the refusal; it got %.200q", scripted.Text(results))
 	default:
-		return "it is refused before the host hears of it, and the model is told", nil
+		return "the call is refused before it reaches the host, and the model is told", nil
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/subgate/subgate/internal/ops/fileperm"
 )
 
-// How the vendor's two kinds of secret begin.
+// The vendor's two kinds of secret start with these prefixes.
 const (
 	tokenPrefix  = "sk-ant-oat"
 	apiKeyPrefix = "sk-ant-api"
@@ -71,7 +71,7 @@ func (g gateway) checkCredential() finding {
 
 var errNoTokenFile = errors.New("the credential is not in a token file that we know of")
 
-// peek reads a token file. Another user's gateway may have named it, so it must be a small, plain one.
+// peek reads a token file. Another user's gateway may have named the path, so it must be a small regular file.
 func peek(kind credential.Kind, path string) (string, error) {
 	const maxBytes = 1 << 20
 	if kind != credential.Token && kind != credential.APIKey {
@@ -105,17 +105,17 @@ func (g gateway) checkSecrecy() finding {
 
 	switch isShared := info.Mode()&0o077 != 0; {
 	case isShared && g.Instance != nil && kind != credential.Login:
-		return fail("%s has mode %04o, so others than its owner can read it", path, info.Mode().Perm()).
+		return fail("%s has mode %04o, so users other than its owner can read it", path, info.Mode().Perm()).
 			withFix("move every agent to the shipped unit (%s), then: sudo chmod 600 %s", g.addAgain(), path)
 	case isShared:
-		return fail("%s has mode %04o, so others than its owner can read it", path, info.Mode().Perm()).withFix("chmod 600 %s", path)
+		return fail("%s has mode %04o, so users other than its owner can read it", path, info.Mode().Perm()).withFix("chmod 600 %s", path)
 	case kind == credential.Login:
-		return pass("%s is for its owner alone, which includes the agent's shell", path)
+		return pass("%s is readable only by its owner, which includes the agent's shell", path)
 	case readable && g.Instance != nil:
 		return fail("the agent's shell can read %s", path).
 			withFix("keep it in %s, owned by root, then: %s", filepath.Dir(g.Instance.SettingsFile), g.addAgain())
 	case readable:
-		return warn("%s is for its owner alone, which includes the agent's shell", path).withFix("under `sudo subgate agent add USER`, the agent can't read it")
+		return warn("%s is readable only by its owner, which includes the agent's shell", path).withFix("under `sudo subgate agent add USER`, the agent can't read it")
 	case opening != "" && g.Instance != nil:
 		return fail("the agent's shell can replace %s, through %s", path, opening).withFix("make that writable by root alone")
 	default:

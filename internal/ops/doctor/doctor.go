@@ -1,7 +1,7 @@
 // Package doctor checks an installation from end to end, for the faults that look like healthy work.
 //
-// It reads the live gateways and the user's files, and changes neither. Whatever must
-// be tried out is tried in a scratch folder, on a scripted model.
+// It reads the running gateways and the user's files, and changes neither. Anything that has to be run is run in a scratch folder,
+// against a scripted model.
 package doctor
 
 import (
@@ -21,16 +21,17 @@ type Options struct {
 	Query status.Query
 	// Binary is the subgate that runs the scripted checks.
 	Binary string
-	// DSHHome may be empty, for no DSH. Profiles defaults to those there that have the plugin.
-	DSHHome  string
+	// DSHHome is empty if there is no DSH.
+	DSHHome string
+	// Profiles defaults to the profiles in DSHHome that have the plugin.
 	Profiles []string
-	// ProfilesOnly checks the profiles in DSHHome, and no gateway or engine for its own sake.
+	// ProfilesOnly skips the checks of gateways and engines.
 	ProfilesOnly bool
 	// Live also puts a short question to the real model, for each gateway and for each profile.
 	Live bool
 }
 
-// Run makes every check. Its error means that it couldn't tell what to check, or was interrupted.
+// Run runs every check. It returns an error only if it couldn't tell what to check, or was interrupted.
 func Run(ctx context.Context, options Options) (*Report, error) {
 	parts, err := plan(ctx, options)
 	if err != nil {
@@ -90,7 +91,7 @@ func plan(ctx context.Context, options Options) (parts []func() []Check, err err
 		rest.add("DSH's work", checkService(survey.Unmatched))
 	}
 	if len(profiles)+len(agents) == 0 {
-		// Silence would pass for a clean result.
+		// Reporting nothing would look like a clean result.
 		rest.add("plugin", skip("no profile in %s has it; if you use DSH, run this as its user, or set DSH_HOME", cmp.Or(options.DSHHome, "a DSH home")))
 	}
 	return append(parts, func() []Check { return rest.checks }), nil

@@ -20,11 +20,11 @@ import (
 )
 
 const (
-	// dshMinRepeat is DSH's own floor between repeats, in seconds.
+	// dshMinRepeat is the shortest interval, in seconds, that DSH itself allows for a repeating reminder.
 	dshMinRepeat = 300
-	// limitWording tells a refusal by the limits from any other failure.
+	// limitWording distinguishes a refusal by the limits from any other failure.
 	limitWording = "host limit"
-	// guestPrefix is one that is a guest's in every profile.
+	// guestPrefix is a prefix that belongs to guests in every profile.
 	guestPrefix  = "telegram-gost-"
 	reminderTool = "schedule_create"
 
@@ -32,7 +32,7 @@ const (
 	firstSession = "turn"
 )
 
-// tryDSH proves the user's own DSH, whose version subgate's tests may never have run.
+// tryDSH tests the user's own DSH, whose version subgate's tests may never have run.
 func (p dshProfile) tryDSH(ctx context.Context, s *section, limits policy.Policy) {
 	trials := []trialOf[*scratchDSH]{
 		{"turn", tryTurn}, {"compaction", tryCompaction}, {"guest's fork", tryGuestsFork}, {"refusal", tryRefusal}, {"hold", tryHold},
@@ -59,8 +59,8 @@ func (p dshProfile) tryDSH(ctx context.Context, s *section, limits policy.Policy
 	}
 }
 
-// findDSH returns the command that starts the user's DSH, and the script that is part of it.
-// That is the one that runs in the profile's home, or else the one on PATH, or else the one that last ran there.
+// findDSH returns the command that starts the user's DSH, and its main script. It prefers the DSH that is running in the profile's
+// home, then the one on PATH, and then the one that last ran in that home.
 func (p dshProfile) findDSH() (command []string, script string, err error) {
 	for _, running := range p.running {
 		if running.script != "" {
@@ -89,7 +89,7 @@ func tryTurn(ctx context.Context, d *scratchDSH) (string, error) {
 	if got := scripted.Text(result.Content); got != words {
 		return "", fmt.Errorf("the tool said %q, and the model got %.200q", words, got)
 	}
-	// A history with a tool's result in it has been seen to fail where the tool's own turn didn't.
+	// A history that contains a tool's result has been seen to fail even though the tool's own turn succeeded.
 	asked, err := d.complete(ctx, firstSession, "Go on.", scripted.Say("Done."))
 	if err != nil {
 		return "", err
@@ -100,7 +100,7 @@ func tryTurn(ctx context.Context, d *scratchDSH) (string, error) {
 		}
 		d.hasStandIn = true
 	}
-	return "a turn runs a tool of DSH's, and the next turn goes on from it", nil
+	return "a turn runs one of DSH's tools, and the next turn continues from it", nil
 }
 
 func tryCompaction(ctx context.Context, d *scratchDSH) (string, error) {
@@ -121,14 +121,14 @@ func tryCompaction(ctx context.Context, d *scratchDSH) (string, error) {
 			if !holds(asked, aside) {
 				return "", errors.New("the start of a long session was dropped, and the model got no summary of it")
 			}
-			return "a session that fills its window is summed up, and goes on", nil
+			return "a session that fills its window is summarised, and continues", nil
 		}
 	}
 	return "", fmt.Errorf("a session outgrew its window of %d tokens, and was never compacted; later versions need a contextWindow of 100000 or so", d.window)
 }
 
 func tryGuestsFork(ctx context.Context, d *scratchDSH) (string, error) {
-	// The owner's fork shows that it isn't forks as such that are refused.
+	// The owner's fork shows that forks aren't refused in general.
 	if err := d.open(ctx, session{ID: "own-fork", ForkOf: firstSession, Parent: firstSession}); err != nil {
 		return "", err
 	}
@@ -205,9 +205,9 @@ func tryHold(ctx context.Context, d *scratchDSH) (string, error) {
 		return "", err
 	}
 	if poll.Until(ctx, trialTimeout, func(context.Context) (bool, error) { return hasWoken(), nil }) != nil {
-		return "", errors.New("a held wake-up did not go on after the pause")
+		return "", errors.New("a held wake-up did not resume after the pause")
 	}
-	return "a wake-up is held during a pause, and goes on after it" + d.caveat(), nil
+	return "a wake-up is held during a pause, and resumes after it" + d.caveat(), nil
 }
 
 func (d *scratchDSH) caveat() string {

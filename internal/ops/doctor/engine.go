@@ -20,8 +20,8 @@ import (
 
 const usePinned = "run `subgate engine install` and unset GATEWAY_ENGINE"
 
-// enginesOf returns the paths of the engines in use. They come from settings that root or
-// we wrote, never from a gateway's own word, since we are about to run them.
+// enginesOf returns the paths of the engines in use. We are about to run them, so they come from settings that root or our own
+// user wrote, and never from a gateway's status.
 func enginesOf(rows []status.Row, own *settings.Settings) (paths []string) {
 	for _, row := range rows {
 		path := engineOf(own)
@@ -40,7 +40,7 @@ func engineOf(config *settings.Settings) string {
 	return cmp.Or(config.Engine, pinned)
 }
 
-// checkEngine tries an engine out, behind a gateway of its own and on a scripted model.
+// checkEngine tests an engine behind a scratch gateway, against a scripted model.
 func checkEngine(ctx context.Context, binary, engine string) *section {
 	s := &section{subject: fmt.Sprintf("Engine %s, on a scripted model", engine)}
 	trials := []trialOf[*trial.Gateway]{
@@ -70,7 +70,8 @@ func checkEngine(ctx context.Context, binary, engine string) *section {
 	return s
 }
 
-// startSandbox returns a running sandbox and its engine's version. Any sandbox must be closed, even with an error.
+// startSandbox returns a running sandbox and its engine's version. The caller must close a sandbox that isn't nil, even after an
+// error.
 func startSandbox(ctx context.Context, binary, engine string) (box *trial.Gateway, version string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
@@ -90,7 +91,7 @@ func startSandbox(ctx context.Context, binary, engine string) (box *trial.Gatewa
 	return box, state.Versions.Engine, err
 }
 
-// tryProtocol takes a conversation through what we rely on and the vendor doesn't promise.
+// tryProtocol runs a conversation that exercises the engine's undocumented behaviour on which we rely.
 func tryProtocol(ctx context.Context, box *trial.Gateway) (string, error) {
 	box.Model.Play(scripted.Steps(scripted.Answer(scripted.Shell("echo $((6 * 7)); env")), scripted.Say("four"), scripted.Say("six")))
 	request := &agentstream.Request{Messages: []agentstream.Message{
@@ -112,7 +113,7 @@ func tryProtocol(ctx context.Context, box *trial.Gateway) (string, error) {
 	case calls[0].Credential() != trial.Token:
 		return "", errors.New("the engine did not pay with the token that it was given")
 	case !slices.Equal(history, []string{"user: one", "assistant: two", "user: three"}):
-		return "", fmt.Errorf("the model got another history than was sent: %.200q", history)
+		return "", fmt.Errorf("the model got a different history from the one that was sent: %.200q", history)
 	case !strings.HasPrefix(shell, "42\n"):
 		return "", fmt.Errorf("the shell tool did not run: %.200q", strings.ReplaceAll(shell, trial.Token, ""))
 	case strings.Contains(shell, trial.Token):

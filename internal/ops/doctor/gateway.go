@@ -18,7 +18,7 @@ import (
 	"github.com/subgate/subgate/internal/version"
 )
 
-// gateway is one gateway under examination.
+// gateway is a gateway that is being checked.
 type gateway struct {
 	*status.Gateway
 	// config is what the gateway was or would be started with, as far as we can tell, or nil.
@@ -53,7 +53,7 @@ func checkGateway(ctx context.Context, row status.Row, options Options) *section
 	return s
 }
 
-// unseen is the finding of a check that needs the status of a gateway that gave none.
+// unseen is the finding for a check that needs the gateway's status when there is none.
 func (g gateway) unseen() finding {
 	if g.Forbidden {
 		return skip("you may not call this gateway; use sudo")
@@ -61,7 +61,7 @@ func (g gateway) unseen() finding {
 	return skip("the gateway gave no status")
 }
 
-// restart returns the way to restart the gateway.
+// restart returns the command that restarts the gateway.
 func (g gateway) restart() string {
 	if g.Instance == nil {
 		return "restart `subgate serve`"
@@ -97,7 +97,7 @@ func (g gateway) checkSettings() finding {
 	case errors.Is(i.Err, fs.ErrPermission):
 		return skip("only root reads %s; use sudo", i.SettingsFile)
 	case i.Err != nil:
-		return fail("%v", i.Err).withFix("mend that, then: %s", g.addAgain())
+		return fail("%v", i.Err).withFix("fix that, then: %s", g.addAgain())
 	case i.File.Marked:
 		return fail("%s starts with a byte order mark, which systemd misreads", i.SettingsFile).withFix("%s", g.addAgain())
 	case len(i.Settings.Unknown) > 0:
@@ -159,17 +159,17 @@ func (g gateway) checkEngine() finding {
 	return pass("version %s starts", g.Status.Versions.Engine)
 }
 
-// checkFolders reports what the gateway's own folders keep it from doing.
+// checkFolders reports problems with the gateway's work folder and state folder.
 func (g gateway) checkFolders() finding {
 	switch {
 	case g.Health != nil && g.Health.Problem != "":
-		return fail("%s", g.Health.Problem).withFix("mend that; no restart is needed")
+		return fail("%s", g.Health.Problem).withFix("fix that; no restart is needed")
 	case g.Status == nil:
 		return g.unseen()
 	case g.Status.StateProblem != "" || g.Status.Engines.KeepProblem != "":
 		return fail("%s", cmp.Or(g.Status.StateProblem, g.Status.Engines.KeepProblem)).
 			withFix("make room in %s, and let the gateway's user write there", g.Setting("GATEWAY_STATE_DIR"))
 	default:
-		return pass("the work folder is there, and nothing has failed to be stored")
+		return pass("the work folder exists, and no write to the state folder has failed")
 	}
 }

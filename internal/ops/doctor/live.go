@@ -20,7 +20,8 @@ import (
 
 const liveTimeout = 2 * time.Minute
 
-// askLive puts one short question to the real model, with request's prompt and tools. sent says whose those are.
+// askLive sends one short question to the real model, with the request's prompt and tools. The text sent describes those for the
+// report.
 func askLive(ctx context.Context, client *agentstream.Client, request agentstream.Request, sent string) finding {
 	ctx, cancel := context.WithTimeout(ctx, liveTimeout)
 	defer cancel()
@@ -94,8 +95,8 @@ func (p dshProfile) checkLivePrompt(ctx context.Context, d *scratchDSH) finding 
 	return askLive(ctx, client, request, fmt.Sprintf("with the prompt and %d tools of %s", len(tools), source))
 }
 
-// realRequest returns the last request of the owner's newest session. The profile's other plugins shape
-// that, and we must not run them, so the scratch DSH reads it from a copy of the session's log.
+// realRequest returns the last request of the owner's newest session. The profile's other plugins contribute to a request, and we
+// must not run them, so the scratch DSH reads it from a copy of the session's log.
 func (p dshProfile) realRequest(ctx context.Context, d *scratchDSH) (_ *loggedRequest, source string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
@@ -117,7 +118,7 @@ func (p dshProfile) realRequest(ctx context.Context, d *scratchDSH) (_ *loggedRe
 	return logged, "DSH's base bundle (no recent session has any)", err
 }
 
-// ownSessions returns the folders of the stored sessions that have no guest's name, newest first.
+// ownSessions returns the folders of the stored sessions whose IDs aren't guests', newest first.
 func (p dshProfile) ownSessions() (dirs []string) {
 	logs, _ := filepath.Glob(filepath.Join(p.home, sessionsFolder, "*", "*", "*"))
 	written := map[string]time.Time{}

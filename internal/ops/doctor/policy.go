@@ -23,7 +23,7 @@ func (p dshProfile) checkPolicy(loaded policy.Loaded, err error) finding {
 	case err != nil && !filepath.IsAbs(p.Config.LimitsDir):
 		return fail("%v", err).withFix("limitsDir is relative, so run this in DSH's working folder, or make it absolute")
 	case err != nil:
-		return fail("%v", err).withFix("mend that; until then a new DSH applies the strict limits (%s)", explain)
+		return fail("%v", err).withFix("fix that; until then a new DSH applies the strict limits (%s)", explain)
 	case len(remarks) > 0:
 		return warn("%s", strings.Join(remarks, "; ")).withFix("%s", explain)
 	default:
@@ -31,7 +31,7 @@ func (p dshProfile) checkPolicy(loaded policy.Loaded, err error) finding {
 	}
 }
 
-// checkPolicyRights finds out whether the agent's tools can lift the agent's own limits.
+// checkPolicyRights checks whether the agent's tools could change the agent's own limits.
 func (p dshProfile) checkPolicyRights(loaded policy.Loaded) finding {
 	if p.Config.Hands == tickets.PlatformHands {
 		return p.checkSandbox()
@@ -40,7 +40,7 @@ func (p dshProfile) checkPolicyRights(loaded policy.Loaded) finding {
 	if err != nil {
 		return skip("%v", err)
 	}
-	// A new file in the folder counts as much as an edit, and the profile says which folder that is.
+	// Creating a file in the folder is as effective as editing one, and so is editing the profile, which names the folder.
 	for _, path := range append(loaded.Files, p.Config.LimitsDir, filepath.Join(p.Dir, "cordis.patch.yml")) {
 		opening, err := fileperm.Of(int(user)).Opening(path)
 		if err != nil {
@@ -71,8 +71,7 @@ func (p dshProfile) checkSandbox() finding {
 	}
 }
 
-// checkWorkspaces looks for the policy in the folders that the sandbox leaves open.
-// The profile counts as much, since it says where the policy is.
+// checkWorkspaces checks whether the policy, or the profile that names it, lies in a folder that the sandbox lets tools write.
 func (p dshProfile) checkWorkspaces() finding {
 	var writable []string
 	for _, dir := range []string{p.Config.LimitsDir, p.Dir} {
@@ -98,7 +97,8 @@ func (p dshProfile) checkWorkspaces() finding {
 	return pass("DSH's sandbox keeps the agent out of %s, which no session's folder holds", p.Config.LimitsDir)
 }
 
-// sessionFolderAround returns the folder, of a stored session or of a running DSH's new ones, that holds dir, or "".
+// sessionFolderAround returns a folder that contains dir and in which sessions work, or "". It considers the stored sessions, and
+// the default folder of each running DSH.
 func (p dshProfile) sessionFolderAround(dir string) string {
 	for folder := dir; ; folder = filepath.Dir(folder) {
 		stored, _ := os.ReadDir(filepath.Join(p.home, sessionsFolder, projectName(folder)))

@@ -20,21 +20,22 @@ import (
 
 const schedulePackage = "@deepseek-ai/dsh-schedule"
 
-// dshProfile is one of our own user's DSH profiles under examination. State is nil if err is not.
+// dshProfile is a DSH profile of our own user that is being checked. State is nil if err is set.
 type dshProfile struct {
 	*profile.State
 	err        error
 	home, name string
 	running    []runningDSH
 
-	// version is ours, and engine the path of the one for the scratch gateway.
+	// version is subgate's version, and engine is the path of the engine for the scratch gateway.
 	version, engine string
 	live            bool
-	// isForRoot means that root reads the report, and isManaged that systemd runs the profile. They shape the advice.
+	// isForRoot is true if root reads the report, and isManaged if systemd runs the profile. They decide which commands we
+	// suggest.
 	isForRoot, isManaged bool
 }
 
-// findProfiles returns the named profiles, or else each that has or had a bridge, or can't be read.
+// findProfiles returns the named profiles. With no names, it returns each profile that has or had a bridge, or that can't be read.
 func findProfiles(ctx context.Context, options Options) (profiles []dshProfile) {
 	home, names := options.DSHHome, options.Profiles
 	picked := len(names) > 0
@@ -78,7 +79,7 @@ func (p dshProfile) check(ctx context.Context) *section {
 	s.add("alerts", p.checkAlerts())
 	s.add("approvals", p.checkApprovals())
 	if plugin.outcome == Failed {
-		s.skip("the plugin must be mended first", "DSH")
+		s.skip("the plugin must be fixed first", "DSH")
 	} else {
 		p.tryDSH(ctx, s, loaded.Policy)
 	}
@@ -96,7 +97,7 @@ func (p dshProfile) command(name string) string {
 
 func (p dshProfile) install() string { return p.command("dsh install") }
 
-// upgrade returns the way to have DSH run this build's plugin.
+// upgrade returns the command that makes DSH run this build's plugin.
 func (p dshProfile) upgrade() string {
 	if p.isManaged {
 		return "sudo subgate agent upgrade " + userName(os.Geteuid())
@@ -115,9 +116,9 @@ func (p dshProfile) setUp() string {
 func (p dshProfile) checkPlugin() finding {
 	switch {
 	case p.err != nil:
-		return fail("%v", p.err).withFix("mend that, or check DSH_HOME; then: %s", p.install())
+		return fail("%v", p.err).withFix("fix that, or check DSH_HOME; then: %s", p.install())
 	case !p.Mounted:
-		return fail("the plugin is not mounted, so no limit holds").withFix("remove any `disabled` from the row subgate, and run: %s", p.install())
+		return fail("the plugin is not mounted, so no limit applies").withFix("remove any `disabled` from the row subgate, and run: %s", p.install())
 	case !p.Current:
 		return fail("the plugin, installed by subgate %s, differs from that of %s", p.Version, version.String()).withFix("%s", p.upgrade())
 	case unix.Access(p.Binary, unix.X_OK) != nil:
@@ -132,13 +133,13 @@ func (p dshProfile) checkPlugin() finding {
 func (p dshProfile) checkKeys() finding {
 	switch {
 	case p.ConfigErr != nil:
-		return fail("%v", p.ConfigErr).withFix("mend the row subgate in %s/cordis.patch.yml", p.Dir)
+		return fail("%v", p.ConfigErr).withFix("fix the row subgate in %s/cordis.patch.yml", p.Dir)
 	case len(p.Ignored) > 0:
 		return fail("%s", strings.Join(p.Ignored, "; ")).withFix("correct that, and restart DSH")
 	case len(p.Config.Unknown) > 0:
 		return warn("these have no effect: %s", strings.Join(p.Config.Unknown, ", ")).withFix("correct or remove them; migrate.md lists the old ones")
 	case len(p.Expressions) > 0:
-		return warn("only DSH can work out %s, so the checks below take the default", strings.Join(p.Expressions, ", ")).withFix("write plain values")
+		return warn("only DSH can evaluate %s, so the checks below take the default", strings.Join(p.Expressions, ", ")).withFix("write plain values")
 	case p.DefaultProvider != config.Provider:
 		return warn("new sessions use the provider %s", cmp.Or(p.DefaultProvider, "that DSH picks")).withFix("choose a subgate model in DSH, if that is what you want")
 	default:
@@ -164,7 +165,7 @@ func (p dshProfile) checkAlerts() finding {
 		options.Command = cmp.Or(options.Command, dsh.variables["DSH_ALERT_CMD"])
 	}
 	if err := notify.Check(options); err != nil {
-		return fail("%v", err).withFix("mend that, then try it: subgate alert test")
+		return fail("%v", err).withFix("fix that, then try it: subgate alert test")
 	}
 	if options.Command == "" {
 		return warn("there is no alert command, so no one is told when work is held or fails").withFix("%s --alert-command PATH; see alerts.md", p.setUp())

@@ -8,10 +8,10 @@ import (
 	"github.com/subgate/subgate/internal/printable"
 )
 
-// Outcome is how a check went.
+// Outcome is the result of a check.
 type Outcome string
 
-// The outcomes. Only a failure makes the report fail.
+// These are the outcomes. Only Failed makes the report fail.
 const (
 	Passed  Outcome = "ok"
 	Warned  Outcome = "warn" // it works, with a risk that may have been chosen
@@ -29,7 +29,7 @@ type Check struct {
 	Fix     string  `json:"fix,omitzero"`
 }
 
-// Report holds every check, those of one subject together.
+// Report holds every check, grouped by subject.
 type Report struct {
 	OK     bool    `json:"ok"`
 	Checks []Check `json:"checks"`

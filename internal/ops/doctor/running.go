@@ -15,8 +15,8 @@ import (
 	"github.com/subgate/subgate/internal/dsh/profile"
 )
 
-// runningDSH is a DSH that has a bridge process. A service's environment is seldom
-// that of the shell in which we run, so some things only the process can tell.
+// runningDSH is a DSH that has a bridge process. A service's environment usually differs from that of our shell, so some facts can
+// be learned only from the process.
 type runningDSH struct {
 	pid, bridgePID int
 	// node and script start this DSH. script is empty if it isn't known.
@@ -25,7 +25,7 @@ type runningDSH struct {
 	variables    map[string]string
 }
 
-// findRunning returns our own user's DSHs that run in home.
+// findRunning returns each DSH of our own user that is running in home.
 func findRunning(home string) (found []runningDSH) {
 	processes, _ := procfs.AllProcs()
 	for _, bridge := range processes {
@@ -55,7 +55,7 @@ func findRunning(home string) (found []runningDSH) {
 			_, err := profile.DSHVersion(arg)
 			return filepath.IsAbs(arg) && err == nil
 		}
-		// After an upgrade of Node, the program that runs is gone.
+		// After an upgrade of Node, the running program's file no longer exists.
 		if _, err := os.Stat(dsh.node); err == nil && slices.ContainsFunc(args, isScript) {
 			dsh.script = args[slices.IndexFunc(args, isScript)]
 		}
@@ -64,13 +64,13 @@ func findRunning(home string) (found []runningDSH) {
 	return found
 }
 
-// isOurs reports whether a process is our own user's. We run the programs of those, and so must trust no other.
+// isOurs reports whether a process belongs to our own user. We run the programs of such processes, so no other can be trusted.
 func isOurs(process procfs.Proc) bool {
 	status, err := process.NewStatus()
 	return err == nil && status.UIDs[0] == uint64(os.Geteuid())
 }
 
-// checkBridge finds a bridge process that an upgrade has left behind.
+// checkBridge looks for a bridge process that still runs the version from before an upgrade.
 func (p dshProfile) checkBridge(ctx context.Context) finding {
 	for _, dsh := range p.running {
 		// This path still leads to the program after its file was replaced.

@@ -29,13 +29,13 @@ var (
 
 // File is an environment file. The zero value is an empty one.
 type File struct {
-	// Marked is true if the file began with a byte order mark, which systemd doesn't understand.
+	// Marked is true if the file began with a byte order mark, which systemd misreads.
 	Marked bool
 
 	parts []part
 }
 
-// part is an assignment or, with no name, the text between two.
+// part is an assignment or, if it has no name, the text between two assignments.
 type part struct{ text, name, value string }
 
 // Parse reads a file. Its error names each line that systemd would skip or misread,

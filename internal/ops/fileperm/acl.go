@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The form of an ACL in a file's extended attributes, from linux/posix_acl_xattr.h.
+// These describe how an ACL is stored in a file's extended attributes, as in linux/posix_acl_xattr.h.
 const (
 	aclAttribute   = "system.posix_acl_access"
 	aclHeaderBytes = 4
@@ -32,7 +32,7 @@ func grants(n node) []grant {
 	owningGroup := int(n.info.Sys().(*syscall.Stat_t).Gid)
 	acl := make([]byte, aclMaxBytes)
 	size, err := unix.Getxattr(n.path, aclAttribute, acl)
-	// The kernel passes over an ACL whose mask is empty, so those whom it names get the rights of others.
+	// The kernel ignores an ACL whose mask is empty, so the users that it names get the permissions of "other".
 	if err != nil || size < aclHeaderBytes || n.info.Mode()&0o070 == 0 {
 		return []grant{{true, owningGroup, read | write | search}}
 	}

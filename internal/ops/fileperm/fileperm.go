@@ -14,14 +14,14 @@ import (
 	"syscall"
 )
 
-// The bits of one class of a file's mode.
+// These are the permission bits of one class in a file's mode.
 const (
 	read   = 4
 	write  = 2
 	search = 1
 )
 
-// maxLinks is as many symbolic links as the kernel follows in one path.
+// maxLinks is the number of symbolic links that the kernel follows in one path.
 const maxLinks = 40
 
 // Subject is the identity of a process.
@@ -101,7 +101,7 @@ func (s Subject) Opening(path string) (string, error) {
 
 func (s Subject) owns(n node) bool { return s.UID == 0 || s.UID == Owner(n.info) }
 
-// may reports whether s has one right on a file. An owner has all, being free to change the mode.
+// may reports whether s has one permission on a file. The owner has them all, since it can change the mode.
 func (s Subject) may(n node, right uint16) bool {
 	if s.owns(n) {
 		return true

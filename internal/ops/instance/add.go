@@ -185,7 +185,7 @@ func (m Machine) addDSH(ctx context.Context, c *change, out io.Writer) error {
 	return m.setLimits(c.User, c.limits, out)
 }
 
-// enable has systemd read the instance's units again, and start them at boot.
+// enable reloads the units, and has systemd start the instance's at boot.
 func (m Machine) enable(ctx context.Context, i *Instance) error {
 	if _, err := m.systemctl(ctx, "daemon-reload"); err != nil {
 		return err
@@ -222,7 +222,7 @@ func createUser(ctx context.Context, name string) (*user.User, error) {
 	return user.Lookup(name)
 }
 
-// checkOutOfReach refuses programs that the agent could swap for its own. Harm says what it could then do.
+// checkOutOfReach refuses programs that the agent could replace with its own. The text harm says what it could then do.
 func checkOutOfReach(agent, harm string, programs ...string) error {
 	uid, err := peer.ParseUser(agent)
 	if err != nil {
@@ -240,7 +240,7 @@ func checkOutOfReach(agent, harm string, programs ...string) error {
 	return nil
 }
 
-// isSignedIn reports whether the account has the engine's own sign-in.
+// isSignedIn reports whether the account has signed in with the engine.
 func isSignedIn(account *user.User) bool {
 	info, err := os.Stat(filepath.Join(account.HomeDir, credential.EngineDir, credential.LoginFile))
 	return err == nil && info.Size() > 0

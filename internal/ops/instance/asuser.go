@@ -21,13 +21,14 @@ import (
 const (
 	// systemPath is the PATH that systemd gives a service.
 	systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	// self is this program. The kernel runs it by this name even from a folder that is closed to an agent.
+	// self is this program. The kernel can run it by this path even if it lies in a folder that an agent can't enter.
 	self = "/proc/self/exe"
 
 	maxOutputBytes = 1 << 20
 )
 
-// OwnerOf returns, for root, the agent as whom it must look into a DSH home. It is nil if the home is root's own.
+// OwnerOf returns the agent as whom root must read a DSH home. It returns nil if the home is root's own, or if the caller isn't
+// root.
 func OwnerOf(dshHome string) *Agent {
 	uid, _, found := profile.OtherOwner(dshHome)
 	if !found {
@@ -36,16 +37,16 @@ func OwnerOf(dshHome string) *Agent {
 	return &Agent{User: peer.User(uid).String(), DSHHome: dshHome}
 }
 
-// Command returns a command by which root runs this subgate as the agent's user, with the HOME, PATH
-// and DSH_HOME that the agent's DSH has and nothing of root's environment or terminal.
+// Command returns a command with which root runs this subgate as the agent's user. The command gets the HOME, PATH, DSH_HOME and
+// guest prefixes of the agent's DSH, and nothing of root's environment or terminal.
 //
-// It is how root looks into an agent's home: there, any path may be a link to a file that only root can
-// open, and any program may be the agent's own. Its output is likewise the agent's to choose.
+// This is the only safe way for root to look into an agent's home, where any path may be a link to a file that only root can open,
+// and any program may be the agent's own. The command's output is untrusted too.
 func (a *Agent) Command(ctx context.Context, args ...string) *exec.Cmd {
 	return a.program(ctx, self, args...)
 }
 
-// Output runs [Agent.Command] for a bounded time. It returns the start of all that it printed, made safe for a terminal.
+// Output runs [Agent.Command] with a timeout. It returns the beginning of the combined output, made safe for a terminal.
 func (a *Agent) Output(ctx context.Context, args ...string) (string, error) {
 	return a.output(ctx, self, args...)
 }
@@ -93,7 +94,7 @@ func (a *Agent) program(ctx context.Context, name string, args ...string) *exec.
 	if zone, ok := os.LookupEnv("TZ"); ok {
 		cmd.Env = append(cmd.Env, "TZ="+zone)
 	}
-	// In a session of its own, it can't type into root's terminal.
+	// In a session of its own, the command can't type into root's terminal.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: fileperm.Of(uid).Credential(), Setsid: true}
 	return cmd
 }

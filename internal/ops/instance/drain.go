@@ -15,11 +15,11 @@ import (
 // DefaultWait is how long a restart waits for an agent's open turns.
 const DefaultWait = 2 * time.Minute
 
-// stopTime is more than systemd gives DSH to stop.
+// stopTime is longer than the time that systemd gives DSH to stop.
 const stopTime = 2 * time.Minute
 
-// drain waits, for a bounded time, until the agent has no open turn. Meanwhile unattended work is
-// paused, or a goal's rounds would follow one another with no gap. It returns what ends that pause.
+// drain waits until the agent has no open turn, or until the timeout. It pauses unattended work meanwhile, since a goal's rounds
+// would otherwise follow one another with no gap. It returns a function that ends that pause.
 func (m Machine) drain(ctx context.Context, i *Instance, client *agentstream.Client, wait time.Duration, out io.Writer) (resume func()) {
 	resume = func() {}
 	asking, cancel := context.WithTimeout(ctx, CallTimeout)
@@ -28,7 +28,7 @@ func (m Machine) drain(ctx context.Context, i *Instance, client *agentstream.Cli
 	if err != nil {
 		return resume
 	}
-	// The owner's own pause is left alone. Ours has an end, in case this command is killed.
+	// A pause of the owner's is left alone. Ours expires by itself, in case this command is killed.
 	if _, paused := pauseOf(status.Spending); !paused {
 		if spending, err := client.PauseUnattended(asking, wait+stopTime); err == nil {
 			ours, _ := pauseOf(spending)
@@ -45,13 +45,13 @@ func (m Machine) drain(ctx context.Context, i *Instance, client *agentstream.Cli
 		return (err != nil || status.Runs.Active == 0) && !m.dshIsWorking(i), nil // A gateway that is gone has no open run.
 	})
 	if err != nil && ctx.Err() == nil {
-		fmt.Fprintf(out, "A turn of %s is still open, and is cut short.\n", i.User)
+		fmt.Fprintf(out, "A turn of %s is still open, and will be interrupted.\n", i.User)
 	}
 	return resume
 }
 
-// dshIsWorking reports whether the instance's DSH has an open turn that isn't held. The gateway doesn't see
-// them all: a guest's runs on the guests' gateway, and another provider's on none.
+// dshIsWorking reports whether the instance's DSH has an open turn that isn't held. The gateway doesn't see every turn: a guest's
+// runs on the guests' gateway, and a turn on another provider uses no gateway at all.
 func (m Machine) dshIsWorking(i *Instance) bool {
 	if i.DSH == nil {
 		return false
@@ -60,7 +60,7 @@ func (m Machine) dshIsWorking(i *Instance) bool {
 	return err == nil && slices.ContainsFunc(published.Sessions, agenda.Session.IsWorking)
 }
 
-// endPause ends the pause that lasts until a certain time, and no other. If it can't, that pause ends by itself.
+// endPause ends the pause only if it is the one that expires at until. If this fails, that pause still expires.
 func endPause(ctx context.Context, client *agentstream.Client, until time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()

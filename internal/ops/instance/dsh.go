@@ -17,7 +17,7 @@ import (
 // DSHProfile is the profile that an agent's DSH runs under systemd.
 const DSHProfile = "web"
 
-// The variables of a DSH's settings file that subgate reads or writes. DSH gets these and any others.
+// These are the variables of a DSH's settings file that subgate reads or writes. DSH receives all of the file's variables.
 const (
 	settingFormat       = "SUBGATE_FORMAT"
 	settingPagePort     = "SUBGATE_PAGE_PORT"
@@ -34,16 +34,20 @@ const (
 
 // DSH is an agent's DeepSeek Harness under systemd.
 type DSH struct {
-	// SettingsFile is its environment file. File is nil if that can't be read, which for anyone
-	// but root is normal; Port and Open are then unknown. Err says why, or what is wrong in it.
+	// SettingsFile is the path of its environment file.
 	SettingsFile string
-	File         *envfile.File
-	Err          error
-	// Port is that of its page. Open means that every local user may reach the page.
+	// File is nil if the file can't be read, which is normal for anyone but root.
+	File *envfile.File
+	// Err says why the file can't be read, or what is wrong in it.
+	Err error
+	// Port is the port of its page. It is unknown if File is nil.
 	Port int
+	// Open is true if every local user may reach the page.
 	Open bool
-	// Unit runs DSH. Guard keeps other users from its page, and DSH runs only while it does.
-	Unit, Guard Unit
+	// Unit runs DSH.
+	Unit Unit
+	// Guard keeps other users from the page. DSH runs only while it does.
+	Guard Unit
 }
 
 // DSHUnitName returns the name of the unit that runs a user's DSH.

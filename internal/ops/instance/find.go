@@ -21,17 +21,17 @@ import (
 	"github.com/subgate/subgate/internal/peer"
 )
 
-// Agent is an OS user with a gateway, as a command reaches it.
+// Agent is an OS user with a gateway, and what a command needs in order to reach it.
 type Agent struct {
 	// User must hold the gateway's port. It is empty for a gateway that the caller named
 	// by its port alone, which may be anyone's.
 	User string
-	// URL is empty for a stopped instance, unless root asks.
+	// URL is empty for a stopped instance, unless the caller is root and can read its settings.
 	URL string
 	// Instance is nil for a gateway that `agent add` didn't make.
 	Instance *Instance
-	// DSHHome is where that user's DSH keeps its files, if they run one. The folder may
-	// not exist, and what is in it is the agent's word: see [Agent.Command].
+	// DSHHome is where the user's DSH keeps its files, if they run one. The folder may not exist, and its content is untrusted:
+	// see [Agent.Command].
 	DSHHome string
 	// StateDir is the gateway's state folder, or "" if it isn't known. The folder may not exist.
 	StateDir string
@@ -75,8 +75,8 @@ func (m Machine) Select(ctx context.Context, own *settings.Settings, users []str
 	return pickEach(instances, own, users)
 }
 
-// hidesOwn reports whether a failure to list the instances leaves the caller's own gateway unknown.
-// A folder that is closed to the caller doesn't, since `agent add` would have opened it.
+// hidesOwn reports whether a failure to list the instances leaves the caller's own gateway unknown. A folder that the caller can't
+// read doesn't, since `agent add` would have made it readable.
 func hidesOwn(err error, own *settings.Settings) bool {
 	return !HasPort(own) && !errors.Is(err, fs.ErrPermission)
 }
@@ -98,7 +98,7 @@ func (m Machine) All(ctx context.Context, own *settings.Settings) ([]*Agent, err
 	return agents, err
 }
 
-// At returns the agent whose gateway has a port.
+// At returns the agent whose gateway listens on a port.
 func (m Machine) At(ctx context.Context, own *settings.Settings, port int) (*Agent, error) {
 	instances, _ := m.List(ctx) // A gateway can be called without knowing whose it is.
 	return atPort(instances, own, port)
@@ -140,7 +140,8 @@ func atPort(instances []*Instance, own *settings.Settings, port int) (*Agent, er
 	return agent.forCaller(own, port)
 }
 
-// forCaller adds what the caller's environment says: their DSH's home, and a key, which is shown to the gateway at keyPort and to no other.
+// forCaller adds what the caller's environment supplies: the home of their DSH, and a key. The key is sent only to the gateway at
+// keyPort.
 func (a *Agent) forCaller(own *settings.Settings, keyPort int) (_ *Agent, err error) {
 	if a.Instance == nil || a.IsCaller() && os.Getenv(settingHome) != "" {
 		a.DSHHome, _ = config.Home() // With no home, there is no DSH.
@@ -197,7 +198,7 @@ func (i *Instance) dshHome() string {
 // IsCaller reports whether the agent is the user who runs this command.
 func (a *Agent) IsCaller() bool { return a.User == caller() }
 
-// Client returns a client of the agent's gateway, to be closed. It talks to none but that user's process.
+// Client returns a client of the agent's gateway, which the caller must close. It talks only to a process of that user.
 func (a *Agent) Client() *agentstream.Client {
 	return &agentstream.Client{URL: a.URL, Owner: a.User, Key: a.key}
 }
@@ -231,7 +232,7 @@ func (a *Agent) Explain(err error) error {
 	}
 }
 
-// explained is an error in better words than its cause has.
+// explained wraps an error in a clearer message.
 type explained struct {
 	text  string
 	cause error

@@ -85,7 +85,7 @@ func (m Machine) admitToGuests(ctx context.Context, user, guests string, admit b
 	return m.start(ctx, g, restart{always: true, wait: wait}, out)
 }
 
-// disallow takes a user, who may be gone from the machine, out of GATEWAY_ALLOW_USERS.
+// disallow removes a user from GATEWAY_ALLOW_USERS, even if the user no longer exists.
 func (i *Instance) disallow(user string) {
 	uid, err := peer.ParseUser(user)
 	listed := strings.Fields(strings.ReplaceAll(i.File.Get(settingAllowUsers), ",", " "))

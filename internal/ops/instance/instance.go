@@ -25,9 +25,9 @@ const (
 
 // Machine is where instances live. The zero value is this machine.
 type Machine struct {
-	// Root, if set, stands for "/" in the paths of the machine's files.
+	// Root, if set, replaces "/" in the paths of the machine's files.
 	Root string
-	// Systemctl, if set, stands for that program.
+	// Systemctl, if set, replaces that program.
 	Systemctl func(ctx context.Context, args ...string) (output string, err error)
 	// CheckFirewall, if set, replaces [firewall.Check].
 	CheckFirewall func() error
@@ -36,12 +36,13 @@ type Machine struct {
 // Instance is one agent's gateway, as its files and systemd describe it.
 type Instance struct {
 	User string
-	// SettingsFile is its environment file. File and Settings are nil if that can't
-	// be read, which for anyone but root is normal. Err says why, or what is wrong in it.
+	// SettingsFile is the path of its environment file.
 	SettingsFile string
-	File         *envfile.File
-	Settings     *settings.Settings
-	Err          error
+	// File and Settings are nil if the file can't be read, which is normal for anyone but root.
+	File     *envfile.File
+	Settings *settings.Settings
+	// Err says why the file can't be read, or what is wrong in it.
+	Err error
 	// Unit is the zero value on a machine without systemd.
 	Unit Unit
 	// DSH is nil unless systemd runs the agent's DSH too.
@@ -50,7 +51,7 @@ type Instance struct {
 	stateDir string
 }
 
-// URL returns the instance's address, or "" if neither systemd nor its settings tell it.
+// URL returns the instance's address, or "" if neither systemd nor its settings give one.
 func (i *Instance) URL() string {
 	if i.Unit.URL != "" || i.Settings == nil || i.Settings.Port == 0 {
 		return i.Unit.URL
@@ -58,7 +59,7 @@ func (i *Instance) URL() string {
 	return loopback.URL(i.Settings.Port)
 }
 
-// ChangedSince returns a file of the gateway's that was written after its process started, or "".
+// ChangedSince returns one of the gateway's files that was written after its process started, or "".
 func (i *Instance) ChangedSince(started time.Time) string {
 	return changedSince(started, append([]string{i.SettingsFile}, i.Unit.Files...))
 }
@@ -80,7 +81,7 @@ func changedSince(started time.Time, paths []string) string {
 	return ""
 }
 
-// List returns the instances by name. It leaves out one that was removed and has only its settings left.
+// List returns the instances, sorted by name. It leaves out those that were removed and have only their settings left.
 func (m Machine) List(ctx context.Context) ([]*Instance, error) {
 	instances, err := m.configured()
 	if err != nil || len(instances) == 0 || !m.hasSystemd() {

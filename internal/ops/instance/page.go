@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// guardDir has a folder for each running guard, from which DSH's unit takes its port.
+	// guardDir has a folder for each running guard. DSH's unit reads the page's port from there.
 	guardDir = "/run/subgate-guard"
 
 	// nobody is the uid that Linux sets aside for a user with no rights.
@@ -28,7 +28,7 @@ const (
 // ErrPageOpen means that a local user who wasn't allowed can reach a DSH's page, and so the agent's shell.
 var ErrPageOpen = errors.New("any local user can reach DSH's page")
 
-// pageUsers returns those who may reach the page: the same who may call the gateway.
+// pageUsers returns the users who may reach the page, who are the same as those who may call the gateway.
 func (i *Instance) pageUsers() ([]peer.User, error) {
 	if err := i.settingsErr(); err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func (m Machine) checkFirewall() error {
 	return nil
 }
 
-// Guard keeps other users from the page of a user's DSH until ctx ends. It calls ready once they are kept out.
+// Guard keeps other users from the page of a user's DSH until ctx ends. It calls ready once the firewall rule is in force.
 func (m Machine) Guard(ctx context.Context, user string, ready func()) error {
 	i := m.read(user)
 	if i.DSH == nil {
@@ -121,13 +121,14 @@ func (i *Instance) reachPage(ctx context.Context) error {
 	return err
 }
 
-// connectAs opens and closes a connection that the kernel takes for a user's.
+// connectAs opens and closes a connection that the kernel attributes to a user.
 func connectAs(ctx context.Context, user peer.User, address string) error {
 	result := make(chan error)
 	go func() {
-		// A socket belongs to the file system uid of the thread that makes it. This thread ends with the goroutine.
+		// A socket belongs to the file system user ID of the thread that creates it. The locked thread is discarded when the
+		// goroutine ends.
 		runtime.LockOSThread()
-		_ = unix.Setfsuid(int(user)) // It reports no failure, but a second call tells what the first did.
+		_ = unix.Setfsuid(int(user)) // The call never reports failure, so a second call checks its effect.
 		if now, _ := unix.SetfsuidRetUid(-1); now != int(user) {
 			result <- errors.New("only root can connect as another user")
 			return

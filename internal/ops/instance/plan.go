@@ -20,7 +20,7 @@ import (
 	"github.com/subgate/subgate/internal/peer"
 )
 
-// The settings that Add writes.
+// These are the settings that Add writes.
 const (
 	settingPort       = settings.Prefix + "PORT"
 	settingAuth       = settings.Prefix + "AUTH"
@@ -54,7 +54,7 @@ func (m Machine) plan(options Options, account *user.User, assignments ...assign
 	}
 	isAuthChosen := !isNew || i.File.Get(settingAuth) != ""
 
-	// GATEWAY_PORT=0, which takes a free port at each start, stays.
+	// An existing GATEWAY_PORT=0, which picks a free port at each start, is kept.
 	if isNew || i.Settings.Port != 0 || options.Port != 0 {
 		port, err := m.choosePort(i.SettingsFile, oldPort, options.Port, settings.DefaultPort, "--port", i)
 		if err != nil {
@@ -88,7 +88,7 @@ func settingsHeader(unit, user string) string {
 	return fmt.Sprintf("# Settings of %s. After an edit, run: subgate agent add %s\n", unit, user)
 }
 
-// port returns the gateway's port by its settings, or 0.
+// port returns the port in the gateway's settings, or 0.
 func (i *Instance) port() int {
 	if i.Settings == nil {
 		return 0
@@ -96,8 +96,8 @@ func (i *Instance) port() int {
 	return i.Settings.Port
 }
 
-// choosePort returns the port for one of an instance's settings files: the one that a flag asked for,
-// or else the one that the file has, or else the first free one from first.
+// choosePort returns the port for one of an instance's settings files. It prefers the port that a flag asked for, then the one
+// that the file already has, and then the lowest free port starting at first.
 func (m Machine) choosePort(file string, has, asked, first int, flag string, planned *Instance) (int, error) {
 	instances, err := m.configured()
 	if err != nil {

@@ -63,8 +63,8 @@ func (m Machine) Remove(ctx context.Context, user string, options RemoveOptions,
 	return err
 }
 
-// removeDSH stops the instance's DSH, if it has one, takes the plugin out of its profile, and
-// takes back its right to call the guests' gateway.
+// removeDSH stops the instance's DSH, if it has one, removes the plugin from its profile, and revokes its right to call the
+// guests' gateway.
 func (m Machine) removeDSH(ctx context.Context, i *Instance, purge bool, out io.Writer) error {
 	d := i.DSH
 	if d == nil {
@@ -73,11 +73,11 @@ func (m Machine) removeDSH(ctx context.Context, i *Instance, purge bool, out io.
 	if err := errors.Join(m.stopDSH(ctx, i.User), m.disable(ctx, DSHUnitName(i.User), d.Unit, out)); err != nil {
 		return err
 	}
-	// The user may be gone, or may have broken the profile. Neither may keep an agent from being removed.
+	// The user may have been deleted, or may have broken the profile. Neither must prevent the removal.
 	if printed, err := i.agent().Output(ctx, "dsh", "remove", "--profile", DSHProfile); err != nil {
 		fmt.Fprintf(out, "The plugin may still be in the profile: %v\n%s", err, printed)
 	} else {
-		fmt.Fprintf(out, "Took the plugin out of the profile. The sessions stay in %s, and the policy in %s.\n", i.dshHome(), limitsDir)
+		fmt.Fprintf(out, "Removed the plugin from the profile. The sessions stay in %s, and the policy in %s.\n", i.dshHome(), limitsDir)
 	}
 	if err := m.admitToGuests(ctx, i.User, d.guests(), false, DefaultWait, out); err != nil || !purge {
 		return err

@@ -39,13 +39,13 @@ func (m Machine) save(i *Instance, out io.Writer) error {
 	if err := cmp.Or(fileio.MakeOpenFolder(dir), migrate.OpenConfigDir(dir, m.path(limitsDir))); err != nil {
 		return err
 	}
-	// GATEWAY_MCP may hold secrets, and it is systemd that reads the file.
+	// GATEWAY_MCP may hold secrets, and only systemd needs to read the file.
 	if err := writeFile(i.SettingsFile, []byte(i.File.String()), 0o600, out); err != nil {
 		return err
 	}
 
 	input := "null"
-	// Root opens nothing outside its own folder for an agent, who might have put a link there.
+	// systemd opens the file as root, so it must lie in root's own folder. Anywhere else, the agent could replace it with a link.
 	if path := i.Settings.TokenFile; i.Settings.Auth != credential.Login && filepath.Dir(path) == settings.ConfigDir {
 		// The unit can't start without the file, and `token set` can fill it later.
 		file, err := os.OpenFile(m.path(path), os.O_RDONLY|os.O_CREATE, 0o600)
@@ -63,7 +63,7 @@ func (m Machine) dropInFile(user string) string {
 	return m.path(adminUnits, UnitName(user)+".d", "credential.conf")
 }
 
-// closeToken makes the shared token root's alone, once no running gateway reads it through a group.
+// closeToken makes the shared token readable by root alone, once no running gateway depends on a group to read it.
 func (m Machine) closeToken(ctx context.Context, out io.Writer) error {
 	path := m.path(settings.DefaultTokenFile)
 	info, err := os.Stat(path)

@@ -24,9 +24,9 @@ const startTimeout = time.Minute
 
 // restart says how [Machine.start] treats what is running.
 type restart struct {
-	// always also restarts what seems up to date.
+	// always restarts the processes even if they seem up to date.
 	always bool
-	// wait bounds the wait for open turns.
+	// wait is how long to wait for open turns.
 	wait time.Duration
 }
 
@@ -41,7 +41,7 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	if i.Unit.IsActive() {
 		status, down = AwaitStatus(ctx, client)
 	}
-	// A gateway under the Node gateway's unit has told systemd no address.
+	// A gateway that runs under the Node gateway's unit has not reported an address to systemd.
 	staleGateway := r.always || down != nil || i.Unit.URL == "" || !i.isCurrent(status, m.program())
 	staleDSH := i.DSH != nil && (staleGateway || !m.dshIsCurrent(i))
 	if (staleGateway || staleDSH) && m.runsInside(i.User) {
@@ -59,10 +59,10 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	ctx = context.WithoutCancel(ctx)
 	var err error
 	if staleDSH {
-		// DSH goes first, so that no turn meets a gateway that is down, or of another build.
+		// DSH stops first, so that no turn finds its gateway down, or running another build.
 		err = m.stopDSH(ctx, i.User)
 	}
-	// A pause would outlive the restart, and a gateway that fails to start can't be told to end it.
+	// The pause ends before the restart, since it would survive one, and a gateway that fails to start couldn't be told to end it.
 	resume()
 	if err != nil {
 		return err
@@ -73,14 +73,15 @@ func (m Machine) start(ctx context.Context, i *Instance, r restart, out io.Write
 	if err == nil {
 		err = i.report(status, out)
 	}
-	// DSH starts even so: it holds its work until the gateway is mended, and alerts the owner.
+	// DSH starts even if the gateway failed. It then holds its work until the gateway is fixed.
 	if staleDSH {
 		err = errors.Join(err, m.startDSH(ctx, i, out))
 	}
 	return err
 }
 
-// isCurrent reports whether a restart of the gateway would gain nothing. It would only hide a refused credential.
+// isCurrent reports whether restarting the gateway would achieve nothing. A refused credential is no reason to restart, since that
+// would only hide the refusal.
 func (i *Instance) isCurrent(status agentstream.Status, program string) bool {
 	started := status.Process.StartedAt
 	built, err := os.Stat(program)
@@ -88,7 +89,7 @@ func (i *Instance) isCurrent(status agentstream.Status, program string) bool {
 		status.Versions.Subgate == version.String() && status.Health.SDK && status.Health.Token != agentstream.CredentialMissing
 }
 
-// dshIsCurrent reports whether DSH, its bridge and its guard run, and have seen the last change of their files.
+// dshIsCurrent reports whether DSH, its bridge and its guard are running, and were started after their files last changed.
 func (m Machine) dshIsCurrent(i *Instance) bool {
 	d := i.DSH
 	return d.Unit.IsActive() && d.Guard.IsActive() && m.hasBridge(i) &&
@@ -127,11 +128,11 @@ func (m Machine) stopDSH(ctx context.Context, user string) error {
 // startDSH returns once the bridge runs, and the page is up and has refused a stranger.
 func (m Machine) startDSH(ctx context.Context, i *Instance, out io.Writer) error {
 	err := m.restartUnit(ctx, out, DSHUnitName(i.User), func() error {
-		// The page listens before the plugins are loaded, and DSH logs its address after.
-		// A profile may turn that line off, so a page that is up at the end will do.
+		// The page starts to listen before the plugins are loaded, and DSH logs its address afterwards. A profile can turn that
+		// log line off, so after the timeout it is enough that the page is up.
 		err := poll.Until(ctx, startTimeout, func(context.Context) (bool, error) {
 			if err := m.describe(ctx, i); err != nil || !i.DSH.Unit.IsActive() {
-				return true, cmp.Or(err, errors.New("it has ended"))
+				return true, cmp.Or(err, errors.New("it has exited"))
 			}
 			return m.hasBridge(i) && i.DSH.loggedAddress(ctx) != "", nil
 		})
@@ -167,12 +168,12 @@ func (i *Instance) report(status agentstream.Status, out io.Writer) error {
 	case status.Health.Problem != "":
 		return fmt.Errorf("%s is running, but %s", unit, printable.Line(status.Health.Problem))
 	default:
-		return fmt.Errorf("%s is running, but its credential is %s. To mend that, with no restart: %s",
+		return fmt.Errorf("%s is running, but its credential is %s. To fix that without a restart, run: %s",
 			unit, status.Health.Token, i.CredentialRemedy(credential.Kind(status.Credential.Kind), i.Settings.TokenFile))
 	}
 }
 
-// AwaitStatus returns a gateway's status once that has tried its engine, and so knows its health.
+// AwaitStatus returns a gateway's status once the gateway has tried its engine, and so knows whether it is healthy.
 func AwaitStatus(ctx context.Context, client *agentstream.Client) (status agentstream.Status, err error) {
 	err = poll.Until(ctx, startTimeout, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, CallTimeout)

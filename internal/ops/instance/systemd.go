@@ -17,34 +17,34 @@ import (
 	"github.com/subgate/subgate/internal/printable"
 )
 
-// The values of ActiveState that we tell apart.
+// These are the values of ActiveState that we distinguish.
 const (
 	stateActive   = "active"
 	stateInactive = "inactive"
 )
 
-// logLines holds a failed start's reason, and what systemd made of it.
+// logLines is enough lines of a log to include the reason for a failed start, and systemd's reaction.
 const logLines = 12
 
-// Unit is what systemd says of one of an instance's units. Any user may ask.
+// Unit is systemd's description of one of an instance's units. Any user can get it.
 type Unit struct {
-	// State is systemd's word, such as "active" or "failed".
+	// State is the unit's ActiveState, such as "active" or "failed".
 	State   string
 	Enabled bool
-	// Started is when it last began to start.
+	// Started is when the unit last left the inactive state.
 	Started time.Time
 	// URL is where the gateway told systemd that it listens. Under the Node gateway's unit it is empty.
 	URL string
-	// Files are the unit's own and its drop-ins.
+	// Files are the unit file and its drop-ins.
 	Files []string
-	// Groups are those that the unit gives on top of the user's own.
+	// Groups are the groups that the unit adds to the user's own.
 	Groups []string
 
-	// invocation marks the lines that it has logged since it last started.
+	// invocation identifies the unit's log entries since it last started.
 	invocation string
 }
 
-// IsActive reports whether the unit has started, and runs.
+// IsActive reports whether the unit has finished starting, and is still running.
 func (u Unit) IsActive() bool { return u.State == stateActive }
 
 func (u Unit) isOff() bool { return !u.Enabled && u.State == stateInactive }
@@ -114,7 +114,7 @@ func parseUnit(block string) Unit {
 
 		invocation: properties["InvocationID"],
 	}
-	// Only the figure on the monotonic clock is finer than a second.
+	// Only the monotonic timestamp is more precise than a second.
 	var now unix.Timespec
 	if micros, err := strconv.ParseInt(properties["InactiveExitTimestampMonotonic"], 10, 64); err == nil && unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) == nil {
 		unit.Started = time.Now().Add(time.Duration(micros)*time.Microsecond - time.Duration(now.Nano()))
@@ -125,13 +125,13 @@ func parseUnit(block string) Unit {
 	return unit
 }
 
-// restartUnit restarts a unit and calls ready, which waits until it works. If either
-// fails, the error ends with the last lines of the unit's log, and those of its helpers.
+// restartUnit restarts a unit and calls ready, which waits until the unit works. If either step fails, the error ends with the
+// last lines that the unit and its helpers logged.
 func (m Machine) restartUnit(ctx context.Context, out io.Writer, unit string, ready func() error, helpers ...string) error {
 	fmt.Fprintf(out, "Starting %s.\n", unit)
 	journal := []string{"--quiet", "--output=cat", fmt.Sprintf("--since=@%.6f", float64(time.Now().UnixMicro())/1e6)}
 	for _, name := range append(helpers, unit) {
-		// This lifts the limit on starts. It fails for a unit that was never loaded, which has none.
+		// This resets systemd's start rate limit. It fails for a unit that was never loaded, which is harmless.
 		_, _ = m.systemctl(ctx, "reset-failed", name)
 		journal = append(journal, "--unit="+name)
 	}
@@ -142,11 +142,11 @@ func (m Machine) restartUnit(ctx context.Context, out io.Writer, unit string, re
 		}
 		err = fmt.Errorf("%s does not answer: %w; see `journalctl -u %[1]s`", unit, err)
 	}
-	_, _ = run(ctx, "journalctl", "--sync") // The log is a courtesy; err stands without it.
+	_, _ = run(ctx, "journalctl", "--sync") // The error is reported even if the log can't be read.
 	log, _ := run(ctx, "journalctl", journal...)
 	var lines []string
 	for line := range strings.Lines(log) {
-		// Our own records are routine, and Node's stack traces are long. The reason is in plain text.
+		// Our structured log records and Node's stack traces would bury the reason, which is in plain text.
 		if line = printable.Line(line); len(line) > 1 && !strings.HasPrefix(line, "msg=") && !strings.HasPrefix(line, "at ") {
 			lines = append(lines, fmt.Sprintf("%.400s", line))
 		}
@@ -157,7 +157,7 @@ func (m Machine) restartUnit(ctx context.Context, out io.Writer, unit string, re
 func run(ctx context.Context, program string, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
-	// In a group of its own, it gets no Ctrl-C from the terminal: ctx alone stops it.
+	// In its own process group, the command gets no Ctrl-C from the terminal, so only ctx stops it.
 	cmd.Stderr, cmd.SysProcAttr = &stderr, &unix.SysProcAttr{Setpgid: true}
 	output, err := cmd.Output()
 	if err != nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/subgate/subgate/internal/gateway/engine/install"
 )
 
-// Upgrade moves the named agents, or all, to this build: it restarts each one's gateway and DSH, which
-// rewrites the plugin. It waits for their open turns, but no longer than wait. It changes no setting.
+// Upgrade moves the named agents, or all of them, to this build. It restarts each one's gateway and DSH, which rewrites the
+// plugin, after waiting up to wait for open turns. It changes no setting.
 func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration, out io.Writer) error {
 	unlock, err := m.takeControl(ctx, out, users...)
 	if err != nil {
@@ -34,7 +34,7 @@ func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration
 	if len(instances) == 0 {
 		return errors.New("there is no agent; `sudo subgate agent add` makes one")
 	}
-	// This build may pin a new engine. Without it, a running gateway is better left alone.
+	// This build may pin a new engine. If that can't be installed, the running gateways are left alone.
 	for _, i := range instances {
 		if i.Err == nil {
 			if _, err := install.Resolve(ctx, i.Settings.Engine, out); err != nil {
@@ -49,7 +49,7 @@ func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration
 		return err
 	}
 
-	// All wait at once, so that the bound doesn't grow with their number.
+	// The agents are upgraded concurrently, so that the total wait doesn't grow with their number.
 	out = &sharedWriter{to: out}
 	failures := make([]error, len(instances))
 	var upgrading sync.WaitGroup

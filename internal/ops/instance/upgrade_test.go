@@ -74,7 +74,7 @@ func TestUpgrade(t *testing.T) {
 			m, _ := upgradable(t, g, "ActiveState=active", c.session)
 			var out strings.Builder
 			err := m.Upgrade(t.Context(), nil, time.Millisecond, &out)
-			if !errors.Is(err, errNoDSH) || strings.Contains(out.String(), "Waiting up to") != c.isCut || strings.Contains(out.String(), "cut short") != c.isCut {
+			if !errors.Is(err, errNoDSH) || strings.Contains(out.String(), "Waiting up to") != c.isCut || strings.Contains(out.String(), "interrupted") != c.isCut {
 				t.Errorf("with a session that is %s, got %v and:\n%s", c.session.ID, err, &out)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/subgate/subgate/internal/loopback"
 )
 
-// welcome tells whoever added an agent how to reach what is running of it.
+// welcome tells the operator how to reach the agent.
 func (m Machine) welcome(ctx context.Context, i *Instance, out io.Writer) error {
 	switch err := m.describe(ctx, i); {
 	case err != nil:
@@ -37,8 +37,8 @@ func (d *DSH) loggedAddress(ctx context.Context) string {
 	return addressIn(log, d.Port)
 }
 
-// addressIn finds the address of the page at port in DSH's log. A later DSH adds a token for signing in.
-// The agent can write to that log, so nothing else is taken from it.
+// addressIn finds the address of the page at port in DSH's log. Later versions of DSH add a sign-in token to it. The agent can
+// write to that log, so nothing else is taken from it.
 func addressIn(log string, port int) string {
 	return regexp.MustCompile(regexp.QuoteMeta(loopback.URL(port)) + `\b(/?\?[\w=&%.~-]+)?`).FindString(log)
 }
@@ -57,7 +57,7 @@ func (i *Instance) explainPage(ctx context.Context, out io.Writer) error {
 	if i.DSH.Open {
 		who = "EVERY local user"
 	}
-	host, _ := os.Hostname() // Without it, the line is still a pattern to follow.
+	host, _ := os.Hostname() // The example is useful even without a host name.
 	login := cmp.Or(os.Getenv("SUDO_USER"), "root")
 	fmt.Fprintf(out, "%s can open the page of %s's DSH: %s\n", who, i.User, cmp.Or(i.DSH.loggedAddress(ctx), loopback.URL(i.DSH.Port)))
 	fmt.Fprintf(out, "To open it from another computer: ssh -L %d:127.0.0.1:%[1]d %s@%s\n", i.DSH.Port, login, host)

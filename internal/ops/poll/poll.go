@@ -1,4 +1,4 @@
-// Package poll waits for what another process does and doesn't announce.
+// Package poll waits for changes that another process makes without announcing them.
 package poll
 
 import (
@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Interval is the first pause between two tries. Later ones grow to five times that.
+// Interval is the first delay between two attempts. Later delays grow to five times that.
 const Interval = 50 * time.Millisecond
 
 // Until calls try until that says it is done, and returns its last error.

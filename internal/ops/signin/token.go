@@ -25,13 +25,13 @@ const (
 	pasteGapTenths = 5
 )
 
-// SetToken reads a token or an API key from in, unseen if that is a terminal, and puts it in the file at path.
-// Running gateways use it from their next request. Bad input leaves the file as it was.
+// SetToken reads a token or an API key from in, with no echo if that is a terminal, and puts it in the file at path.
+// Bad input leaves the file as it was.
 func SetToken(ctx context.Context, path string, in *os.File, out io.Writer) error {
 	if err := checkWritable(path); err != nil {
 		return fmt.Errorf("%w; use sudo, or name a file of your own with --file or GATEWAY_TOKEN_FILE", err)
 	}
-	input, err := readUnseen(ctx, in, out)
+	input, err := readWithoutEcho(ctx, in, out)
 	if err != nil {
 		return fmt.Errorf("read the token: %w", err)
 	}
@@ -48,7 +48,7 @@ func SetToken(ctx context.Context, path string, in *os.File, out io.Writer) erro
 	if err := credential.WriteSecret(path, secret); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Wrote %s. Running gateways use it from their next request.\n", path)
+	fmt.Fprintf(out, "Wrote %s.\n", path)
 	// The mode is left alone, since a gateway under the old unit depends on it.
 	if info, err := os.Stat(path); err == nil && info.Mode()&0o044 != 0 {
 		fmt.Fprintf(out, "Its mode, %04o, lets others read it; `subgate doctor` says how to close it.\n", info.Mode().Perm())
@@ -56,7 +56,7 @@ func SetToken(ctx context.Context, path string, in *os.File, out io.Writer) erro
 	return nil
 }
 
-// checkWritable fails before anyone is asked to paste a secret in vain.
+// checkWritable lets the command fail before it asks for a secret that it couldn't store.
 func checkWritable(path string) error {
 	for at := path; ; at = filepath.Dir(at) {
 		err := unix.Access(at, unix.W_OK)
@@ -69,21 +69,21 @@ func checkWritable(path string) error {
 	}
 }
 
-func readUnseen(ctx context.Context, in *os.File, out io.Writer) ([]byte, error) {
+func readWithoutEcho(ctx context.Context, in *os.File, out io.Writer) ([]byte, error) {
 	limited := io.LimitReader(in, maxInputBytes+1)
 	read := func() ([]byte, error) { return io.ReadAll(limited) }
 	fd := int(in.Fd())
 	if usual, err := unix.IoctlGetTermios(fd, unix.TCGETS); err == nil {
-		unseen := *usual
-		unseen.Lflag = unseen.Lflag&^unix.ECHO | unix.ICANON
-		if err := unix.IoctlSetTermios(fd, unix.TCSETS, &unseen); err != nil {
+		silent := *usual
+		silent.Lflag = silent.Lflag&^unix.ECHO | unix.ICANON
+		if err := unix.IoctlSetTermios(fd, unix.TCSETS, &silent); err != nil {
 			return nil, err
 		}
-		// This also throws away what is unread, which the shell would take for a command.
+		// This also discards unread input, which the shell would otherwise run as a command.
 		defer unix.IoctlSetTermios(fd, unix.TCSETSF, usual) //nolint:errcheck // The terminal may be gone.
 		defer fmt.Fprintln(out)
 		fmt.Fprint(out, "Token or API key (not shown): ")
-		read = func() ([]byte, error) { return readPaste(limited, fd, unseen) }
+		read = func() ([]byte, error) { return readPaste(limited, fd, silent) }
 	}
 
 	input, err := fileio.ReadInterruptibly(ctx, read)
@@ -98,7 +98,7 @@ func readPaste(terminal io.Reader, fd int, mode unix.Termios) ([]byte, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	// Now a read returns what has come, whole line or not, and ends the input once nothing does.
+	// From here on, a read returns whatever has arrived, and a short silence ends the input.
 	mode.Lflag &^= unix.ICANON
 	mode.Cc[unix.VMIN], mode.Cc[unix.VTIME] = 0, pasteGapTenths
 	if err := unix.IoctlSetTermios(fd, unix.TCSETS, &mode); err != nil {
