@@ -19,12 +19,15 @@ import (
 var dshTrials = []string{"turn", "compaction", "guest's fork", "refusal", "hold"}
 
 // useDSH puts the real DSH on PATH: as it is or, with patches, behind a script that adds them.
-func useDSH(t *testing.T, patches ...string) {
+func useDSH(t *testing.T, patches ...string) { useDSHWith(t, nil, patches...) }
+
+// useDSHWith is useDSH for a patched DSH whose Node takes flags.
+func useDSHWith(t *testing.T, nodeFlags []string, patches ...string) {
 	bin := dshtest.Dir() + "/node_modules/.bin"
 	if len(patches) > 0 {
 		program := bin + "/dsh"
 		bin = t.TempDir()
-		script := "#!/bin/sh\nexec " + program + ` "$@"`
+		script := "#!/bin/sh\nexec node " + strings.Join(nodeFlags, " ") + " " + program + ` "$@"`
 		for i, patch := range patches {
 			path := filepath.Join(bin, fmt.Sprint(i, ".yml"))
 			put(t, path, patch, 0o644)
@@ -55,28 +58,26 @@ func TestTheUsersOwnDSH(t *testing.T) {
 }
 
 func TestALaterDSH(t *testing.T) {
-	dshtest.Later(t, func(t *testing.T) {
-		h := newHome(t, testbed.Start(t, trial.Options{}))
-		h.patch(", hands: engine")
-		shaped := dshtest.Start(t, dshtest.Options{})
-		shaped.Stop()
-		shapes, err := os.ReadFile(filepath.Join(shaped.Home, "dshtest.patch.yml"))
-		testbed.Must(t, err)
-		// As on a slow machine, the reminder falls due before the turn that set it has ended.
-		slow := filepath.Join(t.TempDir(), "slow.mjs")
-		put(t, slow, `export const apply = (ctx) => void ctx.on('tools/post-execute', async (call, _result, next) => {
-			await new Promise((resolve) => setTimeout(resolve, 1000 * (call.arguments.after_seconds ?? 0)))
-			return next()
-		})`, 0o644)
-		// Outside its web app, a later DSH has no reminders.
-		useDSH(t, string(shapes), "[{id: dshtest-driver, disabled: true}, {id: schedule, disabled: true}, {insert: [{id: slow, name: "+slow+"}]}]")
+	h := newHome(t, testbed.Start(t, trial.Options{}))
+	h.patch(", hands: engine")
+	shaped := dshtest.Start(t, dshtest.Options{Version: dshtest.Core, Shapes: []string{"later-requests", "parentless-forks", "tool-batches", "tool-roots"}})
+	shaped.Stop()
+	shapes, err := os.ReadFile(filepath.Join(shaped.Home, "dshtest.patch.yml"))
+	testbed.Must(t, err)
+	// As on a slow machine, the reminder falls due before the turn that set it has ended.
+	slow := filepath.Join(t.TempDir(), "slow.mjs")
+	put(t, slow, `export const apply = (ctx) => void ctx.on('tools/post-execute', async (call, _result, next) => {
+		await new Promise((resolve) => setTimeout(resolve, 1000 * (call.arguments.after_seconds ?? 0)))
+		return next()
+	})`, 0o644)
+	// Outside its web app, a later DSH has no reminders.
+	useDSHWith(t, shaped.NodeFlags(), string(shapes), "[{id: dshtest-driver, disabled: true}, {id: schedule, disabled: true}, {insert: [{id: slow, name: "+slow+"}]}]")
 
-		checks := h.check()
-		want(t, checks, "DSH", Passed, "not tested")
-		for _, name := range dshTrials {
-			want(t, checks, name, Passed, "")
-		}
-	})
+	checks := h.check()
+	want(t, checks, "DSH", Passed, "not tested")
+	for _, name := range dshTrials {
+		want(t, checks, name, Passed, "")
+	}
 }
 
 // The plugin breaks, in silence, each thing that a later DSH could.
