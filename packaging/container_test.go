@@ -23,9 +23,13 @@ const (
 	// kit is the folder there with the packages, the engine and this program.
 	kit = "/opt/kit"
 
-	// The package of releasedVersion is built from the last release, and the others from this tree.
-	releasedVersion, firstVersion, nextVersion = "0.9.0", "1.0.0", "1.0.1"
+	// The packages of these versions are built from this tree.
+	firstVersion, nextVersion = "1.0.0", "1.0.1"
+	// The packages of these versions are built from the commits in [releases].
+	oldestVersion, releasedVersion = "0.8.0", "0.9.0"
 )
+
+var releases = map[string]string{oldestVersion: "5cdb37e", releasedVersion: os.Getenv("SUBGATE_TEST_RELEASE")}
 
 // packages has a folder for each version that a test has needed.
 var packages string
@@ -45,12 +49,16 @@ func build(t *testing.T, version string) string {
 	if _, err := os.Stat(dist); err == nil {
 		return dist
 	}
-	if version == releasedVersion {
+	if commit, isReleased := releases[version]; isReleased {
 		source = t.TempDir()
-		sh(t, `git -C .. archive "$SUBGATE_TEST_RELEASE" | tar -x -C "$1"`, source)
+		sh(t, `git -C .. archive "$2" | tar -x -C "$1"`, source, commit)
 	}
 	sh(t, `make -C "$1" dist ARCHES="$2" VERSION="$3" DIST="$4"`, source, runtime.GOARCH, version, dist)
 	return dist
+}
+
+func TestLintianFindsNoError(t *testing.T) {
+	t.Log(sh(t, `lintian --fail-on error "$1"/*.deb`, build(t, firstVersion)))
 }
 
 // TestPackage boots a scratch Debian, and runs itself again in there to put the package through its life.
@@ -91,6 +99,7 @@ func newContainer(t *testing.T, versions ...string) *container {
 	}
 	c := &container{root: t.TempDir()}
 	sh(t, `tar -xf "$1" -C "$2" --exclude='./dev/*' && mkdir -m 755 "$2$3" && cp "$4" "$2$3/claude"`, archive, c.root, kit, testbed.Engine(t))
+	sh(t, `echo server >"$1/etc/hostname" && echo '127.0.0.1 localhost server' >"$1/etc/hosts"`, c.root)
 	for _, version := range versions {
 		sh(t, `cp -r "$1" "$2"`, build(t, version), c.path(kit))
 	}
@@ -160,7 +169,7 @@ func (s shell) tell(t *testing.T, story []step) {
 	for _, step := range story {
 		if !t.Run(step.name, step.run) {
 			state, _ := s.try(`set +e; subgate status; subgate agenda
-				journalctl --unit='gateway@*' --unit='subgate-*' | grep -v GATEWAY_ | tail -n 60 | cut -c -400`)
+				journalctl --unit='gateway@*' --unit='subgate-*' | grep -v -e GATEWAY_ -e msg=setting -e msg=policy | tail -n 60 | cut -c -400`)
 			t.Fatal(state)
 		}
 	}

@@ -35,6 +35,7 @@ func TestAgentsInDSH(t *testing.T) {
 		{"doctor", s.doctor},
 		{"reboot", s.reboot},
 		{"upgrade", s.upgrade},
+		{"an agent upgrades the package", s.upgradeFromInside},
 		{"usage, agenda and pause", s.oversee},
 		{"removal", s.removal},
 		{"without the package", s.withoutPackage},
@@ -45,7 +46,7 @@ func (s *server) prerequisites(t *testing.T) {
 	s.putEngine(t)
 	s.must(t, `dpkg -i "$1/$2"/*.deb && useradd --create-home me && useradd eve && echo "$3" | subgate token set`, kit, firstVersion, firstToken)
 	testbed.Equal(t, "what systemd has against the units", s.must(t, `systemd-analyze verify --man=no subgate-dsh@me.service subgate-guard@me.service`), "")
-	s.fails(t, `subgate agent add ada --create-user --dsh`, "this machine has no node", "npm install -g @deepseek-ai/dsh")
+	s.fails(t, `subgate agent add ada --create-user --dsh`, "this machine has no node", "npm install -g @deepseek-ai/dsh@")
 	s.putPrograms(t)
 	s.fails(t, `setpriv --bounding-set=-net_admin subgate agent add ada --create-user --dsh`, "can't keep other users", "--open-page")
 	s.fails(t, `subgate agent add ada --create-user --dsh --guests guests`, "--auth api-key")
@@ -145,6 +146,12 @@ func (s *server) policy(t *testing.T) {
 	contains(t, explained, "== ada ==", file+":1", "== bob ==", "limits/bob.yml:1")
 	contains(t, s.must(t, `runuser -l ada -c 'subgate policy explain'`), file+":1")
 	s.fails(t, `runuser -l bob -c 'subgate policy explain ada'`, "use sudo")
+	s.fails(t, `runuser -l me -c 'subgate agenda ada'`, "use sudo")
+
+	dsh := s.pidOf(t, "subgate-dsh@ada")
+	s.fails(t, `subgate agent add ada --set maxPerDayCount=many`, "maxPerDayCount")
+	contains(t, s.must(t, `umask 077; subgate agent add ada --set maxPerDayCount=77 && runuser -l ada -c 'subgate policy explain'`), "77", file+":4")
+	testbed.Equal(t, "DSH's process, after a change of policy,", s.pidOf(t, "subgate-dsh@ada"), dsh)
 
 	// With no policy DSH still starts, and says what is wrong.
 	s.must(t, `mv "$1" /root && subgate agent upgrade ada`, file)
@@ -168,15 +175,16 @@ func (s *server) guests(t *testing.T) {
 	s.must(t, `echo "$1" | subgate token set --file /etc/subscription-gateway/guests.key
 		subgate agent add guests --create-user --auth api-key --token-file /etc/subscription-gateway/guests.key
 		subgate agent add bob --guests guests`, guestsKey)
-	s.send(t, bobPage, "telegram-gost-1", "Hello from a guest")
-	s.finished(t, bobPage, "telegram-gost-1")
-	var paidWith []string
-	for _, call := range s.model.Calls() {
-		if strings.Contains(asked(call), "Hello from a guest") {
-			paidWith = append(paidWith, call.Credential())
-		}
-	}
-	testbed.Equal(t, "what paid for the guest", strings.Join(slices.Compact(paidWith), " "), guestsKey)
+	testbed.Equal(t, "what paid for the guest", s.paysFor(t, bobPage, "telegram-gost-1"), guestsKey)
+
+	testbed.Equal(t, "what paid for an unknown channel", s.paysFor(t, bobPage, "webchat-fay"), firstToken)
+	contains(t, s.must(t, `subgate doctor bob`), `"webchat-" (1, such as "webchat-fay")`, "sudo subgate agent add bob --public")
+	s.must(t, `subgate agent add bob --guest-prefix webchat-`)
+	testbed.Equal(t, "what paid for a named channel", s.paysFor(t, bobPage, "webchat-gus"), guestsKey)
+
+	s.fails(t, `subgate agent remove guests`, "serves the guests of bob", "--force")
+	s.must(t, `subgate agent add guests --port 9700`)
+	testbed.Equal(t, "what paid after a change of port", s.paysFor(t, bobPage, "webchat-hal"), guestsKey)
 }
 
 func (s *server) addAgain(t *testing.T) {
@@ -204,12 +212,12 @@ func (s *server) doctor(t *testing.T) {
 	s.must(t, `chmod 755 /usr/local/bin/notify && subgate agent add guests`)
 }
 
-// remind has bob set a reminder. It returns a function that counts how often that was delivered.
-func (s *server) remind(t *testing.T, session, what string) (deliveries func() int) {
+// remind has an agent set a reminder. It returns a function that counts how often that was delivered.
+func (s *server) remind(t *testing.T, page int, session, what string) (deliveries func() int) {
 	t.Helper()
-	s.send(t, bobPage, session, "please remind <"+what+">")
-	s.finished(t, bobPage, session)
-	s.awaitOutput(t, `subgate agenda bob`, "It is time to "+what)
+	s.send(t, page, session, "please remind <"+what+">")
+	s.finished(t, page, session)
+	s.awaitOutput(t, `subgate agenda`, "It is time to "+what)
 	deliveries = func() (n int) {
 		for _, call := range s.model.Calls() {
 			if call.Finished() && len(call.Tools) > 0 && len(call.Results()) == 0 && strings.Contains(asked(call), "It is time to "+what) {
@@ -256,7 +264,7 @@ func (s *server) reboot(t *testing.T) {
 		systemctl enable knock`)
 	s.send(t, adaPage, "stars", "please pursue <count the stars>")
 	s.awaitRounds(t)
-	deliveries := s.remind(t, "plants", "water the plants")
+	deliveries := s.remind(t, bobPage, "plants", "water the plants")
 
 	s.shutDown(t)
 	if deliveries() != 0 {
@@ -274,7 +282,7 @@ func (s *server) upgrade(t *testing.T) {
 	await(t, "a turn is open", func() bool {
 		return slices.ContainsFunc(s.model.Calls(), func(c *scripted.Call) bool { return len(c.Tools) > 0 && strings.Contains(asked(c), "please wait") })
 	})
-	deliveries := s.remind(t, "cat", "feed the cat")
+	deliveries := s.remind(t, bobPage, "cat", "feed the cat")
 	dsh := s.pidOf(t, "subgate-dsh@bob")
 
 	dpkg := s.command("sh", "-c", `dpkg -i "$0/$1"/*.deb 2>&1`, kit, nextVersion)
@@ -291,7 +299,7 @@ func (s *server) upgrade(t *testing.T) {
 	}
 	testbed.Must(t, dpkg.Wait())
 	t.Log("\n" + strings.Join(log, "\n"))
-	if text := strings.Join(log, "\n"); strings.Contains(text, "cut short") || strings.Contains(text, "mend the above") || strings.Count(text, "is running.") != 2 {
+	if text := strings.Join(log, "\n"); strings.Contains(text, "interrupted") || strings.Contains(text, "fix the above") || strings.Count(text, "is running.") != 2 {
 		t.Error("the upgrade didn't go smoothly")
 	}
 	s.expectWorkGoesOn(t, deliveries)
@@ -308,8 +316,26 @@ func (s *server) upgrade(t *testing.T) {
 	contains(t, s.must(t, `subgate pause bob
 		subgate agent upgrade bob --wait 2s >/root/log 2>&1 &
 		until test -s /root/log; do sleep 0.1; done
-		kill -HUP $! && wait $! && cat /root/log`), "is cut short", "subgate-dsh@bob.service is running")
+		kill -HUP $! && wait $! && cat /root/log`), "will be interrupted", "subgate-dsh@bob.service is running")
 	contains(t, s.must(t, `subgate status bob && subgate resume bob`), "paused")
+}
+
+// upgradeFromInside has DSH's shell run dpkg, which must outlive the restart that it causes.
+func (s *server) upgradeFromInside(t *testing.T) {
+	s.must(t, `echo 'bob ALL=NOPASSWD: ALL' >/etc/sudoers.d/bob
+		echo DSH_PERMISSION_MODE=danger-full-access >>/etc/subscription-gateway/dsh-bob.env && subgate agent add bob`)
+	dsh := s.pidOf(t, "subgate-dsh@bob")
+	// The command goes on in the background after its turn, as a long `apt upgrade` would.
+	s.must(t, `echo "setsid -f sudo sh -c 'dpkg -i $1/$2/*.deb; until test -e go; do sleep 1; done; touch survived' >log 2>&1" >/home/bob/work/job.sh`, kit, nextVersion)
+	contains(t, s.run(t, bobPage, `sh job.sh; echo started`), "started")
+	s.awaitOutput(t, `cat /home/bob/work/log`, "bob will restart")
+	s.awaitOutput(t, `dpkg --status subgate`, "ok installed")
+	s.awaitRounds(t)
+	testbed.Equal(t, "DSH's process, while the command runs,", s.pidOf(t, "subgate-dsh@bob"), dsh)
+	s.must(t, `touch /home/bob/work/go`)
+	s.awaitOutput(t, `journalctl --unit='subgate-restart-*'`, "subgate-dsh@bob.service is running")
+	contains(t, s.run(t, bobPage, `ls`), "survived")
+	s.must(t, `rm /etc/sudoers.d/bob && sed -i /DSH_PERMISSION_MODE/d /etc/subscription-gateway/dsh-bob.env && subgate agent add bob`)
 }
 
 func (s *server) oversee(t *testing.T) {
@@ -356,7 +382,6 @@ func (s *server) removal(t *testing.T) {
 
 // withoutPackage runs subgate from where `go install` leaves it, which the agent can't reach.
 func (s *server) withoutPackage(t *testing.T) {
-	s.putEngine(t)
 	s.must(t, `mkdir -m 700 /root/go && cp "$1/$2"/subgate-linux-* /root/go/subgate`, kit, firstVersion)
 	contains(t, s.must(t, `/root/go/subgate agent add ada && /root/go/subgate policy explain ada`), "limits/ada.yml:1")
 	s.awaitRounds(t)

@@ -24,17 +24,17 @@ contents:
     expand: true
     file_info: {mode: 0755}
   - src: packaging/*.service
-    dst: /lib/systemd/system/
+    dst: /usr/lib/systemd/system/
     file_info: {mode: 0644}
-  - src: ${DIST}/completion/bash
+  - src: ${DIST}/generated/bash
     dst: /usr/share/bash-completion/completions/subgate
     expand: true
     file_info: {mode: 0644}
-  - src: ${DIST}/completion/zsh
+  - src: ${DIST}/generated/zsh
     dst: /usr/share/zsh/vendor-completions/_subgate
     expand: true
     file_info: {mode: 0644}
-  - src: ${DIST}/completion/fish
+  - src: ${DIST}/generated/fish
     dst: /usr/share/fish/vendor_completions.d/subgate.fish
     expand: true
     file_info: {mode: 0644}
@@ -43,6 +43,13 @@ contents:
     file_info: {mode: 0644}
   - src: docs/*.md
     dst: /usr/share/doc/subgate/
+    file_info: {mode: 0644}
+  - src: ${DIST}/generated/changelog.gz
+    dst: /usr/share/doc/subgate/changelog.gz
+    expand: true
+    file_info: {mode: 0644}
+  - src: packaging/lintian-overrides
+    dst: /usr/share/lintian/overrides/subgate
     file_info: {mode: 0644}
   - src: LICENSE
     dst: /usr/share/doc/subgate/copyright

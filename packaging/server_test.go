@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,8 +27,8 @@ import (
 const (
 	// reminderSeconds keeps a reminder pending until a reboot or an upgrade has begun.
 	reminderSeconds = 30
-	// patience covers a reminder's delay, and the pause before held work is tried again.
-	patience = 3 * time.Minute
+	// timeout covers a reminder's delay, and the pause before held work is tried again.
+	timeout = 3 * time.Minute
 )
 
 type object = map[string]any
@@ -46,8 +47,17 @@ type server struct {
 func newServer(t *testing.T, versions ...string) *server {
 	s := &server{release: make(chan struct{})}
 	s.model = testbed.Model(t, s.answer)
+	s.replaceMachine(t, versions...)
+	return s
+}
+
+// replaceMachine shuts down the server's machine, if it has one, and boots a bare one for the same model.
+func (s *server) replaceMachine(t *testing.T, versions ...string) {
+	if s.container != nil {
+		s.shutDown(t)
+	}
 	s.container = newContainer(t, versions...)
-	s.shell = s.command
+	s.shell = func(args ...string) *exec.Cmd { return s.command(args...) }
 	node, err := filepath.EvalSymlinks(filepath.Join(dshtest.Dir(), "bin/node"))
 	testbed.Must(t, err)
 	s.flags = []string{
@@ -57,7 +67,6 @@ func newServer(t *testing.T, versions ...string) *server {
 	}
 	s.boot(t)
 	s.serveModel(t)
-	return s
 }
 
 // putPrograms puts Node and DSH on PATH.
@@ -170,12 +179,42 @@ func (s *server) run(t *testing.T, page int, command string) string {
 	return said
 }
 
-// await is for what takes long, and is dear to ask about.
+// paysFor starts a session with a message, and returns the credentials that paid for its model calls.
+func (s *server) paysFor(t *testing.T, page int, session string) string {
+	t.Helper()
+	words := "Hello from " + session + "."
+	s.send(t, page, session, words)
+	s.finished(t, page, session)
+	var credentials []string
+	for _, call := range s.model.Calls() {
+		if strings.Contains(asked(call), words) {
+			credentials = append(credentials, call.Credential())
+		}
+	}
+	return strings.Join(slices.Compact(credentials), " ")
+}
+
+// continueSession writes to a session, and returns the model call that this causes.
+func (s *server) continueSession(t *testing.T, page int, session string) *scripted.Call {
+	t.Helper()
+	const words = "Where were we?"
+	s.post(t, page, "session.prompt", object{"sessionId": session, "mode": "queue", "content": []object{{"type": "text", "text": words}}})
+	var next *scripted.Call
+	await(t, "the session continues", func() bool {
+		return slices.ContainsFunc(s.model.Calls(), func(call *scripted.Call) bool {
+			next = call
+			return strings.Contains(asked(call), words)
+		})
+	})
+	return next
+}
+
+// await polls for a condition that takes long to come about, and is expensive to check.
 func await(t *testing.T, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(250 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !condition(); time.Sleep(250 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain until %s", what)
+			t.Fatalf("timed out waiting until %s", what)
 		}
 	}
 }

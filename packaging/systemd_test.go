@@ -53,6 +53,7 @@ func testInside(t *testing.T, engine string) {
 		{"stop", m.stop},
 		{"other credentials", m.otherCredentials},
 		{"upgrade", m.upgrade},
+		{"an agent upgrades itself", m.upgradeFromInside},
 		{"removal", m.removal},
 		{"without the package", m.withoutPackage},
 	})
@@ -216,7 +217,7 @@ func (m machine) doctor(t *testing.T) {
 		t.Error("doctor called the gateways' model without --live")
 	}
 	const dropIn = "/etc/systemd/system/gateway@ada.service.d/user.conf"
-	for _, fault := range []struct{ cause, report, mend string }{
+	for _, fault := range []struct{ cause, report, fix string }{
 		{`usermod -aG adm ada`, "FAIL  groups          the live process lacks adm", `systemctl restart gateway@ada`},
 		{`gpasswd -d ada adm`, "FAIL  groups          the live process still has adm", `systemctl restart gateway@ada`},
 		{`chown ada ` + tokenFile, "FAIL  secrecy         the agent's shell can read", `chown root ` + tokenFile},
@@ -230,7 +231,7 @@ func (m machine) doctor(t *testing.T) {
 	} {
 		sh(t, fault.cause)
 		shFails(t, `subgate doctor ada`, fault.report)
-		sh(t, fault.mend)
+		sh(t, fault.fix)
 	}
 	contains(t, sh(t, `subgate doctor --live`), "ok    live answer")
 }
@@ -303,6 +304,19 @@ func (m machine) upgrade(t *testing.T) {
 	testbed.Equal(t, "ada's credential", m.paysWith(t, "ada", adaPort), nextToken)
 }
 
+// upgradeFromInside has the engine's own shell, which runs in the gateway's unit, restart that unit.
+func (m machine) upgradeFromInside(t *testing.T) {
+	pid := pidOf(t, "ada")
+	sh(t, `echo 'ada ALL=NOPASSWD: ALL' >/etc/sudoers.d/ada`)
+	contains(t, m.shell(t, "ada", adaPort, `sudo subgate agent remove ada`), "inside ada's own unit")
+	contains(t, m.shell(t, "ada", adaPort, `sudo subgate agent add ada --set GATEWAY_MAX_TURNS=11 && echo survived`), "will restart", "survived")
+	testbed.Eventually(t, "the restart has ended", func() bool { return sh(t, `systemctl list-units --no-legend 'subgate-restart-*'`) == "" })
+	if pidOf(t, "ada") == pid {
+		t.Error("the gateway was not restarted")
+	}
+	contains(t, sh(t, `rm /etc/sudoers.d/ada && subgate status ada --json | tr -d ' \n'`), `"GATEWAY_MAX_TURNS","value":"11"`)
+}
+
 func (m machine) removal(t *testing.T) {
 	const digest = `sha256sum /etc/subscription-gateway/*`
 	kept := sh(t, digest)
@@ -312,13 +326,12 @@ func (m machine) removal(t *testing.T) {
 
 	sh(t, `dpkg -i "$1/$2"/*.deb`, kit, nextVersion)
 	testbed.Equal(t, "bob's credential after a reinstall", m.paysWith(t, "bob", bobPort), nextToken)
-	sh(t, `dpkg --purge subgate && test ! -e "$1" && ! ls /etc/systemd/system/*.wants | grep gateway`, m.engine)
+	sh(t, `dpkg --purge subgate && test -e "$1" && ! ls /etc/systemd/system/*.wants | grep gateway`, m.engine)
 	testbed.Equal(t, "the settings", sh(t, digest), kept)
 }
 
 // withoutPackage runs subgate from where `go install` leaves it, which the agent can't reach.
 func (m machine) withoutPackage(t *testing.T) {
-	m.putEngine(t)
 	sh(t, `install -D "$1/$2"/subgate-linux-* /root/go/bin/subgate && /root/go/bin/subgate agent add ada && subgate doctor`, kit, firstVersion)
 	contains(t, m.shell(t, "ada", adaPort, "cat "+tokenFile), "Permission denied")
 	pid := pidOf(t, "ada")

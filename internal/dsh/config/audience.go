@@ -26,6 +26,9 @@ const (
 	PublicVariable        = "SUBGATE_PUBLIC"
 )
 
+// AudienceVariables lists those variables.
+var AudienceVariables = []string{GuestPrefixesVariable, OwnerPrefixesVariable, PublicVariable}
+
 // SplitPrefixes returns the prefixes in the value of [GuestPrefixesVariable] or [OwnerPrefixesVariable].
 func SplitPrefixes(value string) (prefixes []string) {
 	for prefix := range strings.FieldsSeq(strings.ReplaceAll(value, ",", " ")) {

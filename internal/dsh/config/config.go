@@ -114,6 +114,11 @@ func Parse(row map[string]jsontext.Value, env Environment) (*Config, error) {
 	}
 	if env.Getenv != nil {
 		c.ApplyVariables(env.Getenv)
+		for _, name := range AudienceVariables {
+			if value := env.Getenv(name); value != "" {
+				r.settings = append(r.settings, agentstream.Setting{Name: name, Value: value, Origin: agentstream.OriginConfigured})
+			}
+		}
 	}
 	c.LimitsDir = r.textOrVariable("limitsDir", "AGENT_LIMITS_DIR", filepath.Join(env.Home, "limits"))
 	c.LimitsAgent = read(&r, "limitsAgent", "agent", fileName)

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/profile"
 	"github.com/subgate/subgate/internal/ops/envfile"
 	"github.com/subgate/subgate/internal/ops/fileperm"
@@ -88,7 +89,7 @@ func (a *Agent) program(ctx context.Context, name string, args ...string) *exec.
 	}
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
 	cmd.Env = []string{"HOME=" + account.HomeDir, "USER=" + a.User, "PATH=" + cmp.Or(file.Get(settingPath), systemPath), settingHome + "=" + a.DSHHome}
-	for _, name := range audienceVariables {
+	for _, name := range config.AudienceVariables {
 		cmd.Env = append(cmd.Env, name+"="+file.Get(name))
 	}
 	if zone, ok := os.LookupEnv("TZ"); ok {

@@ -13,9 +13,6 @@ import (
 	"github.com/subgate/subgate/internal/gateway/credential"
 )
 
-// audienceVariables are the variables of a DSH's settings file that say which sessions are guests'.
-var audienceVariables = []string{config.GuestPrefixesVariable, config.OwnerPrefixesVariable, config.PublicVariable}
-
 // validPrefix leaves out quotes, wildcards and invisible characters. A prefix with one of those would match no session.
 var validPrefix = regexp.MustCompile(`^[\pL\pN_.:@#+=/~-]+$`)
 

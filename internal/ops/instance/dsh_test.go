@@ -153,3 +153,18 @@ func TestOnlyThePagesAddressIsTakenFromTheLog(t *testing.T) {
 		}
 	}
 }
+
+func TestNodeMustSuitDSH(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ node, dsh, needs string }{
+		{"v18.20.4\n", "", "22.19"},
+		{"v22.18.0\n", "0.1.0-rc.8\n", "22.19"},
+		{"v22.19.0\n", "0.2.0-rc.2\n", ""},
+		{"v22.19.0\n", "0.2.3-alpha.1\n", "24.9"},
+		{"v24.9.0\n", "dsh 1.0.0\n", ""},
+	} {
+		if err := checkNodeVersion(c.node, c.dsh); (err == nil) != (c.needs == "") || err != nil && !strings.Contains(err.Error(), "Node "+c.needs) {
+			t.Errorf("%+v gave %v", c, err)
+		}
+	}
+}

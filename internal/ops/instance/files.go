@@ -23,10 +23,10 @@ import (
 const (
 	template = "gateway@.service"
 
-	// The folders in which systemd finds the template. The first wins.
+	// systemd looks for the template in these folders, and the first one wins.
 	adminUnits   = "/etc/systemd/system"
 	localUnits   = "/usr/local/lib/systemd/system"
-	packageUnits = "/lib/systemd/system"
+	packageUnits = "/usr/lib/systemd/system"
 
 	localProgram = "/usr/local/bin/subgate"
 	lockFile     = "/run/subgate.lock"
@@ -42,7 +42,7 @@ func checkName(user string) error {
 	return nil
 }
 
-// takeControl checks that the users' instances can be managed, and waits for any other command that manages one.
+// takeControl checks that the users' instances can be managed, and takes the lock that serializes `subgate agent` commands.
 func (m Machine) takeControl(ctx context.Context, out io.Writer, users ...string) (release func(), err error) {
 	for _, user := range users {
 		if err := checkName(user); err != nil {
@@ -90,12 +90,12 @@ func (m Machine) installUnits(out io.Writer) (err error) {
 	return err
 }
 
-// writeFile gives a file of root's its content and mode, and says so if the content is new.
+// writeFile sets the content and mode of a file that belongs to root, and reports to out if the content changed.
 func writeFile(path string, data []byte, mode fs.FileMode, out io.Writer) error {
 	if err := fileio.MakeOpenFolder(filepath.Dir(path)); err != nil {
 		return err
 	}
-	// The mode comes first, since the new content would take the old file's.
+	// The mode is set first, since the new file inherits the old one's.
 	if err := os.Chmod(path, mode); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -10,10 +10,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/credential"
@@ -31,13 +33,11 @@ const (
 
 	firstPagePort = 3080 // DSH's own default
 
-	getDSH = "install Node 22.19 or later and run `sudo npm install -g @deepseek-ai/dsh`, or name the folders of dsh and node with --dsh-path"
-	// checkNode is a script that fails on a Node too old for DSH, whose own error wouldn't say so.
-	checkNode = `const [major, minor] = process.versions.node.split(".").map(Number);
-		if (major * 100 + minor < 2219) { console.log(process.version + " is too old for DSH"); process.exit(1) }`
+	// getDSH names versions that work together.
+	getDSH = "install Node 22.19 or later and run `sudo npm install -g @deepseek-ai/dsh@0.1.0-rc.8`, or name the folders of dsh and node with --dsh-path"
 )
 
-// DSHOptions says how an agent's DSH runs. A zero field keeps what it has, or takes the default.
+// DSHOptions says how an agent's DSH runs. A zero field keeps the current value, or takes the default.
 type DSHOptions struct {
 	// Path lists the folders of the programs dsh and node, as PATH does.
 	Path     string
@@ -66,8 +66,8 @@ func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (
 	if d.Err != nil {
 		return d.Err
 	}
-	// systemd tells letter cases apart.
-	for _, name := range append([]string{settingHome, settingAlertCommand}, audienceVariables...) {
+	// We read names in any letter case, but DSH doesn't, so they are rewritten in the right one.
+	for _, name := range append([]string{settingHome, settingAlertCommand}, config.AudienceVariables...) {
 		if value := d.File.Get(name); value != "" {
 			d.File.Set(name, value)
 		}
@@ -96,7 +96,7 @@ func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (
 
 // readDefaults returns a file that holds header and then the variables of [defaultsFile].
 func (m Machine) readDefaults(header string) (*envfile.File, error) {
-	file, _ := envfile.Parse([]byte(header)) // It is a comment.
+	file, _ := envfile.Parse([]byte(header)) // A comment always parses.
 	_, err := readSettings(m.path(defaultsFile), func(defaults *envfile.File) error {
 		for _, entry := range defaults.Environ() {
 			name, value, _ := strings.Cut(entry, "=")
@@ -110,8 +110,8 @@ func (m Machine) readDefaults(header string) (*envfile.File, error) {
 	return file, err
 }
 
-// setPath sees that DSH's PATH leads to dsh and node: those in the given folders, or else those
-// that it leads to already, or else those on the PATH of this command.
+// setPath makes sure that DSH's PATH leads to dsh and node. It looks in the given folders, then on DSH's current PATH, and then on
+// the PATH of this command.
 func (d *DSH) setPath(given string) error {
 	search := filepath.SplitList(strings.Join([]string{given, d.File.Get(settingPath), os.Getenv("PATH"), systemPath}, ":"))
 	path := filepath.SplitList(cmp.Or(d.File.Get(settingPath), systemPath))
@@ -153,7 +153,8 @@ func (d *DSH) setAlertCommand(command string) error {
 	return nil
 }
 
-// setGuests points the instance's DSH at the gateway of the named agent, or else of the one that it has.
+// setGuests points the instance's DSH at the gateway of the named agent. With no name, it refreshes the address of the current
+// one.
 func (m Machine) setGuests(i *Instance, name string) error {
 	if name = cmp.Or(name, i.DSH.File.Get(settingGuestUser)); name == "" {
 		if i.DSH.File.Get(settingGuestGateway) != "" {
@@ -181,8 +182,8 @@ func (m Machine) setGuests(i *Instance, name string) error {
 	return nil
 }
 
-// checkNoOtherPolicy refuses to put the default limits in place of those that an agent has lived under.
-// Root won't copy them, since the agent could have written anything there.
+// checkNoOtherPolicy refuses to replace an agent's existing limits with the defaults. Root doesn't copy those limits itself, since
+// the agent could have written anything in that file.
 func (m Machine) checkNoOtherPolicy(i *Instance) error {
 	if _, err := policy.Load(m.path(limitsDir), i.User); !errors.Is(err, policy.ErrNoFile) || i.dshHome() == "" {
 		return nil
@@ -210,9 +211,16 @@ func (m Machine) checkNoOtherDSH(ctx context.Context, i *Instance) error {
 // checkDSHPrograms returns an error unless the agent's user can run DSH and the alert command.
 func (i *Instance) checkDSHPrograms(ctx context.Context) error {
 	agent := i.agent()
-	for _, trial := range [][]string{{"node", "-e", checkNode}, {"dsh", "--version"}} {
-		if printed, err := agent.output(ctx, "/usr/bin/env", trial...); err != nil {
-			return fmt.Errorf("%s can't run %s: %s; %s", i.User, trial[0], cmp.Or(printable.Cut(printable.Line(printed), 300), err.Error()), getDSH)
+	var versions []string
+	for _, program := range []string{"node", "dsh"} {
+		printed, err := agent.output(ctx, "/usr/bin/env", program, "--version")
+		if err != nil {
+			return fmt.Errorf("%s can't run %s: %s; %s", i.User, program, cmp.Or(printable.Cut(printable.Line(printed), 300), err.Error()), getDSH)
+		}
+		// Node is checked on its own first, since DSH's error wouldn't say that it is too old.
+		versions = append(versions, printed)
+		if err := checkNodeVersion(versions[0], strings.Join(versions[1:], "")); err != nil {
+			return err
 		}
 	}
 	command := i.DSH.File.Get(settingAlertCommand)
@@ -222,9 +230,29 @@ func (i *Instance) checkDSHPrograms(ctx context.Context) error {
 	if _, err := agent.output(ctx, "/bin/sh", "-c", `test -r "$0" && test -x "$0"`, command); err != nil {
 		return fmt.Errorf("%s can't run the alert command %s; put it in /usr/local/bin, with mode 755", i.User, command)
 	}
-	// Later agents inherit the command, so one that could change it would have their shells.
-	return checkOutOfReach(i.User, "have other agents run what it likes", command)
+	// Later agents inherit the command, so an agent that could change it would gain their shells.
+	return checkOutOfReach(i.User, "run commands as other agents", command)
 }
+
+// checkNodeVersion compares what `node --version` printed with the needs of the DSH that printed dsh, which may be "".
+func checkNodeVersion(node, dsh string) error {
+	parse := func(printed string) []int {
+		v := make([]int, 3)
+		_, _ = fmt.Sscanf(versionNumber.FindString(printed), "%d.%d.%d", &v[0], &v[1], &v[2]) // An unknown version is 0.0.0.
+		return v
+	}
+	needed := []int{22, 19}
+	if slices.Compare(parse(dsh), []int{0, 2, 0}) > 0 {
+		needed = []int{24, 9}
+	}
+	if slices.Compare(parse(node), needed) < 0 {
+		return fmt.Errorf("this DSH needs Node %d.%d or later, and found %s; install that, and name its folder with --dsh-path",
+			needed[0], needed[1], versionNumber.FindString(node))
+	}
+	return nil
+}
+
+var versionNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
 
 // saveDSH writes the settings of the instance's DSH, and a policy if it has none.
 func (m Machine) saveDSH(i *Instance, options DSHOptions, out io.Writer) error {
@@ -234,7 +262,7 @@ func (m Machine) saveDSH(i *Instance, options DSHOptions, out io.Writer) error {
 	path, created, err := policy.WriteDefault(m.path(limitsDir), i.User)
 	if created {
 		fmt.Fprintf(out, "Wrote the default limits on wake-ups and goals to %s.\n", path)
-		err = os.Chmod(path, 0o644) // Root's umask may have closed it to DSH.
+		err = os.Chmod(path, 0o644) // DSH must be able to read it, whatever root's umask is.
 	}
 	if err != nil {
 		return err
