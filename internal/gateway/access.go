@@ -19,7 +19,10 @@ import (
 // caller is the owner of a connection, as the kernel reports it.
 type caller struct {
 	user peer.User
-	err  error // why the owner isn't known
+	// keptAs is the user ID under which the caller's conversations are kept.
+	keptAs peer.User
+	// err says why the owner isn't known.
+	err error
 }
 
 func (c caller) String() string {
@@ -34,14 +37,14 @@ func (c caller) identity() string {
 	if c.err != nil {
 		return "unknown"
 	}
-	return strconv.FormatUint(uint64(c.user), 10)
+	return strconv.FormatUint(uint64(c.keptAs), 10)
 }
 
 type callerKey struct{}
 
-func identifyCaller(ctx context.Context, conn net.Conn) context.Context {
+func (s *server) identifyCaller(ctx context.Context, conn net.Conn) context.Context {
 	user, err := peer.Client(conn)
-	return context.WithValue(ctx, callerKey{}, caller{user, err})
+	return context.WithValue(ctx, callerKey{}, caller{user, s.identities.of(user), err})
 }
 
 func callerOf(r *http.Request) caller { return r.Context().Value(callerKey{}).(caller) }

@@ -21,9 +21,11 @@ import (
 	"github.com/subgate/subgate/internal/gateway/spending"
 	"github.com/subgate/subgate/internal/jsonx"
 	"github.com/subgate/subgate/internal/loopback"
+	"github.com/subgate/subgate/internal/peer"
 )
 
 type server struct {
+	identities  identities
 	config      *settings.Settings
 	log         *slog.Logger
 	credentials *credential.Source
@@ -51,6 +53,7 @@ func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.L
 		runs:        newRuns(config.MaxRuns),
 		attendance:  attendance{jobs: map[*job]bool{}},
 		tally:       newTally(),
+		identities:  loadIdentities(config.StateDir, peer.User(os.Geteuid())),
 	}
 	// Replies have a budget of their own, since the runs that wait for them hold shares of the other.
 	s.hosts.Transport = inflight.New(1).Transport(s.hosts.Transport)
