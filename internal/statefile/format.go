@@ -33,8 +33,10 @@ type Format[V any] struct {
 	Name string
 	// Version is the version that this build writes.
 	Version int
+	// ImpliedVersion, if set, is the version of a file that names none.
+	ImpliedVersion int
 	// Upgrade returns the entries of a whole file of an earlier version. It is nil if there has been no earlier version.
-	// The first JSON value of such a file must be an object with the member "version".
+	// The first JSON value of such a file must be an object.
 	Upgrade func(version int, data []byte) (iter.Seq2[string, V], error)
 }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -33,6 +34,8 @@ const maxErrorRunes = 200
 type Reader[V any] struct {
 	// Modified is the time of the file's last change, as of the last read.
 	Modified time.Time
+	// Owner, if set, is the uid that must own the file. Its folder may be a link to another user's.
+	Owner *int
 
 	format  Format[V]
 	path    string
@@ -69,17 +72,23 @@ func (r *Reader[V]) Read(reset func(), visit func(key string, value *V)) error {
 	return r.read(reset, func(c change[V], _ []byte) { visit(c.Key, c.Value) })
 }
 
+// Version returns the version of the file as of the last read, or 0 if it has never been read.
+func (r *Reader[V]) Version() int { return r.header.Version }
+
 func (r *Reader[V]) read(reset func(), visit func(c change[V], line []byte)) error {
 	file, info, err := fileio.OpenRegular(r.path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
+	if r.Owner != nil && int(info.Sys().(*syscall.Stat_t).Uid) != *r.Owner {
+		return fmt.Errorf("%s belongs to another user, and is not read", r.path)
+	}
 	if r.isBounded && info.Size() > maxFileWeight {
 		return r.tooLarge()
 	}
 	r.Modified = info.ModTime()
-	head, start, err := readHeader(io.NewSectionReader(file, 0, info.Size()))
+	head, start, err := readHeader(io.NewSectionReader(file, 0, info.Size()), r.format.ImpliedVersion)
 	switch {
 	case errors.As(err, new(*fs.PathError)):
 		return err
@@ -103,7 +112,8 @@ func (r *Reader[V]) read(reset func(), visit func(c change[V], line []byte)) err
 }
 
 // readHeader decodes a file's first value, and returns the offset of its end.
-func readHeader(file io.Reader) (head header, end int64, err error) {
+func readHeader(file io.Reader, impliedVersion int) (head header, end int64, err error) {
+	head.Version = impliedVersion
 	dec := jsontext.NewDecoder(file, jsonx.Options)
 	if err = json.UnmarshalDecode(dec, &head); err == nil && head.Version < 1 {
 		err = errors.New("it has no version")
