@@ -17,7 +17,9 @@ import (
 )
 
 func agendaCommands() []*cobra.Command {
-	return []*cobra.Command{agendaCommand(), parent("alert", "Try the alerts that tell you of held and failed work", alertTestCommand())}
+	return []*cobra.Command{
+		agendaCommand(), reportCommand(), parent("alert", "Say where alerts go, and try them", alertSetCommand(), alertTestCommand()), watchCommand(),
+	}
 }
 
 // homeAgenda is one DSH home in the output of `subgate agenda --json`.
@@ -47,6 +49,7 @@ func agendaCommand() *cobra.Command {
 		for _, agent := range agents {
 			home := homeAgenda{Agent: agent.User, Home: agent.DSHHome}
 			if home.Agenda, err = agenda.Read(agent.DSHHome); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				err = agent.Explain(err)
 				home.Error, faults = err.Error(), append(faults, err)
 			}
 			homes = append(homes, home)
