@@ -6,14 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/alert"
 	"github.com/subgate/subgate/internal/dsh/agenda"
-	"github.com/subgate/subgate/internal/dsh/hold"
 	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/printable"
 )
 
@@ -22,7 +24,9 @@ type Report struct {
 	Rows []Row
 	// Unmatched is the caller's DSH, if it isn't that of any row's agent.
 	Unmatched *DSH
-	At        time.Time
+	// Watcher says why the machine's alerts don't reach the owner, if they don't.
+	Watcher string
+	At      time.Time
 }
 
 // Row is one agent.
@@ -32,6 +36,8 @@ type Row struct {
 	DSH *DSH `json:"dsh,omitzero"`
 	// Blocked says in a few words why the agent can't work, if it can't.
 	Blocked string `json:"blocked,omitzero"`
+	// Urgent has a line for each other kind of urgent condition that it is in.
+	Urgent []string `json:"urgent,omitempty"`
 }
 
 // DSH is what systemd and the agenda say of a DSH.
@@ -47,6 +53,8 @@ type DSH struct {
 	Problem string `json:"problem,omitzero"`
 	Remedy  string `json:"remedy,omitzero"`
 	Unknown string `json:"unknown,omitzero"`
+	// Urgent is as in [Row], for a DSH that has no row.
+	Urgent []string `json:"-"`
 }
 
 // Take asks the gateways, and reads their agents' agendas. The caller's own DSH home may be empty.
@@ -56,15 +64,22 @@ func Take(ctx context.Context, query Query, ownHome string) (*Report, error) {
 		return nil, err
 	}
 	report := &Report{At: time.Now()}
+	watched, _ := alert.ReadMemory(query.Machine.WatchDir(), nil) // Only root can read it.
+	report.Watcher = watcherProblem(query.Machine, watched, report.At)
 	for _, g := range gateways {
 		var dsh *DSH
 		if g.Found != nil {
 			dsh = readDSH(g.Found.DSHHome, g.Instance, report.At)
 		}
-		report.Rows = append(report.Rows, NewRow(g, dsh, report.At))
+		row := NewRow(g, dsh, report.At)
+		row.Urgent = urgentConditions(ctx, g.agent(), g, watched, report.At)
+		report.Rows = append(report.Rows, row)
 	}
 	if !query.picks() && !slices.ContainsFunc(report.Rows, func(r Row) bool { return r.DSH != nil && r.DSH.Home == ownHome }) {
-		report.Unmatched = readDSH(ownHome, nil, report.At)
+		if report.Unmatched = readDSH(ownHome, nil, report.At); report.Unmatched != nil {
+			own := &instance.Agent{User: peer.User(os.Geteuid()).String(), DSHHome: ownHome}
+			report.Unmatched.Urgent = urgentConditions(ctx, own, nil, watched, report.At)
+		}
 	}
 	return report, nil
 }
@@ -106,7 +121,7 @@ func isPlanFull(s *agentstream.Status, dsh *DSH, now time.Time) bool {
 func (d *DSH) waitsFor(window agentstream.PlanWindow) bool {
 	const rounding = time.Minute
 	return d != nil && slices.ContainsFunc(d.Holds, func(h agenda.Hold) bool {
-		byPlan := h.Reason == string(hold.RateLimit) || h.Reason == string(agentstream.HoldReserve)
+		byPlan := h.Reason == alert.HoldRateLimit || h.Reason == string(agentstream.HoldReserve)
 		return byPlan && (h.Until.IsZero() || h.Until.Add(rounding).After(window.ResetsAt))
 	})
 }
@@ -143,7 +158,7 @@ func readDSH(home string, i *instance.Instance, now time.Time) *DSH {
 		dsh.Problem = "subgate's bridge isn't running in DSH"
 		dsh.Remedy = "see `journalctl -u " + instance.DSHUnitName(i.User) + "`"
 	case !dsh.Running && dsh.Due > 0:
-		dsh.Problem, dsh.Remedy = "DSH is not running, and work is due in "+sessions(dsh.Due), "start it"
+		dsh.Problem, dsh.Remedy = "DSH is not running, and work is due in "+printable.Count(dsh.Due, "session"), "start it"
 	case isManaged:
 		dsh.Running = true
 	}
@@ -157,19 +172,36 @@ func sessions(n int) string {
 	return fmt.Sprintf("%d sessions", n)
 }
 
-// Verdict returns an error unless every agent can work.
+// Verdict returns an error unless every agent can work, nothing is urgent, and alerts get through.
 func (r *Report) Verdict() error {
-	var blocked []string
-	for _, row := range r.Rows {
-		if row.Blocked != "" {
-			blocked = append(blocked, cmp.Or(row.Agent, "the gateway at "+row.URL))
+	var blocked, urgent, faults []string
+	add := func(name string, isBlocked bool, conditions []string) {
+		if isBlocked {
+			blocked = append(blocked, name)
+		} else if len(conditions) > 0 {
+			urgent = append(urgent, name)
 		}
 	}
-	if r.Unmatched != nil && r.Unmatched.Problem != "" {
-		blocked = append(blocked, "the DSH of "+r.Unmatched.Home)
+	for _, row := range r.Rows {
+		add(cmp.Or(row.Agent, "the gateway at "+row.URL), row.Blocked != "", row.Urgent)
+	}
+	if d := r.Unmatched; d != nil {
+		add("the DSH of "+d.Home, d.Problem != "", d.Urgent)
 	}
 	if len(blocked) > 0 {
-		return fmt.Errorf("%s can't work; `subgate doctor` and `subgate agenda` say more", printable.Line(strings.Join(blocked, ", ")))
+		faults = append(faults, strings.Join(blocked, ", ")+" can't work")
 	}
-	return nil
+	if len(urgent) > 0 {
+		faults = append(faults, "something is urgent for "+strings.Join(urgent, ", "))
+	}
+	if len(faults) > 0 {
+		faults = append(faults, "`subgate doctor` and `subgate agenda` say more")
+	}
+	if r.Watcher != "" {
+		faults = append(faults, r.Watcher)
+	}
+	if len(faults) == 0 {
+		return nil
+	}
+	return errors.New(printable.Line(strings.Join(faults, "; ")))
 }
