@@ -66,6 +66,7 @@ func TestThreeAgentsFromTheManual(t *testing.T) {
 		{"install", func(t *testing.T) {
 			s.prepareForManual(t)
 			s.follow(t, "install.md", "")
+			s.must(t, `systemctl is-active subgate-watch`)
 		}},
 		{"each does its job", func(t *testing.T) {
 			contains(t, s.run(t, keeperPage, `journalctl --quiet --unit=gateway@coder | grep -o msg=listening`), "msg=listening")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -43,7 +44,7 @@ func (p dshProfile) checkAudience() (_ finding, hasGuests bool) {
 			unclaimed[prefix] = append(unclaimed[prefix], session.ID)
 		}
 	})
-	remedy := p.setUp() + " --public, or --guest-prefix PREFIX for guests and --owner-prefix PREFIX for your own sessions"
+	remedy := "sudo subgate agent add " + userName(os.Geteuid()) + " --public, or --guest-prefix PREFIX for guests and --owner-prefix PREFIX for your own sessions"
 	if !p.isManaged {
 		remedy = "set the profile key public, or list each prefix under guests or ownerPrefixes"
 	}

@@ -3,12 +3,17 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/subgate/subgate/internal/alert"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/notify"
 	"github.com/subgate/subgate/internal/dsh/policy"
@@ -30,6 +35,8 @@ type dshProfile struct {
 	// version is subgate's version, and engine is the path of the engine for the scratch gateway.
 	version, engine string
 	live            bool
+	// watchDir is the state folder of the machine's watcher.
+	watchDir string
 	// isForRoot is true if root reads the report, and isManaged if systemd runs the profile. They decide which commands we
 	// suggest.
 	isForRoot, isManaged bool
@@ -47,7 +54,7 @@ func findProfiles(ctx context.Context, options Options) (profiles []dshProfile) 
 	for _, name := range names {
 		p := dshProfile{
 			home: home, name: name, running: findRunning(home),
-			version: version.String(), engine: engineOf(options.Query.Own), live: options.Live,
+			version: version.String(), engine: engineOf(options.Query.Own), live: options.Live, watchDir: options.Query.Machine.WatchDir(),
 			isForRoot: options.ProfilesOnly, isManaged: hasUnit && name == instance.DSHProfile,
 		}
 		p.State, p.err = profile.Inspect(home, name)
@@ -105,14 +112,6 @@ func (p dshProfile) upgrade() string {
 	return p.install() + ", and restart DSH"
 }
 
-// setUp returns the command that takes the flags which `agent add` and `dsh install` share.
-func (p dshProfile) setUp() string {
-	if p.isManaged {
-		return "sudo subgate agent add " + userName(os.Geteuid())
-	}
-	return p.install()
-}
-
 func (p dshProfile) checkPlugin() finding {
 	switch {
 	case p.err != nil:
@@ -158,17 +157,32 @@ func (p dshProfile) checkReminders() finding {
 	}
 }
 
-// checkAlerts sends none: it finds out whether the command could be run and the notices written.
+// checkAlerts checks that notices can be written, and that something will send alerts. It sends none.
 func (p dshProfile) checkAlerts() finding {
-	options := notify.Options{Home: p.home, NoticeDir: p.Config.HeartbeatNoticeDir, Command: p.Config.AlertCommand}
+	// The watcher checks at least twice a minute.
+	const watcherTimeout = 2 * time.Minute
+	notices, command := notify.Options{Home: p.home, NoticeDir: p.Config.HeartbeatNoticeDir}, p.Config.AlertCommand
 	for _, dsh := range p.running {
-		options.Command = cmp.Or(options.Command, dsh.variables["DSH_ALERT_CMD"])
+		command = cmp.Or(command, dsh.variables["DSH_ALERT_CMD"])
 	}
-	if err := notify.Check(options); err != nil {
+	err := notify.Check(notices)
+	if _, lookErr := exec.LookPath(command); command != "" && lookErr != nil {
+		err = errors.Join(err, fmt.Errorf("the alert command can't be run: %w", lookErr))
+	}
+	coverage := alert.ReadCoverage(p.watchDir, time.Now())
+	switch isWatched := coverage.HasHome(p.home, command); {
+	case err != nil:
 		return fail("%v", err).withFix("fix that, then try it: subgate alert test")
+	case isWatched && time.Since(coverage.Checked) > watcherTimeout:
+		return fail("%s should send this agent's alerts, and has stopped checking", instance.WatchUnitName).withFix("sudo systemctl restart %s", instance.WatchUnitName)
+	case isWatched:
+		return pass("%s sends the alerts, and notices go to %s", instance.WatchUnitName, notices.Folder())
+	case command != "":
+		return pass("%s can be run, and notices go to %s", command, notices.Folder())
 	}
-	if options.Command == "" {
-		return warn("there is no alert command, so no one is told when work is held or fails").withFix("%s --alert-command PATH; see alerts.md", p.setUp())
+	remedy := p.install() + " --alert-command PATH"
+	if p.isManaged {
+		remedy = "sudo subgate alert set --url URL"
 	}
-	return pass("%s can be run, and notices go to %s", options.Command, options.Folder())
+	return warn("alerts have no destination, so no one is told when work is late, stuck or lost").withFix("%s; see alerts.md", remedy)
 }

@@ -10,9 +10,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/subgate/subgate/internal/alert"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/lineage"
 	"github.com/subgate/subgate/internal/dsh/profile"
@@ -144,5 +146,23 @@ func TestAProfilesFiles(t *testing.T) {
 			c.cause(h)
 			want(t, h.check(), c.name, c.outcome, c.words)
 		})
+	}
+}
+
+func TestAlertsMayBeTheWatchersJob(t *testing.T) {
+	t.Parallel()
+	p := dshProfile{State: &profile.State{Config: &config.Config{}}, home: t.TempDir(), watchDir: t.TempDir(), isManaged: true}
+	if got := p.checkAlerts(); got.outcome != Warned || !strings.Contains(got.fix, "alert set --url") {
+		t.Errorf("with no watcher, got %+v", got)
+	}
+	publisher := alert.PublishCoverage(p.watchDir, slog.New(slog.DiscardHandler))
+	defer publisher.Close()
+	for age, want := range map[time.Duration]Outcome{0: Passed, 10 * time.Minute: Failed} {
+		coverage := alert.Coverage{Checked: time.Now().Add(-age)}
+		coverage.AddHome(p.home, "")
+		testbed.Must(t, publisher.Set(coverage))
+		if got := p.checkAlerts(); got.outcome != want || !strings.Contains(got.detail, "subgate-watch.service") {
+			t.Errorf("%s after the watcher's last check, got %+v", age, got)
+		}
 	}
 }

@@ -78,7 +78,7 @@ func (m Machine) Add(ctx context.Context, options Options, out io.Writer) error 
 		return err
 	}
 	r := restart{wait: options.Wait}
-	return errors.Join(m.start(ctx, c.Instance, r, out), m.redirectDependents(ctx, c.Instance, c.dependents, r, out),
+	return errors.Join(m.startWatcher(ctx, false, out), m.start(ctx, c.Instance, r, out), m.redirectDependents(ctx, c.Instance, c.dependents, r, out),
 		m.closeToken(ctx, out), m.welcome(ctx, c.Instance, out))
 }
 

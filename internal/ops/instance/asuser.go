@@ -13,7 +13,6 @@ import (
 
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/profile"
-	"github.com/subgate/subgate/internal/ops/envfile"
 	"github.com/subgate/subgate/internal/ops/fileperm"
 	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/printable"
@@ -83,14 +82,10 @@ func (a *Agent) program(ctx context.Context, name string, args ...string) *exec.
 		return cmd
 	}
 	uid, _ := strconv.Atoi(account.Uid) // On Linux it is a number.
-	file := &envfile.File{}
-	if a.Instance != nil && a.Instance.DSH != nil && a.Instance.DSH.File != nil {
-		file = a.Instance.DSH.File
-	}
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	cmd.Env = []string{"HOME=" + account.HomeDir, "USER=" + a.User, "PATH=" + cmp.Or(file.Get(settingPath), systemPath), settingHome + "=" + a.DSHHome}
+	cmd.Env = []string{"HOME=" + account.HomeDir, "USER=" + a.User, "PATH=" + cmp.Or(a.dshSetting(settingPath), systemPath), settingHome + "=" + a.DSHHome}
 	for _, name := range config.AudienceVariables {
-		cmd.Env = append(cmd.Env, name+"="+file.Get(name))
+		cmd.Env = append(cmd.Env, name+"="+a.dshSetting(name))
 	}
 	if zone, ok := os.LookupEnv("TZ"); ok {
 		cmd.Env = append(cmd.Env, "TZ="+zone)

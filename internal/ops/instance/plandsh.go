@@ -223,15 +223,10 @@ func (i *Instance) checkDSHPrograms(ctx context.Context) error {
 			return err
 		}
 	}
-	command := i.DSH.File.Get(settingAlertCommand)
-	if command == "" {
-		return nil
+	if command := agent.AlertCommand(); command != "" {
+		return agent.CheckAlertCommand(ctx, command)
 	}
-	if _, err := agent.output(ctx, "/bin/sh", "-c", `test -r "$0" && test -x "$0"`, command); err != nil {
-		return fmt.Errorf("%s can't run the alert command %s; put it in /usr/local/bin, with mode 755", i.User, command)
-	}
-	// Later agents inherit the command, so an agent that could change it would gain their shells.
-	return checkOutOfReach(i.User, "run commands as other agents", command)
+	return nil
 }
 
 // checkNodeVersion compares what `node --version` printed with the needs of the DSH that printed dsh, which may be "".

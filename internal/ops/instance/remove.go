@@ -51,14 +51,15 @@ func (m Machine) Remove(ctx context.Context, user string, options RemoveOptions,
 	if err := errors.Join(err, m.removeDSH(ctx, i, options.Purge, out), m.disable(ctx, UnitName(user), i.Unit, out)); err != nil {
 		return err
 	}
+	err = m.stopIdleWatcher(ctx, out)
 	if !options.Purge {
 		if !errors.Is(i.Err, fs.ErrNotExist) {
 			fmt.Fprintf(out, "Kept %s; --purge deletes it.\n", i.SettingsFile)
 		}
-		return nil
+		return err
 	}
 	dropIn := m.dropInFile(user)
-	err = errors.Join(removeFile(i.SettingsFile, out), removeFile(dropIn, out))
+	err = errors.Join(err, removeFile(i.SettingsFile, out), removeFile(dropIn, out))
 	_ = os.Remove(filepath.Dir(dropIn)) // It stays if it holds the operator's own drop-ins.
 	return err
 }

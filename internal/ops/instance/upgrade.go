@@ -48,6 +48,7 @@ func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration
 	if _, err := m.systemctl(ctx, "daemon-reload"); err != nil {
 		return err
 	}
+	watcherErr := m.startWatcher(ctx, true, out)
 
 	// The agents are upgraded concurrently, so that the total wait doesn't grow with their number.
 	out = &sharedWriter{to: out}
@@ -66,7 +67,7 @@ func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration
 		})
 	}
 	upgrading.Wait()
-	return errors.Join(failures...)
+	return errors.Join(append(failures, watcherErr)...)
 }
 
 // upgradePolicy updates a policy file that an earlier release generated. It doesn't create one, since the defaults may be looser than a deleted policy.

@@ -9,7 +9,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/subgate/subgate/internal/alert"
 	"github.com/subgate/subgate/internal/loopback"
 )
 
@@ -23,8 +25,8 @@ func (m Machine) welcome(ctx context.Context, i *Instance, out io.Writer) error 
 	case i.DSH != nil && i.DSH.Unit.IsActive():
 		fmt.Fprintln(out)
 		i.explainAudience(out)
-		if i.DSH.File.Get(settingAlertCommand) == "" {
-			fmt.Fprintln(out, "To be told when its work is held or fails, add --alert-command PROGRAM.")
+		if i.DSH.File.Get(settingAlertCommand) == "" && !alert.ReadCoverage(m.WatchDir(), time.Now()).HasAlerts {
+			fmt.Fprintln(out, "To be told when work is late, stuck or lost, run: sudo subgate alert set --url URL")
 		}
 		return i.explainPage(ctx, out)
 	}
