@@ -74,6 +74,7 @@ func (p dshProfile) check(ctx context.Context) *section {
 	}
 	s.add("bridge", p.checkBridge(ctx))
 	s.add("keys", p.checkKeys())
+	s.add("context window", checkContextWindow(p.Config.ContextWindow))
 	s.add("gateway", p.checkGateway(ctx))
 	s.add("guests", p.checkGuests(ctx))
 	if finding, hasGuests := p.checkAudience(); hasGuests {
