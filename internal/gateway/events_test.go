@@ -27,7 +27,7 @@ func TestTheWire(t *testing.T) {
 	testbed.Equal(t, "body", regexp.MustCompile(`"tookMs":\d+`).ReplaceAllString(body, `"tookMs":N`), `{"type":"thinking","text":"hm"}
 {"type":"text","text":"<a>"}
 {"type":"tool","callId":"`+use.ID+`","name":"Bash","brief":"true"}
-{"type":"usage","inputTokens":1,"outputTokens":2,"cacheReadTokens":3,"cacheWriteTokens":4}
+{"type":"usage","inputTokens":1,"outputTokens":2,"cacheReadTokens":3,"cacheWriteTokens":4,"cacheSeconds":300}
 {"type":"text","text":"b"}
 {"type":"usage","inputTokens":10,"outputTokens":42,"cacheReadTokens":0,"cacheWriteTokens":0}
 {"type":"done","model":"claude-opus-5","tookMs":N,"usage":{"inputTokens":11,"outputTokens":44,"cacheReadTokens":3,"cacheWriteTokens":4},"engine":"spare"}
@@ -48,6 +48,33 @@ func TestDeltasOrWholeBlocks(t *testing.T) {
 	testbed.Equal(t, "deltas", ask(t, g, r).Events[:4], []agentstream.Event{
 		agentstream.Thinking{Text: "hm"}, agentstream.Thinking{Text: "hm"}, agentstream.Text{Text: "ab"}, agentstream.Text{Text: "cd"},
 	})
+}
+
+func TestBlankTextBlocks(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	for name, c := range map[string]struct {
+		blocks content
+		want   string
+	}{
+		"before thinking":   {content{text("\n\n"), scripted.Think("hm"), text("answer")}, "answer"},
+		"before text":       {content{text(" "), text("\n answer ")}, "\n answer "},
+		"between citations": {content{text("one"), text(" "), text("two"), text("\n"), text("\n"), text(" three")}, "one two\n\n three"},
+		"at the end":        {content{text("answer"), text("\n")}, "answer"},
+	} {
+		for _, stream := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, " stream=", stream), func(t *testing.T) {
+				g.Model.Play(scripted.Steps(scripted.Reply{Blocks: c.blocks, DeltaBytes: 1}))
+				r := toolless(user(t.Name()))
+				r.Stream = stream
+				answer := ask(t, g, r)
+				testbed.Equal(t, "the text", answer.Text(), c.want)
+				testbed.Equal(t, "retractions", agentstream.EventsOf[agentstream.Retract](answer), nil)
+				testbed.Equal(t, "warnings", warnings(answer), "")
+				testbed.Equal(t, "the follow-up's engine", ask(t, g, followUp(r, answer, "more")).Done().Engine, agentstream.EngineLive)
+			})
+		}
+	}
 }
 
 func TestACutStream(t *testing.T) {

@@ -52,8 +52,12 @@ func TestBridgedToolsOnEachCredential(t *testing.T) {
 					Ticket:     r.Bridge.Ticket,
 				}})
 				first := g.Model.Calls()[0]
+				usage := first.Usage()
+				if usage.CacheWriteTokens > 0 {
+					usage.CacheSeconds = map[bool]int64{true: 300, false: 3600}[auth == credential.APIKey]
+				}
 				testbed.Equal(t, what+" events", answer.Events[1:3], []agentstream.Event{
-					first.Usage(), agentstream.ToolCall{CallID: use.ID, Name: use.Name, Brief: "q", Bridged: true},
+					usage, agentstream.ToolCall{CallID: use.ID, Name: use.Name, Brief: "q", Bridged: true},
 				})
 				testbed.Equal(t, what+" credential", first.Credential(), secret)
 				testbed.Equal(t, what+" has the tool at once", first.Tool(use.Name) != nil, true)

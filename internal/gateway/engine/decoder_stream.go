@@ -45,8 +45,9 @@ type streamFrame struct {
 			Usage usage  `json:"usage"`
 		} `json:"message"`
 		Block struct {
-			ID   string `json:"id"`
-			Name string `json:"name"`
+			Type agentstream.BlockType `json:"type"`
+			ID   string                `json:"id"`
+			Name string                `json:"name"`
 		} `json:"content_block"`
 		Delta struct {
 			Text       string `json:"text"`
@@ -60,8 +61,10 @@ type streamFrame struct {
 
 // stream follows the events of one of the main agent's model calls.
 type stream struct {
+	started    StreamStarted
 	usage      usage
 	stopReason string
+	text       streamedText
 	// callID and input are those of the latest block, if it is an MCP call.
 	callID string
 	input  jsontext.Value
@@ -72,14 +75,16 @@ func (s *stream) read(frame streamFrame, emit func(Output)) {
 	case frame.Parent != "":
 	case event.Type == "message_start":
 		*s = stream{usage: event.Message.Usage}
-		emit(StreamStarted{MessageID: event.Message.ID, Model: event.Message.Model, Usage: s.usage.export()})
+		s.started = StreamStarted{MessageID: event.Message.ID, Model: event.Message.Model, Usage: s.usage.export()}
+		emit(s.started)
 	case event.Type == "content_block_start":
 		s.callID, s.input = "", nil
+		s.text.startBlock(event.Block.Type)
 		if strings.HasPrefix(event.Block.Name, mcpPrefix) {
 			s.callID = event.Block.ID
 		}
 	case event.Delta.Text != "":
-		emit(Delta{Type: agentstream.BlockText, Text: event.Delta.Text})
+		s.readText(event.Delta.Text, emit)
 	case event.Delta.Thinking != "":
 		emit(Delta{Type: agentstream.BlockThinking, Text: event.Delta.Thinking})
 	case event.Type == "content_block_delta":
@@ -100,6 +105,42 @@ func (s *stream) read(frame streamFrame, emit func(Output)) {
 	case event.Type == "message_stop":
 		emit(StreamEnded{Usage: s.usage.export(), Cut: s.stopReason == "", Refused: s.stopReason == stopRefusal})
 	}
+}
+
+// streamedText holds white space back until its block is known to have words. The vendor sends blank
+// text blocks, and the engine streams their deltas but then drops the blocks.
+type streamedText struct {
+	// leading is all that the current block has had so far, unless it hasWords.
+	leading  []byte
+	hasWords bool
+	// gap holds the blank blocks since a block with words. afterWords is false if another kind of block came last.
+	gap        []byte
+	afterWords bool
+}
+
+func (t *streamedText) startBlock(kind agentstream.BlockType) {
+	if kind == agentstream.BlockText && (t.hasWords || t.afterWords) {
+		*t = streamedText{gap: append(t.gap, t.leading...), afterWords: true}
+	} else {
+		*t = streamedText{}
+	}
+}
+
+// readText passes a delta on. Blank blocks between two texts, such as two citations, separate their words, so
+// they are restored as one [Block]. Any other blank block is dropped.
+func (s *stream) readText(delta string, emit func(Output)) {
+	t := &s.text
+	if !t.hasWords {
+		if t.leading = append(t.leading, delta...); strings.TrimSpace(delta) == "" {
+			emit(Progress{})
+			return
+		}
+		if len(t.gap) > 0 {
+			emit(Block{Block: agentstream.TextBlock(string(t.gap)), MessageID: s.started.MessageID, Model: s.started.Model, Usage: s.started.Usage})
+		}
+		delta, *t = string(t.leading), streamedText{hasWords: true}
+	}
+	emit(Delta{Type: agentstream.BlockText, Text: delta})
 }
 
 // written returns a call's input as it was streamed, or nil if it wasn't.

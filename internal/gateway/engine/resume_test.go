@@ -66,7 +66,9 @@ func TestConformanceAResumedEngineMakesTheSameRequest(t *testing.T) {
 	r, setup := worked(t)
 	past := r.transcript()
 	testbed.Equal(t, "the entries by the turn's end", kinds(past), []EntryKind{
-		EntryBreak, EntryModel, EntryBreak, EntryModel, EntryBreak, EntryModel, EntryModel, EntryModel, EntryResults, EntryResults, EntryModel, EntryModel,
+		EntryBreak, EntryModel, EntryBreak, EntryModel, EntryBreak,
+		EntryModel, EntryModel, EntryModel, EntryModel, EntryResults, EntryResults, // A blank text, a thought, two calls and their results.
+		EntryModel, EntryModel, EntryModel,
 	})
 	r.greet()
 	live := r.model.LastCall()
@@ -77,13 +79,13 @@ func TestConformanceAResumedEngineMakesTheSameRequest(t *testing.T) {
 	testbed.Equal(t, "the messages", resumed.Messages, live.Messages)
 	testbed.Equal(t, "missed bytes, the token and the features",
 		[]any{resumed.Cost().MissedBytes, resumed.Credential(), resumed.Header.Get("Anthropic-Beta")}, []any{0, trial.Token, live.Header.Get("Anthropic-Beta")})
-	testbed.Equal(t, "the resumed engine's own entries", kinds(r.transcript()), []EntryKind{EntryBreak, EntryModel, EntryModel})
+	testbed.Equal(t, "the resumed engine's own entries", kinds(r.transcript()), []EntryKind{EntryBreak, EntryModel, EntryModel, EntryModel})
 }
 
 func TestConformanceAnEmptyPromptGoesOnFromAResult(t *testing.T) {
 	r, setup := worked(t)
 	live, past := r.model.LastCall(), r.transcript()
-	r.resume(setup, past[:len(past)-2])
+	r.resume(setup, past[:len(past)-3])
 	r.turn(fine, agentstream.Message{Role: agentstream.RoleUser})
 	testbed.Equal(t, "the messages", r.model.LastCall().Messages, live.Messages)
 }
@@ -140,7 +142,7 @@ func TestConformanceAStoppedEngineHandsOverItsLastEntries(t *testing.T) {
 	}
 	must(t, err)
 	r.Stop()
-	testbed.Equal(t, "the first entries", kinds(r.transcript())[:3], []EntryKind{EntryBreak, EntryModel, EntryModel})
+	testbed.Equal(t, "the first entries", kinds(r.transcript())[:4], []EntryKind{EntryBreak, EntryModel, EntryModel, EntryModel})
 }
 
 func (r *rig) wantNoWordInAFile() {

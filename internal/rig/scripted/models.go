@@ -26,6 +26,20 @@ var generations = map[string][]int{
 	"fable":  {50, 51, 52},
 }
 
+// Models returns the ID of each model that the pinned engine can call.
+func Models() (ids []string) {
+	for family, known := range generations {
+		for _, generation := range known {
+			id := strings.TrimSuffix(fmt.Sprintf("claude-%s-%d-%d", family, generation/10, generation%10), "-0")
+			if id != FutureModel {
+				ids = append(ids, id)
+			}
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
 // oldestEngine holds the least engine version for the models that are known to have one.
 var oldestEngine = map[traits]string{{"fable", 51}: "2.1.251", {"opus", 55}: "2.1.280", {"opus", 90}: "9.0.0"}
 

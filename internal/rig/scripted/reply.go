@@ -22,11 +22,14 @@ type Reply struct {
 	// Blocks holds text, tool calls and thinking, whose words go in Text.
 	Blocks []agentstream.Block
 	// NoThought leaves out the [Thought] that otherwise comes before Blocks, if none of them is thinking.
+	// It also leaves out the blank text block that precedes that thought, as one does in many real answers.
 	NoThought bool
 	// Search, if set, is a web search that the vendor ran before Blocks.
 	Search *Search
 	// Usage, if set, is reported in place of what the prompt and the cache give.
 	Usage agentstream.Usage
+	// Model, if set, is the model that the answer names instead of the one that was called.
+	Model string
 	// StopReason defaults to "tool_use" or "end_turn", as Blocks suggests.
 	StopReason string
 	Header     http.Header
@@ -46,7 +49,7 @@ type Reply struct {
 func (r Reply) withThought() Reply {
 	thinking := func(b agentstream.Block) bool { return b.Type == agentstream.BlockThinking }
 	if !r.NoThought && len(r.Blocks) > 0 && !slices.ContainsFunc(r.Blocks, thinking) {
-		r.Blocks = append([]agentstream.Block{Think(Thought)}, r.Blocks...)
+		r.Blocks = append([]agentstream.Block{agentstream.TextBlock("\n\n"), Think(Thought)}, r.Blocks...)
 	}
 	return r
 }

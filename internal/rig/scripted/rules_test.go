@@ -107,7 +107,7 @@ func TestOnlyAnAllowedBreachPassesInSilence(t *testing.T) {
 func TestThinkingIsBoundToItsWordsAndItsPrompt(t *testing.T) {
 	m := start(t, Echo)
 	_, answer := post(t, m, with(chat(user(marked(text("a"), "1h"))), "system", "s"))
-	thought := answer["content"].(list)[0].(object)
+	thought := answer["content"].(list)[1].(object) // A blank text block comes first.
 	changed := object{"type": "thinking", "thinking": "Other words.", "signature": thought["signature"]}
 	again := func(first string, content ...any) object {
 		return with(chat(user(text(first)), assistant(append(content, text("re: a"))...), user(text("b"))), "system", "s")

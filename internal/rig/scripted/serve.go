@@ -110,6 +110,8 @@ func (m *Model) bill(a *answer, request accepted, held int) http.Header {
 			InputTokens: int64(tokens.plain), OutputTokens: OutputTokens,
 			CacheReadTokens: int64(tokens.read), CacheWriteTokens: int64(tokens.shortWrite + tokens.longWrite),
 		}
+	} else if a.Usage.CacheSeconds == int64(longLife.Seconds()) {
+		a.longWriteTokens = a.Usage.CacheWriteTokens
 	}
 	a.call.bill.Store(&bill{cost, a.Usage})
 	if plan := m.planOfLocked(a.call); plan != nil {

@@ -167,7 +167,7 @@ func (r Reply) stopReason() string {
 
 func (a answer) message(outputTokens int64) object {
 	return object{
-		"id": "msg_" + rand.Text(), "type": "message", "role": "assistant", "model": a.call.Model, "content": []object{},
+		"id": "msg_" + rand.Text(), "type": "message", "role": "assistant", "model": cmp.Or(a.Model, a.call.Model), "content": []object{},
 		"usage": object{
 			"input_tokens":                a.Usage.InputTokens,
 			"output_tokens":               outputTokens,
