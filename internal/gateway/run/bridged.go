@@ -77,12 +77,13 @@ func (r *run) prepare(ctx context.Context, c *call, parsed jsontext.Value) error
 
 // group returns the calls to post with first. The engine asks for one call at a time, so for a host
 // that takes them together, those that follow in the message go ahead of its asking. A built-in tool's
-// call ends the group, to keep the order. A call that would be refused is left until the engine asks.
+// call ends the group, to keep the order. A call that would be refused is left until the engine asks,
+// since a user's hook may repair it. By then the calls after it may have been posted.
 func (r *run) group(ctx context.Context, first *call) []*call {
 	group := []*call{first}
 	for c := first.next; r.Parallel && c != nil && c.tool != ""; c = c.next {
 		readable := len(c.Written) == 0 || c.Written.IsValid(jsonx.Options)
-		if readable && slices.Contains(r.Turn.Tools, c.Name) && r.prepare(ctx, c, c.Input) == nil {
+		if c.posted == nil && readable && slices.Contains(r.Turn.Tools, c.Name) && r.prepare(ctx, c, c.Input) == nil {
 			group = append(group, c)
 		}
 	}

@@ -46,6 +46,21 @@ func TestParallelCallsGoTogether(t *testing.T) {
 	})
 }
 
+func TestACallThatAHookRepairsRepeatsNoOther(t *testing.T) {
+	scenario(t, parallel, func(r *rig) {
+		r.message("1", a, use("b", echo, `{"n":"x"}`), c)
+		r.ask(a)
+		r.want("tool a bridged=true more=true", "tool c bridged=true more=false", "posted", "posted")
+		r.reply("a")
+		r.reply("c")
+		r.ask(use("b", echo, `{"n":1}`))
+		r.want(`answer a: "a"`, "tool b bridged=true more=false", `posted {"n":1}`)
+		r.reply("b")
+		r.ask(c)
+		r.want(`answer b: "b"`, `answer c: "c"`)
+	})
+}
+
 func TestACallThatWentAheadAndWasRefusedIsWarnedOf(t *testing.T) {
 	scenario(t, parallel, func(r *rig) {
 		r.message("1", a, b)
