@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
@@ -66,6 +67,43 @@ func TestAKeptTranscriptServesOnlyItsConversationAndItsForks(t *testing.T) {
 		if recalls(t, g, &r, "MINE") != c.wants {
 			t.Errorf("%+v: the model saw %q", c, transcript(g.Model.LastCall().History()))
 		}
+	}
+}
+
+func TestWithNoIDAFailedRunIsContinuedOnlyWithinAnHour(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	for name, c := range map[string]struct {
+		id              string
+		pause, age      time.Duration
+		kept, continued bool
+	}{
+		"a short hold":         {"", time.Minute, 59 * time.Minute, true, true},
+		"the next day":         {"", 2 * time.Hour, 24 * time.Hour, false, false},
+		"a hold with no end":   {"", 0, 61 * time.Minute, false, false},
+		"the next day with ID": {"a", 2 * time.Hour, 24 * time.Hour, true, true},
+	} {
+		r := full(user(name))
+		r.ConversationID, r.Unattended = c.id, true
+		g.Model.Play(func(*scripted.Call) scripted.Reply {
+			if _, err := g.Client.Pause(t.Context(), c.pause); err != nil {
+				t.Error(err)
+			}
+			return scripted.Answer(scripted.Shell("echo MONDAY"))
+		})
+		_, held := fail[*agentstream.Error](t, g, r)
+		testbed.Equal(t, name+": the code, and kept", []any{held.Code, held.Kept}, []any{agentstream.CodeHeld, c.kept})
+		_, err := g.Client.Resume(t.Context())
+		must(t, err)
+
+		files := keptFiles(t, g)
+		newest := files[len(files)-1]
+		testbed.Eventually(t, "the transcript is closed", func() bool {
+			info, err := os.Stat(newest)
+			return err == nil && info.Mode() == 0o400
+		})
+		must(t, os.Chtimes(newest, time.Time{}, time.Now().Add(-c.age)))
+		testbed.Equal(t, name+": continued", recalls(t, g, r, "MONDAY"), c.continued)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/engine"
@@ -139,7 +140,7 @@ func (l *Lease) End(err error) (kept bool) {
 	if err != nil {
 		l.tenant.leave()
 		ending := l.ending(err)
-		kept = l.file.Sync() && ending != transcripts.Rejected
+		kept = l.file.Sync() && ending != transcripts.Rejected && (l.request.ConversationID != "" || canRetrySoon(err))
 		p.workers.Go(func() {
 			p.stop(l.process) // It may add to its transcript as it ends.
 			l.closeFile(ending)
@@ -167,6 +168,16 @@ func (l *Lease) End(err error) (kept bool) {
 		p.dismiss(l.tenant)
 	})
 	return false
+}
+
+// canRetrySoon reports whether the cause of an error can be expected to end within [transcripts.UnnamedRetryWindow].
+func canRetrySoon(err error) bool {
+	failure, ok := errors.AsType[*agentstream.Error](err)
+	if !ok {
+		return true
+	}
+	wait := time.Duration(failure.RetryAfterSeconds) * time.Second
+	return wait < transcripts.UnnamedRetryWindow && (wait > 0 || failure.Code != agentstream.CodeHeld)
 }
 
 func (l *Lease) closeFile(ending transcripts.Ending) transcripts.Point {

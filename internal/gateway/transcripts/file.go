@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -97,10 +98,11 @@ const (
 // file is a file that has been read.
 type file struct {
 	head
-	entries []engine.Entry
-	answer  history.Answer
-	ending  Ending
-	running bool
+	entries  []engine.Entry
+	answer   history.Answer
+	ending   Ending
+	running  bool
+	modified time.Time
 }
 
 // read returns the file at a path from the root.
@@ -119,6 +121,7 @@ func (s *Store) read(relative string, mask mask) (*file, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.modified = info.ModTime()
 	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
 	if _, err := data.ReadFrom(source); err != nil {
 		return nil, err

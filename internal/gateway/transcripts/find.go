@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -18,8 +19,13 @@ import (
 	"github.com/subgate/subgate/internal/gateway/history"
 )
 
-// maxTwins bounds how many runs of one request are compared.
-const maxTwins = 16
+const (
+	// maxTwins bounds how many runs of one request are compared.
+	maxTwins = 16
+	// UnnamedRetryWindow is how long a run with no conversation ID can be continued by posting its messages again.
+	// After that, the same words are more likely a new task, such as a daily script's.
+	UnnamedRetryWindow = time.Hour
+)
 
 // Past is the longest kept start of a request's conversation, and what the request has beyond it.
 type Past struct {
@@ -166,7 +172,7 @@ func (s *search) choose(h *history.History, twins []candidate) (best *file, best
 		if !mayGoOn && f.Request == h.End() {
 			break
 		}
-		goOn := mayGoOn && twin.own && !f.running
+		goOn := mayGoOn && twin.own && !f.running && (s.ConversationID != "" || time.Since(f.modified).Abs() < UnnamedRetryWindow)
 		switch match := h.Match(&f.answer, goOn); {
 		case match == nil:
 		case goOn:
