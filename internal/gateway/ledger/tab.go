@@ -40,6 +40,8 @@ type Tab struct {
 	payer  Payer
 	// estimates holds, by model, the calls that the engine has yet to bill.
 	estimates map[string]*estimate
+	// billedAs holds the model under which the engine billed the answers that named another, by that name.
+	billedAs map[string]string
 	// lastCall is the record of the latest call, which [Tab.Rebill] may move to another payer, and lastEstimate includes it.
 	lastCall     *record
 	lastEstimate *estimate
@@ -67,7 +69,7 @@ func (l *Ledger) Begin(run Run) *Tab {
 		run.Prompt.ConversationID = run.Conversation
 	}
 	t := &Tab{
-		ledger: l, payer: l.payer, estimates: map[string]*estimate{},
+		ledger: l, payer: l.payer, estimates: map[string]*estimate{}, billedAs: map[string]string{},
 		named: run.Prompt.ConversationID != "", fingerprint: run.Prompt.fingerprint(),
 	}
 	t.labels.text = [textFields][]byte{
@@ -193,7 +195,7 @@ func (t *Tab) moveMisnamedCalls(bills map[string]amount) (weight float64) {
 		weight += t.write(model, sum.payer, sum.negated())
 		bill := bills[heir]
 		bill.add(1, &amount{numberCalls: sum.amount[numberCalls], numberCut: sum.amount[numberCut]})
-		bills[heir] = bill
+		bills[heir], t.billedAs[model] = bill, heir
 		delete(t.estimates, model)
 	}
 	return weight
@@ -202,7 +204,8 @@ func (t *Tab) moveMisnamedCalls(bills map[string]amount) (weight float64) {
 // Close records how a run that asked for model has ended: [Done], [Cancelled], or its error's code.
 func (t *Tab) Close(model, outcome string) {
 	t.abandonEstimates()
-	last := t.newRecord(ModelName(model), t.ledger.payer, amount{})
+	model = ModelName(model)
+	last := t.newRecord(cmp.Or(t.billedAs[model], model), t.ledger.payer, amount{})
 	last.text[fieldOutcome] = escape(outcome)
 	t.ledger.append(last)
 }
