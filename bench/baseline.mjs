@@ -40,7 +40,8 @@ if (process.getuid?.() === 0) {
  * @returns {SDKUserMessage}
  */
 function prompt(messages) {
-  const past = messages.slice(0, -1).map(({ role, content: [block] }) => `${role}: ${block.text ?? block.name ?? block.content?.[0].text}`)
+  const spell = (/** @type {Message['content'][number]} */ block) => block.text ?? block.name ?? block.content?.[0].text
+  const past = messages.slice(0, -1).map(({ role, content }) => `${role}: ${content.map(spell).join('\n')}`)
   /** @type {Text[]} */
   const history = past.length > 0 ? [{ type: 'text', text: past.join('\n\n') }] : []
   const content = [...history, ...messages[messages.length - 1].content]
@@ -181,7 +182,8 @@ async function answer(request, response) {
   for (let next = await used.output.next(); !next.done; next = await used.output.next()) {
     const message = next.value
     if (message.type === 'stream_event' && message.event.type === 'content_block_delta' && message.event.delta.type === 'text_delta') {
-      send({ type: 'text', text: message.event.delta.text })
+      // The scripted model, like the real one, may open with a blank text block, which is not yet the answer.
+      if (message.event.index > 0 || message.event.delta.text !== '\n\n') send({ type: 'text', text: message.event.delta.text })
     } else if (message.type === 'assistant') {
       last = message.uuid
     } else if (message.type === 'result') {
