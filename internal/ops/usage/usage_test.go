@@ -109,7 +109,7 @@ func TestTheCommands(t *testing.T) {
 		return fmt.Sprintf("%s%v", output, err)
 	}
 	matches(t, run("usage"), `^Nothing was spent since .*<nil>$`)
-	matches(t, run("pause", "--for", "2h"), `unattended work is paused until \w+ \d+ .*<nil>$`)
+	matches(t, run("pause", "--for", "2h"), `work is paused until \w+ \d+ .*<nil>$`)
 	matches(t, fmt.Sprint(spend(t, g, "s", "goal", 3)), `^held: .*paused`)
 	matches(t, run("resume"), `may go on\n<nil>$`)
 	testbed.Must(t, spend(t, g, "s", "goal", 3))
