@@ -20,7 +20,8 @@ func askCommand() *cobra.Command {
 		Use:   "ask [TEXT]",
 		Short: "Ask your gateway, and stream its answer",
 		Long: "Ask your own gateway, which then works in this folder, and stream its answer. Piped input follows TEXT.\n" +
-			"At a terminal and with no text, hold a conversation. With no terminal at all, as under cron, the run is unattended.",
+			"At a terminal and with no text, hold a conversation.\n" +
+			"The run is unattended, and can be held, unless someone has typed on its terminal in the last ten minutes.",
 		Example: "  subgate ask \"How full is the disk?\"\n  git diff | subgate ask --no-tools \"Review this\"\n" +
 			"  subgate ask --continue --file screen.png \"And what is this?\"\n  sudo subgate ask --agent ada",
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -43,7 +44,7 @@ func askCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.StringVar(&agentName, "agent", "", "ask the gateway of the agent with this `name`")
-	flags.BoolVarP(&asking.Continue, "continue", "c", false, "go on with the last conversation in this folder")
+	flags.BoolVarP(&asking.Continue, "continue", "c", false, "continue the last conversation in this folder")
 	flags.StringArrayVarP(&asking.Files, "file", "f", nil, "attach the text, image or PDF at this `path`; may be repeated")
 	flags.BoolVar(&asking.JSON, "json", false, "print the events, one on each line")
 	flags.BoolVarP(&asking.NoStdin, "no-stdin", "n", false, "leave standard input alone")
@@ -52,6 +53,9 @@ func askCommand() *cobra.Command {
 	flags.StringVar(&asking.Request.Effort, "effort", "", "the `level` of the model's effort: low, medium, high, xhigh or max")
 	flags.StringVar(&asking.Request.Cwd, "cwd", "", "the tools' `folder` (default: this one, or on another user's gateway, its own)")
 	flags.IntVar(&asking.Request.MaxTurns, "max-turns", 0, "the greatest `number` of model calls for one answer (default: the gateway's)")
+	flags.BoolVar(&asking.Attended, "attended", false, "a person is waiting for the whole run, so it may use the reserve")
+	flags.BoolVar(&asking.Unattended, "unattended", false, "nobody is waiting, even if someone has just typed")
+	command.MarkFlagsMutuallyExclusive("attended", "unattended")
 	flags.BoolVar(&noTools, "no-tools", false, "no shell, files or web")
 	flags.StringVar(&gatewayUser, "gateway-user", "", "send nothing unless this OS `user` holds the port")
 	return command

@@ -1,4 +1,4 @@
-// Package ask puts a person's questions to a gateway, and prints the answers.
+// Package ask implements `subgate ask`: it sends a person's questions to a gateway, and prints the answers.
 package ask
 
 import (
@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,7 +27,7 @@ const cause = "ask"
 
 var errStopped = errors.New("the answer was stopped")
 
-// Command is one use of `subgate ask`.
+// Command is one invocation of `subgate ask`.
 type Command struct {
 	Agent  *instance.Agent
 	Client *agentstream.Client
@@ -38,21 +39,31 @@ type Command struct {
 	StoreDir string
 	Keep     time.Duration
 	Continue bool
-	// JSON prints the events in place of the text, and NoStdin leaves In alone.
-	JSON, NoStdin bool
+	// JSON prints the events instead of the text.
+	JSON bool
+	// NoStdin keeps the command from reading In.
+	NoStdin bool
+	// Attended and Unattended override the guess whether a person is waiting.
+	Attended, Unattended bool
 	// The answer goes to Out. Tools, warnings and prompts go to Err.
 	In, Out, Err *os.File
 
-	store store
+	store    store
+	presence presence
+	// tty is nil if there is no terminal, or the command runs in its background.
+	tty *os.File
+	// awaitEnter reports whether the person pressed Enter before the context or the input ended.
+	awaitEnter func(context.Context) bool
 }
 
 // Run answers text, with the files and whatever is piped in.
 // At a terminal and with no text, it holds a conversation.
 func (c *Command) Run(ctx context.Context, text string) error {
+	defer c.findTerminal()()
 	if err := c.prepare(ctx); err != nil {
 		return err
 	}
-	attached, err := readFiles(ctx, c.Files)
+	attached, err := readFiles(ctx, c.Files, c.Err)
 	if err != nil {
 		return err
 	}
@@ -81,12 +92,12 @@ func (c *Command) Run(ctx context.Context, text string) error {
 
 // prepare completes the settings of the conversation.
 func (c *Command) prepare(ctx context.Context) error {
-	folder, _ := os.Getwd() // A folder that is gone is no reason not to answer.
+	folder, _ := os.Getwd() // A question can be answered even if the folder has been deleted.
 	if forgetOld(c.StoreDir, c.Keep); c.Keep > 0 {
 		c.store = newStore(c.StoreDir, cmp.Or(c.Agent.User, c.Agent.URL), folder)
 	}
 	r := &c.Request
-	r.Stream, r.Cause, r.Unattended, r.ConversationID = true, cause, !c.hasTerminal(), "ask-"+rand.Text()
+	r.Stream, r.Cause, r.ConversationID = true, cause, "ask-"+rand.Text()
 	if c.Continue {
 		last, err := c.store.load()
 		if err != nil {
@@ -96,7 +107,7 @@ func (c *Command) prepare(ctx context.Context) error {
 		r.Model, r.System, r.Effort = cmp.Or(r.Model, last.Model), cmp.Or(r.System, last.System), cmp.Or(r.Effort, last.Effort)
 		r.Cwd, r.BuiltinTools = cmp.Or(r.Cwd, last.Cwd), cmp.Or(r.BuiltinTools, last.BuiltinTools)
 	}
-	// After `sudo -u`, the caller may be in a folder that is closed to them.
+	// After `sudo -u`, the caller may be in a folder that they can't read.
 	if !filepath.IsAbs(r.Cwd) && unix.Access(folder, unix.R_OK|unix.X_OK) == nil && c.isOwnGateway(ctx) {
 		r.Cwd = filepath.Join(folder, r.Cwd)
 	}
@@ -118,20 +129,11 @@ func (c *Command) status(ctx context.Context) (agentstream.Status, error) {
 	return c.Client.Status(ctx)
 }
 
-// hasTerminal reports whether a person may be waiting. In the middle of a pipeline, only the controlling terminal shows that.
-func (c *Command) hasTerminal() bool {
-	if slices.ContainsFunc([]*os.File{c.In, c.Out, c.Err}, isTerminal) {
-		return true
-	}
-	controlling, err := os.Open("/dev/tty")
-	return err == nil && controlling.Close() == nil
-}
-
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // converse answers what is typed, until Ctrl-D.
 func (c *Command) converse(ctx context.Context, attached agentstream.Content) error {
-	// Nobody should type a question only to learn that there is no one to ask.
+	// Report a gateway that is down before the person types a question.
 	if _, err := c.status(ctx); err != nil {
 		return c.Agent.Explain(err)
 	}
@@ -144,6 +146,7 @@ func (c *Command) converse(ctx context.Context, attached agentstream.Content) er
 		return err
 	}
 	defer terminal.close()
+	c.tty, c.awaitEnter = c.In, terminal.awaitEnter
 	last, _ := c.store.load() // With none, the history starts empty.
 	for _, message := range last.Messages {
 		if n := len(message.Content); message.Role == agentstream.RoleUser && n > 0 {
@@ -158,6 +161,9 @@ func (c *Command) converse(ctx context.Context, attached agentstream.Content) er
 			fmt.Fprintln(screen)
 			return nil
 		case err == nil && question != "":
+			if c.presence.enteredAt = time.Now(); c.Unattended {
+				c.presence.enteredAt = time.Time{}
+			}
 			before := len(c.Request.Messages)
 			err = terminal.interruptibly(ctx, func(ctx context.Context) error { return c.ask(ctx, attached, question) })
 			if len(c.Request.Messages) > before {
@@ -170,7 +176,7 @@ func (c *Command) converse(ctx context.Context, attached agentstream.Content) er
 	}
 }
 
-// ask prints the answer to a question. If it is whole, or was stopped after it began, both join the conversation.
+// ask prints the answer to a question. If the answer is complete, or was stopped after it began, both join the conversation.
 func (c *Command) ask(ctx context.Context, attached agentstream.Content, text string) error {
 	question := agentstream.Message{Role: agentstream.RoleUser, Content: slices.Clone(attached)}
 	if strings.TrimSpace(text) != "" {
@@ -178,7 +184,7 @@ func (c *Command) ask(ctx context.Context, attached agentstream.Content, text st
 	}
 	request := c.Request
 	request.Messages = append(slices.Clip(request.Messages), question)
-	answer, err := c.stream(ctx, &request)
+	answer, err := c.stream(ctx, request)
 	if err != nil && ctx.Err() != nil {
 		err = errStopped
 	}
@@ -192,27 +198,52 @@ func (c *Command) ask(ctx context.Context, attached agentstream.Content, text st
 	c.Request = request
 	// A service's user may have no home. If nothing was ever kept, --continue will say so itself.
 	if err := c.store.save(&request); err != nil && c.store.exists() {
-		fmt.Fprintf(c.Err, "[warning: this answer was not kept, so --continue goes on from an earlier one: %v]\n", err)
+		fmt.Fprintf(c.Err, "[warning: this answer was not kept, so --continue resumes from an earlier one: %v]\n", err)
 	}
 	return err
 }
 
-// stream prints an answer as it comes, and returns as much as came.
-func (c *Command) stream(ctx context.Context, request *agentstream.Request) (*agentstream.Answer, error) {
+// stream prints an answer as it comes, and returns as much as came. At a terminal, it waits through holds.
+func (c *Command) stream(ctx context.Context, request agentstream.Request) (*agentstream.Answer, error) {
 	answer := &agentstream.Answer{}
-	out := printer{out: c.Out, notes: c.Err, terminal: isTerminal(c.Out), json: c.JSON}
+	out := &printer{out: c.Out, notes: c.Err, terminal: isTerminal(c.Out), json: c.JSON}
+	for {
+		c.markAudience(&request)
+		err := c.post(ctx, &request, answer, out)
+		if err == nil {
+			return answer, out.finish()
+		}
+		request.ModelCalls = len(agentstream.EventsOf[agentstream.Usage](answer))
+		if held := c.resumableHold(err); held != nil {
+			if out.endLineOnTerminal(); c.awaitRelease(ctx, request, held) {
+				continue
+			}
+		}
+		if failure, ok := errors.AsType[*agentstream.Error](err); ok {
+			out.print(failure)
+		}
+		out.endLine()
+		return answer, err
+	}
+}
+
+// post follows one run, whose events it prints and adds to the answer.
+func (c *Command) post(ctx context.Context, request *agentstream.Request, answer *agentstream.Answer, out *printer) error {
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if !request.Unattended && !c.Attended {
+		watcher.Go(func() { c.watchPresence(ctx, request.ConversationID) })
+	}
 	for event, err := range c.Client.Stream(ctx, request) {
 		if err != nil {
-			if failure, ok := errors.AsType[*agentstream.Error](err); ok {
-				out.print(failure)
-			}
-			out.endLine()
-			return answer, err
+			return err
 		}
 		answer.Add(event)
 		if out.print(event); out.err != nil {
-			return answer, out.err
+			return out.err
 		}
 	}
-	return answer, out.finish()
+	return nil
 }

@@ -61,6 +61,9 @@ func cut(text string) scripted.Reply {
 func TestAskThroughPipes(t *testing.T) {
 	t.Parallel()
 	g := testbed.Start(t, trial.Options{})
+	testbed.Must(t, g.WriteFile("cut.log", "a log that ends in \xe2\x82"))
+	testbed.Must(t, g.WriteFile("crashed.log", strings.Repeat("a line\n", 100)+strings.Repeat("\x00", 100)+"booted\n"))
+	blankFirst := scripted.Answer(agentstream.TextBlock("\n\n"), scripted.Think("hm"), agentstream.TextBlock("ok"))
 	again := scripted.Reply{Blocks: agentstream.Content{agentstream.TextBlock("one two three")}, DeltaBytes: 3}
 	for name, c := range map[string]struct {
 		script         scripted.Script
@@ -74,7 +77,12 @@ func TestAskThroughPipes(t *testing.T) {
 		"both":            {args: []string{"sum up"}, stdin: "piped", stdout: "re: sum up\n\npiped\n"},
 		"UTF-16":          {stdin: "\xff\xfeh\x00i\x00", stdout: "re: hi\n"},
 		"other bytes":     {args: []string{"hi"}, stdin: "\x7fELF\x00\x01", stderr: "standard input: it is not UTF-8 text", fails: true},
-		"Latin-1":         {stdin: "caf\xe9", stderr: "iconv", fails: true},
+		"Latin-1":         {stdin: "caf\xe9 \ufffd", stdout: "re: caf\ufffd \ufffd\n", stderr: "standard input: 1 of its bytes"},
+		"a cut character": {args: []string{"-f", "cut.log", "hi"}, stdout: "re: hi\n", stderr: "--file cut.log: 2 of its bytes"},
+		"a log's hole":    {args: []string{"-f", "crashed.log", "hi"}, stdout: "re: hi\n", stderr: "100 of its bytes"},
+		"Windows-1251":    {stdin: "\xef\xf0\xe8\xe2\xe5\xf2 \xec\xe8\xf0", stderr: "iconv converts text", fails: true},
+		"both audiences":  {args: []string{"--attended", "--unattended", "hi"}, stderr: "attended", fails: true},
+		"a blank block":   {script: scripted.Steps(blankFirst), args: []string{"hi"}, stdout: "ok\n"},
 		"no file":         {args: []string{"-f", "nowhere", "hi"}, stderr: "--file nowhere: no such file", fails: true},
 		"a folder":        {args: []string{"-f", ".", "hi"}, stderr: "--file .: is a directory", fails: true},
 		"an empty file":   {args: []string{"-f", "/dev/null", "hi"}, stderr: "it is empty", fails: true},
@@ -235,11 +243,5 @@ func TestWithNoTerminalItIsUnattended(t *testing.T) {
 	if event, ok := last(false).(*agentstream.Error); !ok || event.Reason != agentstream.HoldPaused {
 		t.Errorf("the last event is %v", event)
 	}
-
-	// In the middle of a pipeline, a person waits at the controlling terminal.
-	cmd := command(g, "hi")
-	cmd.Stdin, cmd.ExtraFiles = strings.NewReader(""), []*os.File{newTerminal(t).tty}
-	cmd.SysProcAttr.Setctty, cmd.SysProcAttr.Ctty = true, 3
-	testbed.Must(t, cmd.ExtraFiles[0].Chmod(0o666))
-	contains(t, output(t, cmd, true), "re: hi")
+	contains(t, output(t, command(g, "--attended", "hi"), true), "re: hi")
 }

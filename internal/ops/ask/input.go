@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
@@ -23,12 +24,17 @@ const (
 	// pipeNotice is how long a pipe may stay open before we say that we are waiting for it.
 	pipeNotice = 3 * time.Second
 	pdfType    = "application/pdf"
+	// fewBadBytes are replaced in a text of any length. Past that, text is refused if they are over a fifth of it.
+	fewBadBytes = 4
 )
 
-var errTooLarge = fmt.Errorf("a question may have %d MiB at most", agentstream.MaxBodyBytes>>20)
+var (
+	errTooLarge = fmt.Errorf("a question may have %d MiB at most", agentstream.MaxBodyBytes>>20)
+	errNotText  = errors.New("it is not UTF-8 text, a PNG, JPEG, GIF or WebP image, or a PDF; iconv converts text in other encodings")
+)
 
-// readFiles returns a block for each file. Text becomes a document that bears the file's name.
-func readFiles(ctx context.Context, paths []string) (blocks agentstream.Content, _ error) {
+// readFiles returns a block for each file. Text becomes a document that has the file's name as its title.
+func readFiles(ctx context.Context, paths []string, notes io.Writer) (blocks agentstream.Content, _ error) {
 	room := agentstream.MaxBodyBytes
 	for _, path := range paths {
 		// A file may be a pipe, as in --file <(git diff).
@@ -38,7 +44,7 @@ func readFiles(ctx context.Context, paths []string) (blocks agentstream.Content,
 				return agentstream.Block{}, err
 			}
 			defer file.Close()
-			return readBlock(file, room)
+			return readBlock(file, room, "--file "+path, notes)
 		})
 		if err == nil && block.Type == agentstream.BlockText {
 			if strings.TrimSpace(block.Text) == "" {
@@ -63,15 +69,19 @@ func readFiles(ctx context.Context, paths []string) (blocks agentstream.Content,
 func readPipe(ctx context.Context, in io.Reader, notes io.Writer) (agentstream.Block, error) {
 	notice := time.AfterFunc(pipeNotice, func() { fmt.Fprintln(notes, "subgate: waiting for standard input to end (-n leaves it alone)") })
 	defer notice.Stop()
-	block, err := fileio.ReadInterruptibly(ctx, func() (agentstream.Block, error) { return readBlock(in, agentstream.MaxBodyBytes) })
-	if err != nil {
+	block, err := fileio.ReadInterruptibly(ctx, func() (agentstream.Block, error) {
+		return readBlock(in, agentstream.MaxBodyBytes, "standard input", notes)
+	})
+	if errors.Is(err, syscall.EBADF) { // nohup replaces a terminal with a file that can't be read.
+		return agentstream.TextBlock(""), nil
+	} else if err != nil {
 		return block, fmt.Errorf("standard input: %w", err)
 	}
 	return block, nil
 }
 
-// readBlock returns the text, image or PDF that r holds, in at most limit bytes.
-func readBlock(r io.Reader, limit int) (agentstream.Block, error) {
+// readBlock returns the text, image or PDF that r holds, in at most limit bytes. A warning calls r by name.
+func readBlock(r io.Reader, limit int, name string, notes io.Writer) (agentstream.Block, error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
 		return agentstream.Block{}, err
@@ -89,8 +99,35 @@ func readBlock(r io.Reader, limit int) (agentstream.Block, error) {
 		return block, nil
 	}
 	text, err := fileio.DecodeText(data)
-	if err != nil || !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-		return agentstream.Block{}, errors.New("it is not UTF-8 text, a PNG, JPEG, GIF or WebP image, or a PDF; iconv converts text in other encodings")
+	if err != nil || startsAsBinary(text) {
+		return agentstream.Block{}, errNotText
+	}
+	text, replaced := replaceBadBytes(text)
+	if replaced > max(fewBadBytes, len(data)/5) {
+		return agentstream.Block{}, errNotText
+	}
+	if replaced > 0 {
+		fmt.Fprintf(notes, "[warning: %s: %d of its bytes are not UTF-8 text, and were replaced with %c; iconv converts other encodings]\n",
+			printable(name), replaced, utf8.RuneError)
 	}
 	return agentstream.TextBlock(text), nil
+}
+
+// startsAsBinary reports whether there is a NUL near the start. Later ones may be the holes that a crash leaves in a log.
+func startsAsBinary(text string) bool {
+	const sniffed = 512
+	return strings.Contains(text[:min(len(text), sniffed)], "\x00")
+}
+
+// replaceBadBytes puts U+FFFD in place of each NUL, and of each byte that is not part of a UTF-8 character.
+func replaceBadBytes(text string) (_ string, replaced int) {
+	genuine := strings.Count(text, string(utf8.RuneError))
+	text = strings.Map(func(r rune) rune {
+		if r == 0 || r == utf8.RuneError {
+			replaced++
+			return utf8.RuneError
+		}
+		return r
+	}, text)
+	return text, replaced - genuine
 }

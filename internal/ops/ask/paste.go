@@ -6,16 +6,17 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 	"unicode"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
-	// A terminal that is told to puts these marks around what is pasted.
+	// In bracketed paste mode, a terminal puts these marks around pasted text.
 	pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
-	// burstGapMillis is a silence that falls between any two keys of a person's, and not inside a paste.
-	burstGapMillis = 15
+	// burstGap is shorter than the time between two keys that a person types, and longer than any gap within a paste.
+	burstGap = 15 * time.Millisecond
 	// shortPaste is the longest paste that goes into the line as it is.
 	shortPaste = 1000
 	lineBreaks = "\r\n"
@@ -79,7 +80,7 @@ func readPaste(in *bufio.Reader) string {
 // readBurst returns the text that comes from the terminal fd faster than anyone types.
 func readBurst(in *bufio.Reader, fd int) string {
 	var text []byte
-	for in.Buffered() > 0 || hasInputSoon(fd) {
+	for in.Buffered() > 0 || hasInput(fd, burstGap) {
 		next, err := in.Peek(1)
 		if err != nil || !isText(next[0]) && !strings.ContainsRune(lineBreaks+"\t", rune(next[0])) {
 			break
@@ -90,14 +91,15 @@ func readBurst(in *bufio.Reader, fd int) string {
 	return string(text)
 }
 
-func hasInputSoon(fd int) bool {
+// hasInput reports whether the terminal fd becomes readable within the timeout.
+func hasInput(fd int, timeout time.Duration) bool {
 	for {
-		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, burstGapMillis)
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
 		if !errors.Is(err, unix.EINTR) {
 			return ready > 0
 		}
 	}
 }
 
-// isText reports whether a byte is part of a character, and no editing key.
+// isText reports whether a byte is part of a character, rather than an editing key.
 func isText(key byte) bool { return key >= ' ' && key != '\x7f' }

@@ -10,7 +10,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-var errVoidText = errors.New("the model's stream was cut and begun again, so the output holds text that it took back")
+var errVoidText = errors.New("the model's stream broke off and was restarted, so the output contains text that the model took back")
 
 // printer prints one answer as it comes.
 type printer struct {
@@ -20,11 +20,12 @@ type printer struct {
 	err        error
 
 	midLine bool
-	// void is printed text that was retracted. If the model now says the same again, no harm is done.
+	// void is text that was printed and then retracted. If the model repeats it exactly, the output stays correct.
 	void string
-	// repeated is how much of void it has said again.
+	// repeated is how much of void the model has repeated.
 	repeated int
-	spoiled  bool
+	// spoiled means that the output contains retracted text.
+	spoiled bool
 }
 
 func (p *printer) print(event agentstream.Event) {
@@ -63,13 +64,13 @@ func (p *printer) text(text string) {
 	p.write(text[n:])
 }
 
-// abandonVoid owns up to retracted text that the model won't be repeating, and starts the block again.
+// abandonVoid warns of retracted text that the model won't repeat, and prints the block again from its start.
 func (p *printer) abandonVoid() {
 	if p.void == "" {
 		return
 	}
 	p.endLine()
-	p.note("the text above was cut off; the model begins that part again")
+	p.note("the text above was cut off; the model is starting that part again")
 	p.write(p.void[:p.repeated])
 	p.void, p.repeated, p.spoiled = "", 0, true
 }
@@ -101,14 +102,19 @@ func (p *printer) endLine() {
 	}
 }
 
-func (p *printer) note(format string, args ...any) {
+// endLineOnTerminal keeps a note off the answer's line, without changing what a program reads.
+func (p *printer) endLineOnTerminal() {
 	if p.terminal {
 		p.endLine()
 	}
+}
+
+func (p *printer) note(format string, args ...any) {
+	p.endLineOnTerminal()
 	fmt.Fprintf(p.notes, "[%s]\n", printable(strings.TrimSpace(fmt.Sprintf(format, args...))))
 }
 
-// printable drops the characters by which text could command a terminal.
+// printable drops the characters with which text could control a terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\n' && r != '\t' {

@@ -27,8 +27,8 @@ const (
 
 // terminal edits questions.
 //
-// It reads the keys for as long as it is open, so that Ctrl-C is a key and no
-// signal, and what is typed or pasted during an answer is the next question.
+// It reads the keys for as long as it is open, so that Ctrl-C is a key rather than
+// a signal, and what is typed or pasted during an answer is the next question.
 type terminal struct {
 	fd      int
 	saved   *unix.Termios
@@ -37,13 +37,16 @@ type terminal struct {
 	signals chan os.Signal
 	pastes  pastes
 
+	// enter has a receiver only while a held run waits for the key.
+	enter chan struct{}
+
 	mu        sync.Mutex // guards interrupt
 	interrupt func()     // stops the answer in progress, if there is one
 }
 
 // openTerminal takes over the terminal until close. Reading ends with [io.EOF] when ctx is done.
 func openTerminal(ctx context.Context, in, screen *os.File) (_ *terminal, err error) {
-	t := &terminal{fd: int(in.Fd()), keys: make(chan byte, typeAhead), signals: make(chan os.Signal, 1)}
+	t := &terminal{fd: int(in.Fd()), keys: make(chan byte, typeAhead), signals: make(chan os.Signal, 1), enter: make(chan struct{})}
 	if t.saved, err = unix.IoctlGetTermios(t.fd, unix.TCGETS); err != nil {
 		return nil, fmt.Errorf("read the terminal's settings: %w", err)
 	}
@@ -62,7 +65,7 @@ func openTerminal(ctx context.Context, in, screen *os.File) (_ *terminal, err er
 	return t, nil
 }
 
-// setUp is done again after a change of size, and after Ctrl-Z, when the shell has put back its own settings.
+// setUp sets the terminal's mode. It runs again after a resize, and after Ctrl-Z, when the shell has restored its own mode.
 // If the terminal is gone, the next read says so.
 func (t *terminal) setUp() {
 	mode := *t.saved
@@ -114,9 +117,30 @@ func (t *terminal) setInterrupt(interrupt func()) {
 	t.interrupt = interrupt
 }
 
-// readKeys passes the input on to the editor, but for Ctrl-C and pastes.
+// awaitEnter reports whether Enter was pressed before ctx ended. Other keys are kept for the next question.
+func (t *terminal) awaitEnter(ctx context.Context) bool {
+	select {
+	case _, open := <-t.enter:
+		return open
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// offerEnter reports whether a held run took the key.
+func (t *terminal) offerEnter() bool {
+	select {
+	case t.enter <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+// readKeys passes the input on to the editor, except for Ctrl-C, pastes and the Enter that continues a held run.
 func (t *terminal) readKeys(in *bufio.Reader) {
 	defer close(t.keys)
+	defer close(t.enter)
 	for pending := ""; ; {
 		key, err := in.ReadByte()
 		if err != nil {
@@ -130,9 +154,11 @@ func (t *terminal) readKeys(in *bufio.Reader) {
 			}
 			t.mu.Unlock()
 			pending = clearLine
+		case pending == "\r" && t.offerEnter():
+			pending = ""
 		case strings.HasSuffix(pending, pasteStart):
 			pending = t.pastes.editable(readPaste(in))
-		case key == pasteStart[0]: // What came before it was no start of a paste.
+		case key == pasteStart[0]: // The bytes before this one were not the start of a paste.
 			t.press(pending[:len(pending)-1])
 			pending = pasteStart[:1]
 			continue

@@ -29,6 +29,7 @@ type terminal struct {
 func newTerminal(t *testing.T) *terminal {
 	keyboard, tty, err := pty.Open()
 	testbed.Must(t, err)
+	testbed.Must(t, tty.Chmod(0o666))
 	term := &terminal{T: t, keyboard: keyboard, tty: tty}
 	go io.Copy(&term.screen, keyboard) //nolint:errcheck // It ends in an error when the terminal closes.
 	t.Cleanup(func() {
