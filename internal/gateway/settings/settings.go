@@ -83,14 +83,11 @@ type Settings struct {
 // Load reads the settings from environ, a list of NAME=value. Its error names every bad one.
 func Load(environ []string) (*Settings, error) {
 	l := newLoader(environ)
-	auth := credential.Login
-	if _, err := os.Stat(ConfigDir); err == nil || l.given[Prefix+"TOKEN_FILE"] != "" {
-		auth = credential.Token
-	}
+	auth, tokenFile := l.defaultCredential()
 	s := &Settings{
 		Port:       read(l, "PORT", DefaultPort, between(0, 65535)),
 		Auth:       read(l, "AUTH", auth, parseAuth),
-		TokenFile:  read(l, "TOKEN_FILE", DefaultTokenFile, filepath.Abs),
+		TokenFile:  read(l, "TOKEN_FILE", tokenFile, filepath.Abs),
 		WorkDir:    read(l, "WORK_DIR", l.home, filepath.Abs),
 		MaxTurns:   read(l, "MAX_TURNS", defaultMaxTurns, between(1, 1_000_000)),
 		MCP:        read(l, "MCP", nil, parseMCP),
@@ -146,6 +143,22 @@ func newLoader(environ []string) *loader {
 		}
 	}
 	return l
+}
+
+// defaultCredential returns the machine's shared token if it has agents. Otherwise a user's token is in their own home,
+// and the engine's sign-in is used while they have none.
+func (l *loader) defaultCredential() (auth credential.Kind, tokenFile string) {
+	if _, err := os.Stat(ConfigDir); err == nil {
+		return credential.Token, DefaultTokenFile
+	}
+	tokenFile = DefaultTokenFile
+	if os.Geteuid() != 0 {
+		tokenFile = filepath.Join(l.home, ".config/subgate/token")
+	}
+	if _, err := os.Stat(tokenFile); err == nil || l.given[Prefix+"TOKEN_FILE"] != "" {
+		return credential.Token, tokenFile
+	}
+	return credential.Login, tokenFile
 }
 
 func (l *loader) stateDir() string {
