@@ -25,6 +25,12 @@ import (
 // DefaultURL is where a gateway listens unless it is told otherwise.
 const DefaultURL = "http://127.0.0.1:8788"
 
+// These bound an answer that is not a stream. A usage report has up to [MaxUsageRows] rows.
+const (
+	maxAnswerBytes = 1 << 20
+	maxUsageBytes  = 32 << 20
+)
+
 // ErrCutShort means that an answer ended with neither a [Done] nor an [Error].
 var ErrCutShort = errors.New("the gateway's answer ended before its last event")
 
@@ -121,10 +127,23 @@ func call[T any](ctx context.Context, c *Client, method, target string, body any
 	if response.StatusCode != http.StatusOK && !slices.Contains(alsoGood, response.StatusCode) {
 		return value, readRefusal(response)
 	}
-	if err := json.UnmarshalRead(response.Body, &value, jsonx.Options); err != nil {
+	if err := readJSON(response, &value); err != nil {
 		return value, fmt.Errorf("read %s: %w", response.Request.URL, err)
 	}
 	return value, nil
+}
+
+// readJSON decodes an answer. It bounds the answer's size, since the port may be held by someone whom the caller doesn't trust.
+func readJSON(response *http.Response, value any) error {
+	limit := int64(maxAnswerBytes)
+	if _, isUsage := value.(*UsageReport); isUsage {
+		limit = maxUsageBytes
+	}
+	err := json.UnmarshalRead(http.MaxBytesReader(nil, response.Body, limit), value, jsonx.Options)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return fmt.Errorf("the answer is over %d MiB, which no gateway's is", limit>>20)
+	}
+	return err
 }
 
 func (c *Client) send(ctx context.Context, method, target string, body any) (*http.Response, error) {
@@ -179,7 +198,7 @@ func readRefusal(response *http.Response) error {
 	var body struct {
 		Error *Refusal `json:"error"`
 	}
-	if json.UnmarshalRead(response.Body, &body, jsonx.Options) != nil || body.Error == nil {
+	if readJSON(response, &body) != nil || body.Error == nil {
 		return fmt.Errorf("%s answered %s, and not as a gateway would", response.Request.URL, response.Status)
 	}
 	body.Error.Status = response.StatusCode

@@ -61,6 +61,8 @@ type Hold struct {
 	Classes []Class `json:"classes"`
 	// Model is the one model, or family of models, that is held. It is empty if all are.
 	Model string `json:"model,omitzero"`
+	// Window names the plan's window that causes the hold, if one does.
+	Window string `json:"window,omitzero"`
 	// ConversationID names the one guest conversation that is held. It is empty if the hold is not about one guest.
 	ConversationID string `json:"conversationId,omitzero"`
 	// Since is when a pause began. The pause holds an attended turn only if its person has not written since.
@@ -85,17 +87,22 @@ func (h Hold) Covers(r *Request, now time.Time) bool {
 	case class == ClassAttended && !h.Since.IsZero():
 		return !r.LastWordAt.IsZero() && !r.LastWordAt.After(h.Since)
 	default:
-		return h.Model == "" || sameModel(h.Model, strings.ToLower(cmp.Or(r.Model, DefaultModel)))
+		return IncludesModel(h.Model, cmp.Or(r.Model, DefaultModel))
 	}
 }
 
-// sameModel reports whether a held model or family includes the called model, which may be named by its family.
-// A model of an unknown family may belong to any.
-func sameModel(held, called string) bool {
-	if family := ModelFamily(held); held == family {
+// IncludesModel reports whether the Model of a [Hold] or a [PlanWindow] includes a called model,
+// which may be named by its family. A model of an unknown family may belong to any.
+func IncludesModel(limited, called string) bool {
+	called = strings.ToLower(called)
+	switch family := ModelFamily(limited); limited {
+	case "", called:
+		return true
+	case family:
 		return ModelFamily(called) == family || ModelFamily(called) == ""
+	default:
+		return family != "" && called == family
 	}
-	return called == held || called == ModelFamily(held)
 }
 
 // ModelFamily returns the family, such as "opus", that a model's or a window's name contains, or "".

@@ -21,6 +21,8 @@ type Spending struct {
 	Today      Today      `json:"today"`
 	// Holds lists what would hold a run now, whether or not one has asked.
 	Holds []Hold `json:"holds"`
+	// ClockProblem says that the machine's clock is so far ahead that a window can't be seen, if it is.
+	ClockProblem string `json:"clockProblem,omitzero"`
 	// StateProblem says why the state folder can't be written, if it can't. Answers go on.
 	StateProblem string `json:"stateProblem,omitzero"`
 }
@@ -62,6 +64,8 @@ type Week struct {
 	// PerUSD estimates what one dollar at list price takes. It is 0 while there is too little to go on.
 	// Other users of the plan can only raise it, so the lowest among a plan's gateways is the best.
 	PerUSD float64 `json:"perUsd,omitzero"`
+	// USD is what this gateway has taken from the week, at list price.
+	USD float64 `json:"usd"`
 	// Own estimates what this gateway has used. It is 0 if PerUSD is.
 	Own float64 `json:"own,omitzero"`
 	// DailyShare is what this gateway's paced work, and also its scheduled work, is sure of each day.
@@ -117,4 +121,14 @@ func (c *Client) PauseUnattended(ctx context.Context, duration time.Duration) (S
 // ResumeUnpaced is like [Client.Resume], and also lifts the pace for a time. A duration of 0 restores the pace.
 func (c *Client) ResumeUnpaced(ctx context.Context, duration time.Duration) (Spending, error) {
 	return call[Spending](ctx, c, http.MethodPost, "/v1/resume?unpaced="+url.QueryEscape(duration.String()), nil)
+}
+
+// Attend is the reverse of [Client.Leave]: it says that the owner is present in a conversation, and when they last wrote.
+// The caller's runs in it are attended from their next model call on, and Attend counts them.
+func (c *Client) Attend(ctx context.Context, conversationID string, lastWordAt time.Time) (runs int, err error) {
+	query := url.Values{"conversationId": {conversationID}, "lastWordAt": {lastWordAt.Format(time.RFC3339Nano)}}
+	attended, err := call[struct {
+		Runs int `json:"runs"`
+	}](ctx, c, http.MethodPost, "/v1/attend?"+query.Encode(), nil)
+	return attended.Runs, err
 }

@@ -1,6 +1,7 @@
 package dsh
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,12 +19,12 @@ import (
 )
 
 const (
-	commandUsage   = "Use /subgate, /subgate pause, /subgate pause 2h or /subgate resume."
+	commandUsage   = "Use /subgate, /subgate pause, /subgate pause 2h, /subgate resume or /subgate resume --unpaced 12h."
 	commandTimeout = 10 * time.Second
 )
 
-// forFlag lets the terminal's `pause --for 2h` work here too.
-var forFlag = regexp.MustCompile(`^(--)?for=?`)
+// order matches a pause or a resume, as typed here or in a terminal, with its spaces removed.
+var order = regexp.MustCompile(`^(?:(pause)(?:(?:--)?for=?)?(.*)|(resume)(?:(?:--)?unpaced=?(.+))?)$`)
 
 var methodCommand = rpc.NewMethod[commandLine, commandResult](rpc.Bridge, "command/run")
 
@@ -60,13 +61,13 @@ func startCommand(dsh *host.Host, connect connector) {
 }
 
 func pauseOrResume(ctx context.Context, connect connector, words []string) commandResult {
-	var length time.Duration
-	understood := slices.Equal(words, []string{"pause"}) || slices.Equal(words, []string{"resume"})
-	if words[0] == "pause" && len(words) > 1 {
-		length, _ = time.ParseDuration(forFlag.ReplaceAllString(strings.Join(words[1:], ""), ""))
-		understood = length > 0
+	parts := order.FindStringSubmatch(strings.Join(words, ""))
+	if parts == nil {
+		return commandResult{commandUsage, true}
 	}
-	if !understood {
+	verb, span := parts[1]+parts[3], parts[2]+parts[4]
+	length, err := time.ParseDuration(cmp.Or(span, "0"))
+	if err != nil || length < 0 || verb == "pause" && len(words) > 1 && length == 0 {
 		return commandResult{commandUsage, true}
 	}
 
@@ -74,16 +75,18 @@ func pauseOrResume(ctx context.Context, connect connector, words []string) comma
 	client, err := connect()
 	switch {
 	case err != nil:
-	case words[0] == "pause":
+	case verb == "pause":
 		spending, err = client.Pause(ctx, length)
+	case span != "":
+		spending, err = client.ResumeUnpaced(ctx, length)
 	default:
 		spending, err = client.Resume(ctx)
 	}
 	switch {
 	case err != nil:
-		return commandResult{fmt.Sprintf("The gateway did not %s: %v", words[0], err), true}
-	case words[0] == "pause":
-		return commandResult{Text: "Paused. Your own messages are still answered.\n" + strings.Join(describeHolds(spending), "\n")}
+		return commandResult{fmt.Sprintf("The gateway did not %s: %v", verb, err), true}
+	case verb == "pause":
+		return commandResult{Text: "Paused. Your new messages are still answered.\n" + strings.Join(describeHolds(spending), "\n")}
 	case len(spending.Holds) > 0:
 		return commandResult{Text: "Resumed, but a hold remains.\n" + strings.Join(describeHolds(spending), "\n")}
 	default:
@@ -112,11 +115,21 @@ func describeGateway(ctx context.Context, connect connector, now time.Time) []st
 		}
 		figures = append(figures, figure)
 	}
+	if status.Week != nil && status.Week.PaceLine > 0 {
+		figures = append(figures, "Pace line "+printable.Percent(status.Week.PaceLine))
+	}
 	today := fmt.Sprintf("Today: $%.2f at list price, $%.2f unattended", status.Today.USD, status.Today.UnattendedUSD)
 	if status.Today.BudgetUSD > 0 {
 		today += fmt.Sprintf(" of a budget of $%.2f", status.Today.BudgetUSD)
 	}
-	lines := append([]string{strings.Join(append(figures, today), " · ") + "."}, describeHolds(status.Spending)...)
+	lines := []string{strings.Join(append(figures, today), " · ") + "."}
+	if week := status.Week; week != nil {
+		lines = append(lines, printable.Week(week, now))
+		if week.Own > 0 {
+			lines = append(lines, fmt.Sprintf("This agent has used about %s of it.", printable.Percent(week.Own)))
+		}
+	}
+	lines = append(lines, describeHolds(status.Spending)...)
 	if status.Credential.Problem != "" {
 		lines = slices.Insert(lines, 0, "The credential doesn't work: "+status.Credential.Problem)
 	}

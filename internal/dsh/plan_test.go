@@ -120,7 +120,7 @@ func testLoops(t *testing.T, auth credential.Kind, agents, forks int) {
 		}
 	}
 
-	// From 60%, the agents' calls fill the window to the reserve.
+	// From 60%, the agents' calls fill the window to five points before the reserve, and wake-ups may go on to it.
 	perCall, reason := 0.2/float64(room*agents), agentstream.HoldBudget
 	if auth == credential.Token {
 		reason = agentstream.HoldReserve
@@ -152,13 +152,13 @@ func testLoops(t *testing.T, auth credential.Kind, agents, forks int) {
 				causes[row.Key] += row.Calls
 			}
 		}
-		if spent := report.Total.UnattendedUSD; auth == credential.APIKey && (spent < float64(room*loopCallUSD) || spent > float64((room+reserve.Places)*loopCallUSD)) {
+		if spent := report.Total.UnattendedUSD; auth == credential.APIKey && (spent < float64(room*loopCallUSD) || spent > float64((room+reserve.Slots)*loopCallUSD)) {
 			t.Errorf("an agent spent $%v of $%d", spent, room*loopCallUSD)
 		}
 	}
 
 	t.Logf("%d calls of loops, for room of %d; by cause: %v; the window: %.3f", l.calls.Load(), room*agents, causes, model.Plan().FiveHour.Used)
-	if over := l.calls.Load() - int64(room*agents); over > int64(reserve.Places*agents) {
+	if over := l.calls.Load() - int64(room*agents); over > int64(reserve.Slots*agents) {
 		t.Errorf("the loops made %d calls past the limit", over)
 	}
 	if used := model.Plan().FiveHour.Used; auth == credential.Token && used < 0.8 {

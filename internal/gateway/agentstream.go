@@ -112,7 +112,7 @@ func (s *server) answer(ctx context.Context, job *job, emit func(agentstream.Eve
 		Engine: lease, Tools: job.Tools, Host: job.host,
 		Turn: lease.Turn, Auth: job.credential.Kind, Secrets: job.Secrets, RefuseTools: job.refuseTools,
 		MaxTurns: job.maxTurns, SubagentTurns: s.config.MaxTurns, EarlierCalls: job.earlierCalls, Stream: job.stream,
-		Parallel: job.parallel, OneCallAtATime: job.unattended.Load,
+		Parallel: job.parallel, OneCallAtATime: job.isUnattended,
 		Emit: emit, Observe: meter.Observe, Permit: meter.Permit, Waiting: s.runs.setWaiting,
 	})
 	outcome.Kept = lease.End(err)

@@ -3,9 +3,17 @@ package gateway
 import (
 	"net/http"
 	"sync"
+	"time"
 )
 
-// attendance lists the runs in progress, so that a caller can say that no person waits for one any more.
+// presence says whether a person waits for a run.
+type presence struct {
+	unattended bool
+	// lastWordAt is zero unless the turn is the owner's.
+	lastWordAt time.Time
+}
+
+// attendance lists the runs in progress, so that a caller can report that their person has left or come back.
 type attendance struct {
 	mu   sync.Mutex // guards jobs
 	jobs map[*job]bool
@@ -23,13 +31,15 @@ func (a *attendance) add(j *job) (remove func()) {
 	}
 }
 
-// leave makes the runs of one caller's conversation unattended, and counts them.
-func (a *attendance) leave(owner, conversationID string) (runs int) {
+// update changes the presence of the runs in one caller's conversation, and counts them.
+func (a *attendance) update(owner, conversationID string, change func(*presence)) (runs int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for j := range a.jobs {
 		if j.Owner == owner && j.ConversationID == conversationID {
-			j.unattended.Store(true)
+			changed := *j.presence.Load()
+			change(&changed)
+			j.presence.Store(&changed)
 			runs++
 		}
 	}
@@ -37,12 +47,24 @@ func (a *attendance) leave(owner, conversationID string) (runs int) {
 }
 
 func (s *server) leave(w http.ResponseWriter, r *http.Request) error {
+	return s.updatePresence(w, r, "the person has left a conversation", func(p *presence) { p.unattended = true })
+}
+
+func (s *server) attend(w http.ResponseWriter, r *http.Request) error {
+	lastWordAt := time.Now()
+	if err := readTime(r, "lastWordAt", &lastWordAt); err != nil {
+		return err
+	}
+	return s.updatePresence(w, r, "the person is present in a conversation", func(p *presence) { *p = presence{lastWordAt: lastWordAt} })
+}
+
+func (s *server) updatePresence(w http.ResponseWriter, r *http.Request, event string, change func(*presence)) error {
 	id := r.URL.Query().Get("conversationId")
 	if id == "" {
-		return badRequest("conversationId must name the conversation that no person waits for any more")
+		return badRequest("conversationId must name the conversation that the person has left or come back to")
 	}
-	runs := s.attendance.leave(callerOf(r).identity(), id)
-	s.log.Info("no person waits for a conversation any more", "caller", callerOf(r), "runs", runs)
+	runs := s.attendance.update(callerOf(r).identity(), id, change)
+	s.log.Info(event, "caller", callerOf(r), "runs", runs)
 	writeJSON(w, http.StatusOK, map[string]int{"runs": runs})
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,10 +33,12 @@ type job struct {
 	credential credential.Credential
 	host       *hosttools.Host
 	caller     caller
-	// unattended and cause are the request's, for the reserve and the ledger. The first can be set in mid-run.
-	unattended atomic.Bool
-	cause      string
-	isProbe    bool
+	// presence can change in mid-run.
+	presence atomic.Pointer[presence]
+	// scheduled and cause are the request's.
+	scheduled bool
+	cause     string
+	isProbe   bool
 	// passedOn is called once an engine has the conversation.
 	passedOn func()
 	parallel bool
@@ -70,8 +73,11 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 	if req.MaxTurns != nil {
 		j.maxTurns = min(j.maxTurns, *req.MaxTurns)
 	}
-	j.unattended.Store(req.Unattended)
-	j.earlierCalls = req.ModelCalls
+	if !req.Unattended && !req.Guest && req.LastWordAt.IsZero() {
+		req.LastWordAt = time.Now() // The request is the owner's new message.
+	}
+	j.presence.Store(&presence{req.Unattended, req.LastWordAt})
+	j.scheduled, j.earlierCalls = req.Scheduled, req.ModelCalls
 	j.History = conversation
 	j.Owner, j.Guest, j.ConversationID, j.ForkOf = from.identity(), req.Guest, req.ConversationID, req.ForkOf
 	// Guests with no ID can't be told apart.
@@ -94,6 +100,17 @@ func (s *server) newJob(req *request, from caller) (*job, error) {
 	j.Kind.APIKey, j.Setup.Token = j.credential.APIKey(), j.credential.Token()
 	j.Secrets = slices.Concat(j.Secrets, redact.Secrets{j.credential.Secret, s.key()}, s.mcpSecrets)
 	return j, nil
+}
+
+func (j *job) isUnattended() bool { return j.presence.Load().unattended }
+
+// demand returns the fields of the request that decide which holds apply to it, as they stand now.
+func (j *job) demand() agentstream.Request {
+	present := j.presence.Load()
+	return agentstream.Request{
+		Guest: j.Guest, ConversationID: j.ConversationID, ForkOf: j.ForkOf, ModelCalls: j.earlierCalls,
+		Unattended: present.unattended, Scheduled: j.scheduled, LastWordAt: present.lastWordAt,
+	}
 }
 
 // checkHopeless returns the error of a job that could only fail, so that it costs no engine and no model call.

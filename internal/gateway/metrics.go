@@ -21,7 +21,7 @@ func (s *server) metrics() step {
 	}
 }
 
-// collector tells the status in Prometheus's terms, so that the two never disagree.
+// collector reports the status in Prometheus's terms, so that the two never disagree.
 type collector struct{ *server }
 
 // Describe sends nothing, which leaves the collector free to add series as they arise.
@@ -81,6 +81,23 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	if !status.WindowsAt.IsZero() {
 		series(gauge, "plan_seen_timestamp_seconds", "When the plan's figures were last confirmed.")(float64(status.WindowsAt.Unix()))
+	}
+	if week := status.Week; week != nil {
+		series(gauge, "week_pace_line", "How much of the week may be used before work is paced, or 0 if pacing is off.")(week.PaceLine)
+		series(gauge, "week_reserve_line", "Where the week's reserve begins.")(week.ReserveLine)
+		if week.Forecast > 0 {
+			series(gauge, "week_forecast", "The week's use at its reset, at the present rate.")(week.Forecast)
+		}
+		if !week.ReserveAt.IsZero() {
+			series(gauge, "week_reserve_timestamp_seconds", "When the present rate reaches the week's reserve.")(float64(week.ReserveAt.Unix()))
+		}
+		if week.PerUSD > 0 {
+			series(gauge, "week_own", "The estimated part of the week that this gateway has used.")(week.Own)
+			shareUsed := series(gauge, "week_share_used", "The estimated part of the week that a class of work has used today.", "class")
+			shareUsed(week.PacedToday, string(agentstream.ClassPaced))
+			shareUsed(week.ScheduledToday, string(agentstream.ClassScheduled))
+		}
+		series(gauge, "week_daily_share", "The part of the week that each of those classes is sure of in a day.")(week.DailyShare)
 	}
 	series(gauge, "extra_usage_in_use", "1 while a call would be billed on top of the plan.")(oneIf(status.ExtraUsage.InUse))
 	series(gauge, "today_usd", "This calendar day's spending at list price.")(status.Today.USD)

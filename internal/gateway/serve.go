@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -68,7 +69,12 @@ func Serve(ctx context.Context, log *slog.Logger) error {
 	log.Info("engine", "path", enginePath, "withheld", strings.Join(launcher.Withheld(), ","))
 
 	s := newServer(config, launcher, log)
+	probing, stopProbing := context.WithCancel(ctx)
+	var prober sync.WaitGroup
+	prober.Go(func() { s.keepFiguresFresh(probing) })
 	err = s.serve(ctx, listener)
+	stopProbing()
+	prober.Wait()
 	s.close()
 	return errors.Join(err, launcher.Close())
 }

@@ -37,6 +37,8 @@ type server struct {
 	attendance  attendance
 	tally       *tally
 	accountant  *spending.Accountant
+	// refreshes takes requests for fresh figures. Each channel is closed when they have come.
+	refreshes chan chan struct{}
 }
 
 func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.Logger) *server {
@@ -54,6 +56,7 @@ func newServer(config *settings.Settings, launcher *engine.Launcher, log *slog.L
 		attendance:  attendance{jobs: map[*job]bool{}},
 		tally:       newTally(),
 		identities:  loadIdentities(config.StateDir, peer.User(os.Geteuid())),
+		refreshes:   make(chan chan struct{}),
 	}
 	// Replies have a budget of their own, since the runs that wait for them hold shares of the other.
 	s.hosts.Transport = inflight.New(1).Transport(s.hosts.Transport)
@@ -82,6 +85,7 @@ func (s *server) routes() http.Handler {
 	mux.Handle("GET /v1/models", s.handle(checkOrigin, s.admit, s.models))
 	mux.Handle("GET /v1/usage", s.handle(checkOrigin, s.admit, s.usage))
 	mux.Handle("POST /v1/leave", s.handle(checkOrigin, s.admit, s.leave))
+	mux.Handle("POST /v1/attend", s.handle(checkOrigin, s.admit, s.attend))
 	mux.Handle("POST /v1/pause", s.handle(checkOrigin, s.admit, s.pause))
 	mux.Handle("POST /v1/resume", s.handle(checkOrigin, s.admit, s.resume))
 	mux.Handle("/", s.handle(checkOrigin, s.admit, notFound))

@@ -9,60 +9,40 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/ledger"
+	"github.com/subgate/subgate/internal/gateway/reserve"
 	"github.com/subgate/subgate/internal/gateway/spending"
-)
-
-const (
-	// probeCause labels a probe in the ledger.
-	probeCause   = "probe"
-	probeTimeout = time.Minute
 )
 
 // meter admits a job to its first model call, or returns the error that ends it.
 func (s *server) meter(ctx context.Context, job *job, emit func(agentstream.Event)) (*spending.Meter, error) {
 	return s.accountant.Begin(ctx, spending.Run{
 		Account: job.credential.Account, Model: job.Setup.Model,
-		Caller: job.caller.String(), Cause: job.cause,
-		// A title or a summary is no conversation of its own, and counts for the one that it is about.
-		Conversation: cmp.Or(job.ConversationID, job.ForkOf),
-		Unattended:   job.unattended.Load, Guest: job.Guest, IsProbe: job.isProbe,
-		Probe: func() { s.probe(ctx, job) }, Emit: emit,
+		Labels: ledger.Run{
+			Caller: job.caller.String(), Cause: job.cause,
+			// A title or a summary is no conversation of its own, and counts for the one that it is about.
+			Conversation: cmp.Or(job.ConversationID, job.ForkOf),
+			Prompt: ledger.Prompt{
+				ConversationID: job.ConversationID, ForkOf: job.ForkOf, Continues: job.History.Continues(),
+				BuiltinTools: job.Kind.BuiltinTools, Tools: job.Tools.Tools(), System: job.Setup.System, Effort: job.Setup.Effort,
+			},
+		},
+		Demand: job.demand, IsProbe: job.isProbe, Probe: func() { s.probeIfDue(ctx, time.Time{}) }, Emit: emit,
 	})
 }
 
-// probe asks the model of a held job for one word, so that the vendor reports on the plan.
-// It takes a new engine, since an engine reports only what it hasn't before.
-func (s *server) probe(ctx context.Context, held *job) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	job, err := s.newJob(&request{MaxTurns: new(1), Request: agentstream.Request{
-		Messages: []agentstream.Message{agentstream.UserText("Say OK.")}, Model: held.Setup.Model,
-		ToolUse: agentstream.ToolsNone, OneShot: true, Unattended: true, Cause: probeCause,
-	}}, held.caller)
-	if err == nil {
-		job.isProbe = true
-		_, _, err = s.answer(ctx, job, func(agentstream.Event) {})
-	}
-	if err != nil {
-		s.log.Warn("a probe of the plan failed; the next may come in an hour", "reason", held.Secrets.Hide(err.Error()))
-		return
-	}
-	s.log.Info("probed the plan, for a hold with no known end", "model", held.Setup.Model)
+// account returns the ID of the account that pays. It is empty while there is no credential, which stands for the last account.
+func (s *server) account() string {
+	current, _ := s.credentials.Current()
+	return current.Account
 }
 
 // spending says what may be spent, and what is held.
-func (s *server) spending() agentstream.Spending {
-	current, _ := s.credentials.Current() // While there is none, the last account's figures stand.
-	return s.accountant.Status(current.Account)
-}
+func (s *server) spending() agentstream.Spending { return s.accountant.Status(s.account()) }
 
 func (s *server) usage(w http.ResponseWriter, r *http.Request) error {
-	values := r.URL.Query()
-	query := agentstream.UsageQuery{By: agentstream.Grouping(values.Get("by"))}
-	for name, bound := range map[string]*time.Time{"since": &query.Since, "until": &query.Until} {
-		if text := values.Get(name); text != "" && bound.UnmarshalText([]byte(text)) != nil {
-			return badRequest("%s must be a time such as 2027-01-02T15:00:00Z, with %%2B for any +, not %.40q", name, text)
-		}
+	query := agentstream.UsageQuery{By: agentstream.Grouping(r.URL.Query().Get("by"))}
+	if err := cmp.Or(readTime(r, "since", &query.Since), readTime(r, "until", &query.Until)); err != nil {
+		return err
 	}
 	report, err := s.accountant.Report(r.Context(), query)
 	s.runs.trim.Reset()
@@ -76,20 +56,59 @@ func (s *server) usage(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *server) pause(w http.ResponseWriter, r *http.Request) error {
-	text := cmp.Or(r.URL.Query().Get("for"), "0")
-	duration, err := time.ParseDuration(text)
-	if err != nil || duration < 0 {
-		return badRequest("for must be a time with its unit, such as 90m or 2h, not %.40q", text)
+	duration, err := readDuration(r, "for")
+	if err != nil {
+		return err
 	}
-	s.accountant.Pause(duration)
-	s.log.Info("unattended work is paused", "caller", callerOf(r), "for", duration)
+	only := r.URL.Query().Get("only")
+	if only != "" && only != "unattended" {
+		return badRequest("only must be unattended, not %.40q", only)
+	}
+	s.accountant.Order(func(orders *reserve.Orders) {
+		*orders = reserve.Orders{Paused: true, UnpacedUntil: orders.UnpacedUntil}
+		if duration > 0 {
+			orders.PausedUntil = time.Now().Add(duration)
+		}
+		if only == "" {
+			orders.PausedAt = time.Now()
+		}
+	})
+	s.log.Info("paused", "caller", callerOf(r), "for", duration, "only", only)
 	writeJSON(w, http.StatusOK, s.spending())
 	return nil
 }
 
 func (s *server) resume(w http.ResponseWriter, r *http.Request) error {
-	s.accountant.Resume()
-	s.log.Info("the pause is ended", "caller", callerOf(r))
+	unpaced, err := readDuration(r, "unpaced")
+	if err != nil {
+		return err
+	}
+	s.accountant.Order(func(orders *reserve.Orders) {
+		*orders = reserve.Orders{UnpacedUntil: orders.UnpacedUntil}
+		if r.URL.Query().Has("unpaced") {
+			orders.UnpacedUntil = time.Now().Add(unpaced)
+		}
+	})
+	s.log.Info("resumed", "caller", callerOf(r), "unpaced", unpaced)
+	s.refresh(r.Context())
 	writeJSON(w, http.StatusOK, s.spending())
 	return nil
+}
+
+// readTime reads a parameter of the query into t, if it is there.
+func readTime(r *http.Request, name string, t *time.Time) error {
+	if text := r.URL.Query().Get(name); text != "" && t.UnmarshalText([]byte(text)) != nil {
+		return badRequest("%s must be a time such as 2027-01-02T15:00:00Z, with %%2B for any +, not %.40q", name, text)
+	}
+	return nil
+}
+
+// readDuration reads a parameter of the query, which is 0 if it is absent.
+func readDuration(r *http.Request, name string) (time.Duration, error) {
+	text := cmp.Or(r.URL.Query().Get(name), "0")
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 {
+		return 0, badRequest("%s must be a time with its unit, such as 90m or 2h, not %.40q", name, text)
+	}
+	return duration, nil
 }

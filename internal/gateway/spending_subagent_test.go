@@ -51,10 +51,10 @@ func TestSubagentsAskedForTogetherPassTheReserveByOneCall(t *testing.T) {
 		}
 		return scripted.Answer(scripted.Shell("true"))
 	}})
-	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.77, PerCall: 0.01}})
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.72, PerCall: 0.01}})
 	wantHeld(t, g, unattendedWithTools("delegate"), agentstream.HoldReserve)
 	if calls := len(g.Model.Calls()); calls < 3 || calls > 3+1 {
-		t.Errorf("it took %d calls from 77%% to 80%%", calls)
+		t.Errorf("it took %d calls from 72%% to 75%%", calls)
 	}
 }
 
@@ -105,10 +105,10 @@ func TestASubagentsSearchesPassTheReserveByOneCall(t *testing.T) {
 			return scripted.Say("found")
 		}
 	}})
-	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.76, PerCall: 0.01}})
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.71, PerCall: 0.01}})
 	wantHeld(t, g, unattendedWithTools("delegate"), agentstream.HoldReserve)
 	if calls := len(g.Model.Calls()); calls < 4 || calls > 4+1 {
-		t.Errorf("it took %d calls from 76%% to 80%%", calls)
+		t.Errorf("it took %d calls from 71%% to 75%%", calls)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -58,7 +57,9 @@ func spent(t *testing.T, g *trial.Gateway, by agentstream.Grouping) (total agent
 	must(t, err)
 	rows = map[string]agentstream.Spent{}
 	for _, row := range report.Rows {
-		rows[row.Key] = row.Spent
+		sum := rows[row.Key] // A key has two rows if some of its calls were billed.
+		sum.Add(row.Spent)
+		rows[row.Key] = sum
 	}
 	return report.Total, rows
 }
@@ -74,15 +75,15 @@ func TestTheReserveHoldsALoopAndLetsAHumanThrough(t *testing.T) {
 	t.Parallel()
 	g := testbed.Start(t, trial.Options{Script: loopForEver})
 	host := testbed.Host(t, trial.EchoArgs)
-	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.75, PerCall: 0.01}})
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.70, PerCall: 0.01}})
 
 	held := wantHeld(t, g, withEcho(unattended("secret words"), host), agentstream.HoldReserve)
-	testbed.Equal(t, "the calls from 75% to 80%", len(g.Model.Calls()), 5)
+	testbed.Equal(t, "the calls from 70% to 75%", len(g.Model.Calls()), 5)
 	testbed.Equal(t, "the tools, of which none was cut", len(host.Calls()), 5)
 	if wait := time.Duration(held.RetryAfterSeconds) * time.Second; wait < 4*time.Hour || wait > 5*time.Hour+time.Second {
 		t.Errorf("the hold ends in %v", wait)
 	}
-	contains(t, "the message", held.Message, "five-hour window is 80% used", "GATEWAY_RESERVE")
+	contains(t, "the message", held.Message, "five-hour window is 75% used", "GATEWAY_RESERVE")
 
 	must(t, g.Crash(t.Context()))
 	wantHeld(t, g, unattended("more"), agentstream.HoldReserve)
@@ -122,11 +123,11 @@ func TestTheEnginesOwnSubagentsAreHeldAndCounted(t *testing.T) {
 		}
 		return scripted.Answer(scripted.Shell("true"))
 	}})
-	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.76, PerCall: 0.01}})
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.71, PerCall: 0.01}})
 	r := unattended("delegate")
 	r.BuiltinTools = nil
 	wantHeld(t, g, r, agentstream.HoldReserve)
-	testbed.Equal(t, "the calls from 76% to 80%", len(g.Model.Calls()), 4)
+	testbed.Equal(t, "the calls from 71% to 75%", len(g.Model.Calls()), 4)
 	total, byModel := spent(t, g, agentstream.ByModel)
 	testbed.Equal(t, "the tokens", total.Usage, usageOf(g.Model.Calls()))
 	testbed.Equal(t, "calls, cut and estimated", []int64{total.Calls, total.CutCalls, total.EstimatedCalls}, []int64{4, 0, 0})
@@ -135,7 +136,7 @@ func TestTheEnginesOwnSubagentsAreHeldAndCounted(t *testing.T) {
 
 func TestFourUnattendedRunsCallTheModelAtOnce(t *testing.T) {
 	t.Parallel()
-	const runs = reserve.Places + 2
+	const runs = reserve.Slots + 2
 	var calling atomic.Int64
 	answer, finishTools := make(chan struct{}), make(chan struct{})
 	g := testbed.Start(t, trial.Options{Script: func(call *scripted.Call) scripted.Reply {
@@ -167,9 +168,9 @@ func TestFourUnattendedRunsCallTheModelAtOnce(t *testing.T) {
 			}
 		})
 	}
-	testbed.Eventually(t, "all places are taken", func() bool { return calling.Load() >= reserve.Places && status(t, g).Runs.Active == runs })
-	ask(t, g, toolless(user("a human needs no place")))
-	testbed.Equal(t, "the calls at once", calling.Load(), reserve.Places)
+	testbed.Eventually(t, "all slots are taken", func() bool { return calling.Load() >= reserve.Slots && status(t, g).Runs.Active == runs })
+	ask(t, g, toolless(user("a human needs no slot")))
+	testbed.Equal(t, "the calls at once", calling.Load(), reserve.Slots)
 	close(answer)
 	testbed.Eventually(t, "runs that wait for tools have made room", func() bool { return len(host.Calls()) == runs })
 	close(finishTools)
@@ -286,7 +287,8 @@ func TestAPauseHoldsARunBetweenItsCalls(t *testing.T) {
 	must(t, err)
 	ask(t, g, unattended("more"))
 
-	for _, target := range []string{"POST /v1/pause?for=soon", "POST /v1/pause?for=-1h", "GET /v1/usage?by=colour", "GET /v1/usage?since=monday"} {
+	for _, target := range []string{"POST /v1/pause?for=soon", "POST /v1/pause?for=-1h", "POST /v1/pause?only=guests", "POST /v1/resume?unpaced=12",
+		"POST /v1/attend?conversationId=a&lastWordAt=now", "GET /v1/usage?by=colour", "GET /v1/usage?since=monday"} {
 		method, path, _ := strings.Cut(target, " ")
 		code, _ := call(t, g, method, path, nil)
 		testbed.Equal(t, target, code, http.StatusBadRequest)
@@ -338,39 +340,10 @@ func TestAnswersGoOnWithNoStateFolder(t *testing.T) {
 	contains(t, "the problem", status(t, g).StateProblem, "permission denied")
 
 	must(t, os.Chmod(g.StateDir, 0o700))
-	testbed.Equal(t, "the problem, once mended", status(t, g).StateProblem, "")
+	testbed.Equal(t, "the problem, once repaired", status(t, g).StateProblem, "")
 	must(t, g.Crash(t.Context()))
 	total, _ := spent(t, g, "")
 	testbed.Equal(t, "the calls", total.Calls, 1)
-}
-
-// A turn may have a hundred calls before the engine prices any, so the budget is only as good as the estimates.
-func TestEstimatesAreTheEnginesOwnPrices(t *testing.T) {
-	t.Parallel()
-	g := testbed.Start(t, trial.Options{Auth: credential.APIKey, Script: func(call *scripted.Call) scripted.Reply {
-		reply := loopForEver(call)
-		reply.Usage = agentstream.Usage{InputTokens: 1000, OutputTokens: 3000, CacheReadTokens: 50_000, CacheWriteTokens: 7000}
-		return reply
-	}})
-	var estimate atomic.Value
-	host := testbed.Host(t, func(ctx context.Context, call agentstream.Invocation) agentstream.Reply {
-		s, err := g.Client.Status(ctx)
-		if err != nil {
-			t.Error(err)
-		}
-		estimate.Store(s.Today.USD)
-		return trial.EchoArgs(ctx, call)
-	})
-	for _, model := range []string{agentstream.DefaultModel, "opus", "sonnet", "haiku", "fable"} {
-		r := withEcho(toolless(user("hi")), host)
-		r.Model, r.MaxTurns = model, 1
-		_, failure := fail[*agentstream.Error](t, g, r)
-		testbed.Equal(t, "the code", failure.Code, agentstream.CodeMaxTurns)
-		total, _ := spent(t, g, "")
-		if guess := estimate.Load().(float64); total.EstimatedCalls != 0 || math.Abs(total.USD-guess) > 1e-6 {
-			t.Errorf("%s: the estimate made the day $%v, and the engine's bill %+v", model, guess, total)
-		}
-	}
 }
 
 func TestASummaryCountsForItsConversation(t *testing.T) {
@@ -413,7 +386,7 @@ func TestTheLedgerIsExactAcrossHoldsAndRestarts(t *testing.T) {
 		scripted.Answer(scripted.Use("Agent", object{"description": "d", "prompt": "help"})), scripted.Say("helped"),
 		scripted.Answer(scripted.Shell("echo once >> ran")), scripted.Say("finished"),
 	)})
-	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.76, PerCall: 0.01}})
+	g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.71, PerCall: 0.01}})
 	r := unattended("begin")
 	r.BuiltinTools = nil
 	r = followUp(r, ask(t, g, r), "go on")

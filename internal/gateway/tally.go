@@ -31,7 +31,7 @@ func newTally() *tally {
 		done:    map[agentstream.Warmth]int64{agentstream.EngineLive: 0, agentstream.EngineSpare: 0, agentstream.EngineCold: 0},
 		failed:  map[agentstream.Code]int64{},
 		held: map[agentstream.HoldReason]int64{
-			agentstream.HoldReserve: 0, agentstream.HoldBudget: 0, agentstream.HoldExtraUsage: 0, agentstream.HoldPaused: 0,
+			agentstream.HoldReserve: 0, agentstream.HoldPace: 0, agentstream.HoldBudget: 0, agentstream.HoldExtraUsage: 0, agentstream.HoldPaused: 0,
 		},
 	}
 }

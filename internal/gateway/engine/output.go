@@ -170,6 +170,13 @@ type PlanLimits struct {
 	// Windows has each limit whose use is known, the nearest included.
 	Windows map[string]Window `json:"unifiedWindows"`
 
+	// Scopes has the limits that some models have to themselves.
+	Scopes struct {
+		// Claimed is the one that the last call counted toward, if any.
+		Claimed *Scope           `json:"claimed"`
+		Others  map[string]Scope `json:"others"`
+	} `json:"usageScopes"`
+
 	// OverageStatus is the Status of paid extra usage.
 	OverageStatus string `json:"overageStatus"`
 	// Either of these means that the last call was billed as extra usage.
@@ -177,21 +184,38 @@ type PlanLimits struct {
 	OverageInUse   bool `json:"overageInUse"`
 }
 
-// withNearest adds the nearest limit to Windows. The vendor lists only two there,
-// and a model's own limit, such as seven_day_opus, is not one of them.
+// withNearest completes Windows, in which the vendor lists only a few limits. It adds those that
+// a model has to itself, and the nearest limit, which may be another one such as seven_day_opus.
 func (l PlanLimits) withNearest() PlanLimits {
+	if l.Windows == nil {
+		l.Windows = map[string]Window{}
+	}
+	for _, scope := range l.Scopes.Others {
+		if agentstream.ModelFamily(scope.Name) != "" { // Nothing says which models an unknown scope limits.
+			l.addScope(scope)
+		}
+	}
+	if l.Scopes.Claimed != nil {
+		l.addScope(*l.Scopes.Claimed)
+	}
 	nearest := cmp.Or(l.Windows[l.Name], l.Window)
 	if l.Status == "rejected" {
 		nearest.Utilization = max(nearest.Utilization, 1)
 	}
-	if l.Name == "" || l.Name == "overage" || nearest.Utilization == 0 {
-		return l
+	if l.Name != "" && l.Name != "overage" && nearest.Utilization > 0 {
+		l.Windows[l.Name] = nearest
 	}
-	if l.Windows == nil {
-		l.Windows = map[string]Window{}
-	}
-	l.Windows[l.Name] = nearest
 	return l
+}
+
+func (l PlanLimits) addScope(scope Scope) {
+	window := Window{scope.Utilization, scope.ResetsAt}
+	if scope.AtLimit {
+		window.Utilization = max(window.Utilization, 1)
+	}
+	if window.Utilization >= l.Windows[scope.WindowName()].Utilization {
+		l.Windows[scope.WindowName()] = window
+	}
 }
 
 // Window is the use of one of the plan's limits.
@@ -199,6 +223,31 @@ type Window struct {
 	Utilization float64 `json:"utilization"`
 	// ResetsAt is in Unix seconds.
 	ResetsAt int64 `json:"resetsAt"`
+}
+
+// Reset returns the time of the window's reset, which is zero if the vendor gave none.
+func (w Window) Reset() time.Time {
+	if w.ResetsAt == 0 {
+		return time.Time{}
+	}
+	return time.Unix(w.ResetsAt, 0).UTC()
+}
+
+// Scope is the use of a weekly limit that some models have to themselves.
+type Scope struct {
+	Name        string  `json:"usage_scope"`
+	Utilization float64 `json:"utilization"`
+	ResetsAt    int64   `json:"resets_at"`
+	// AtLimit means that no ordinary request fits under the limit any more.
+	AtLimit bool `json:"at_limit"`
+}
+
+// WindowName returns the name under which the vendor reports the same limit as a window.
+func (s Scope) WindowName() string {
+	if s.Name == "fable" {
+		return "seven_day_overage_included"
+	}
+	return "seven_day_" + s.Name
 }
 
 func (TurnStarted) isOutput()   {}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"maps"
 	"path/filepath"
 	"sync"
 	"time"
@@ -12,11 +11,12 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/ledger"
 )
 
 const (
-	// Places is how many unattended runs may call the model at once. Each can pass a limit by one call.
-	Places = 4
+	// Slots is how many unattended runs may call the model at once. Each can pass a limit by one call.
+	Slots = 4
 	// saveInterval is how stale the stored age of the plan's figures may get.
 	saveInterval = time.Minute
 )
@@ -26,8 +26,8 @@ type Config struct {
 	Limits
 	// Dir is the state folder. Auth names the kind of credential, since gateways of two kinds may share it.
 	Dir, Auth string
-	// Today returns the dollars spent in this calendar day, and the part that counts against the budget.
-	Today func() (all, unattended float64)
+	// Today returns the spending of the calendar day, given the limit on each guest.
+	Today func(guestLimit float64) ledger.Day
 	Now   func() time.Time
 	Log   *slog.Logger
 }
@@ -35,20 +35,20 @@ type Config struct {
 // Gate admits one gateway's model calls. What it knows outlives a restart; if the
 // state folder can't be written, it goes on from memory.
 type Gate struct {
-	config              Config
-	planPath, pausePath string
-	places              *semaphore.Weighted
+	config               Config
+	planPath, ordersPath string
+	slots                *semaphore.Weighted
 
-	// saveMu orders the writes of files, and guards the next two. It is taken before mu, so that a slow disk delays no decision.
+	// saveMu orders the writes of files, and guards planErr. It is taken before mu, so that a slow disk delays no decision.
 	saveMu  sync.Mutex
-	savedAt time.Time
 	planErr error
 
 	mu      sync.Mutex // guards the rest, and the plan of every Account
 	current *Account
-	// pause counts only while pauseErr says why it isn't stored. Otherwise the file does, which another gateway may have written.
-	pause    Pause
-	pauseErr error
+	savedAt time.Time
+	// orders counts only while ordersErr says why it isn't stored. Otherwise the file does, which another gateway may have written.
+	orders    Orders
+	ordersErr error
 }
 
 // Account is a gate's view of one credential.
@@ -61,8 +61,8 @@ type Account struct {
 // Open returns a gate that knows what the last one in its folder did.
 func Open(config Config) *Gate {
 	g := &Gate{
-		config: config, places: semaphore.NewWeighted(Places),
-		planPath: filepath.Join(config.Dir, "plan-"+config.Auth+".json"), pausePath: filepath.Join(config.Dir, "pause.json"),
+		config: config, slots: semaphore.NewWeighted(Slots),
+		planPath: filepath.Join(config.Dir, "plan-"+config.Auth+".json"), ordersPath: filepath.Join(config.Dir, "pause.json"),
 	}
 	stored, err := load[planFile](g.planPath)
 	if err != nil {
@@ -83,62 +83,79 @@ func (g *Gate) Account(id string) *Account {
 	return g.current
 }
 
-// SetPause starts or ends a pause. It takes effect even if it can't be stored.
-func (g *Gate) SetPause(pause Pause) {
+// Order changes the owner's orders. The change takes effect even if it can't be stored.
+func (g *Gate) Order(change func(*Orders)) {
 	g.saveMu.Lock()
 	defer g.saveMu.Unlock()
-	g.setPauseLocked(pause)
+	g.mu.Lock()
+	orders := g.ordersLocked()
+	g.mu.Unlock()
+	change(&orders)
+	g.saveOrdersLocked(orders)
 }
 
-// setPauseLocked needs saveMu.
-func (g *Gate) setPauseLocked(pause Pause) {
-	err := store(g.pausePath, pause)
+// saveOrdersLocked needs saveMu.
+func (g *Gate) saveOrdersLocked(orders Orders) {
+	err := store(g.ordersPath, orders)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.pause, g.pauseErr = pause, err
+	g.orders, g.ordersErr = orders, err
+}
+
+// ordersLocked needs mu.
+func (g *Gate) ordersLocked() Orders {
+	if g.ordersErr != nil {
+		return g.orders
+	}
+	orders, err := load[Orders](g.ordersPath)
+	if err != nil {
+		orders.Paused = true // It may have been a pause. The status shows it, and `subgate resume` repairs the file.
+	}
+	return orders
 }
 
 // Flush tries again to store what couldn't be stored, and returns the reason if it still can't.
 func (g *Gate) Flush() error {
 	g.saveMu.Lock()
 	defer g.saveMu.Unlock()
-	if g.pauseErr != nil { // Its writers hold both locks.
-		g.setPauseLocked(g.pause)
+	if g.ordersErr != nil { // Its writers hold both locks.
+		g.saveOrdersLocked(g.orders)
 	}
 	if g.planErr != nil {
 		g.savePlanLocked()
 	}
-	return cmp.Or(g.pauseErr, g.planErr)
+	return cmp.Or(g.ordersErr, g.planErr)
 }
 
-// savePlan stores the current plan, if it has changed or it is time to.
-func (g *Gate) savePlan(changed bool) {
+func (g *Gate) savePlan() {
 	g.saveMu.Lock()
 	defer g.saveMu.Unlock()
-	if changed || g.config.Now().Sub(g.savedAt).Abs() >= saveInterval {
-		g.savePlanLocked()
-	}
+	g.savePlanLocked()
 }
 
 // savePlanLocked needs saveMu.
 func (g *Gate) savePlanLocked() {
 	g.mu.Lock()
 	file := planFile{g.current.id, g.current.plan}
+	g.savedAt = g.config.Now()
 	g.mu.Unlock()
-	g.savedAt, g.planErr = g.config.Now(), store(g.planPath, file)
+	g.planErr = store(g.planPath, file)
 }
 
 func (a *Account) situationLocked() Situation {
-	g := a.gate
-	s := Situation{Limits: g.config.Limits, Plan: a.plan, Pause: g.pause, Now: g.config.Now()}
-	s.TodayUSD, s.UnattendedUSD = g.config.Today()
-	if g.pauseErr == nil {
-		var err error
-		if s.Pause, err = load[Pause](g.pausePath); err != nil {
-			s.Pause.On = true // It may have been a pause. Status shows it, and `subgate resume` mends the file.
-		}
+	config := &a.gate.config
+	return Situation{Limits: config.Limits, Plan: a.plan, Orders: a.gate.ordersLocked(), Today: config.Today(config.GuestDailyUSD), Now: config.Now()}
+}
+
+// update replaces the plan, and stores it if change says that it must be.
+func (a *Account) update(change func(Plan) (next Plan, mustStore bool)) {
+	a.gate.mu.Lock()
+	next, mustStore := change(a.plan)
+	a.plan = next
+	a.gate.mu.Unlock()
+	if mustStore {
+		a.gate.savePlan()
 	}
-	return s
 }
 
 // Status says what may be spent, and what is held.
@@ -148,51 +165,66 @@ func (a *Account) Status() agentstream.Spending {
 	return a.situationLocked().Status()
 }
 
-// Decide says whether a call may be made now.
-func (a *Account) Decide(call Call) Verdict {
-	a.gate.mu.Lock()
-	defer a.gate.mu.Unlock()
-	return a.situationLocked().Decide(call)
+// Decide says whether a request's next model call may be made now.
+func (a *Account) Decide(call *agentstream.Request) (verdict Verdict) {
+	a.update(func(plan Plan) (Plan, bool) {
+		s := a.situationLocked()
+		if verdict = s.Decide(call); !verdict.WaitsForVendor {
+			return plan, false
+		}
+		next := plan.Await(call, s.Now)
+		return next, len(next.Waiting) > len(plan.Waiting)
+	})
+	return verdict
 }
 
-// ClaimProbe reports whether the caller is the one to probe the hold on a call. No other is, for an hour.
-func (a *Account) ClaimProbe(call Call) bool {
-	a.gate.mu.Lock()
-	s := a.situationLocked()
-	due := s.Decide(call).Probe
-	if due {
-		a.plan = a.plan.clone()
-		maps.DeleteFunc(a.plan.ProbedAt, func(_ string, at time.Time) bool { return s.longAgo(at) })
-		a.plan.ProbedAt[call.Model] = s.Now
-	}
-	a.gate.mu.Unlock()
-	if due {
-		a.gate.savePlan(true)
-	}
-	return due
+// ClaimProbe returns the model that the caller is to probe, as in [Situation.NextProbe].
+func (a *Account) ClaimProbe(askedAt time.Time) (model string) {
+	a.update(func(plan Plan) (Plan, bool) {
+		if len(plan.Waiting) > 0 || !askedAt.IsZero() {
+			model, plan = a.situationLocked().NextProbe(askedAt)
+		}
+		return plan, model != ""
+	})
+	return model
 }
 
 // Learn takes a report from the vendor.
 func (a *Account) Learn(report Report) {
-	a.gate.mu.Lock()
-	old := a.plan
-	a.plan = old.Learn(report, a.gate.config.Now())
-	changed := !a.plan.sameFigures(old)
-	a.gate.mu.Unlock()
-	a.gate.savePlan(changed)
+	a.update(func(plan Plan) (Plan, bool) {
+		now := a.gate.config.Now()
+		next := plan.Learn(report, now)
+		return next, !next.sameFigures(plan) || now.Sub(a.gate.savedAt).Abs() >= saveInterval
+	})
 }
 
-// Confirm takes the end of a call. The engine reports only changes, so the figures that are known still hold.
-func (a *Account) Confirm() {
+// Confirm takes the end of a call that took usd from the plan, at list price.
+func (a *Account) Confirm(usd float64) {
+	a.update(func(plan Plan) (Plan, bool) { return plan.Confirm(usd, a.gate.config.Now()), false })
+}
+
+// Correct takes a change in what earlier calls took from the plan.
+func (a *Account) Correct(usd float64) {
+	a.update(func(plan Plan) (Plan, bool) {
+		plan.Week.Last.USD += usd
+		return plan, false
+	})
+}
+
+// WeekUSD estimates how many dollars at list price the plan's week holds. It is 0 while there is too little to go on.
+func (a *Account) WeekUSD() float64 {
 	a.gate.mu.Lock()
 	defer a.gate.mu.Unlock()
-	a.plan.ConfirmedAt = a.gate.config.Now()
+	if perUSD := a.plan.Week.PerUSD(); perUSD > 0 {
+		return 1 / perUSD
+	}
+	return 0
 }
 
-// TakePlace waits, in order of arrival, for one of the [Places]. The returned function leaves it, and may be called again.
-func (g *Gate) TakePlace(ctx context.Context) (leave func(), err error) {
-	if err := g.places.Acquire(ctx, 1); err != nil {
+// TakeSlot waits, in order of arrival, for one of the [Slots]. The returned function frees it, and may be called again.
+func (g *Gate) TakeSlot(ctx context.Context) (free func(), err error) {
+	if err := g.slots.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	return sync.OnceFunc(func() { g.places.Release(1) }), nil
+	return sync.OnceFunc(func() { g.slots.Release(1) }), nil
 }

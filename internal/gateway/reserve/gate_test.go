@@ -34,10 +34,16 @@ func newGateway(tb testing.TB, limits reserve.Limits, now func() time.Time) *gat
 // restart is as after a kill: nothing is closed or flushed first.
 func (g *gateway) restart() {
 	g.ledger = ledger.Open(filepath.Join(g.dir, "ledger"), ledger.Plan, g.now)
-	g.Gate = reserve.Open(reserve.Config{Limits: g.limits, Dir: g.dir, Auth: "token", Today: g.ledger.Today, Now: g.now, Log: slog.New(slog.DiscardHandler)})
+	g.Gate = reserve.Open(reserve.Config{Limits: g.limits, Dir: g.dir, Auth: "token", Today: g.ledger.Day, Now: g.now, Log: slog.New(slog.DiscardHandler)})
 }
 
-func (g *gateway) decide(call reserve.Call) string { return spell(g.Account(credential).Decide(call)) }
+func (g *gateway) decide(call *agentstream.Request) string {
+	return spell(g.Account(credential).Decide(call))
+}
+
+func (g *gateway) setPaused(paused bool) {
+	g.Order(func(orders *reserve.Orders) { orders.Paused = paused })
+}
 
 func atNoon() time.Time { return noon }
 
@@ -52,13 +58,28 @@ func TestVersion1Opens(t *testing.T) {
 	testbed.Equal(t, "the status", status, agentstream.Spending{
 		Windows:    []agentstream.PlanWindow{{Name: "five_hour", Utilization: 0.83, ResetsAt: noon.Add(2 * time.Hour)}},
 		WindowsAt:  noon.Add(-20 * time.Minute),
+		Short:      true,
 		ExtraUsage: agentstream.ExtraUsage{Available: true, InUse: true},
 		Holds: []agentstream.Hold{
 			{Reason: agentstream.HoldPaused, Until: noon.Add(time.Hour)},
 			{Reason: agentstream.HoldExtraUsage, Model: fable},
-			{Reason: agentstream.HoldReserve, Until: noon.Add(2 * time.Hour)},
+			{Reason: agentstream.HoldReserve, Window: "five_hour", Until: noon.Add(2 * time.Hour)},
 		},
 	})
+}
+
+func TestVersion2Opens(t *testing.T) {
+	g := newGateway(t, defaults, atNoon)
+	testbed.Must(t, os.CopyFS(g.dir, os.DirFS("testdata/version2")))
+	g.restart()
+	account := g.Account(credential)
+	status := account.Status()
+	testbed.Equal(t, "the week", []any{account.WeekUSD(), status.Week.Own, len(status.Week.History), status.Week.UnpacedUntil},
+		[]any{200.0, 0.08, 2, noon.Add(8 * time.Hour)})
+	testbed.Equal(t, "the pause's start", status.Holds[0].Since, noon.Add(-time.Hour))
+	testbed.Equal(t, "the model of a window", status.Windows[1].Model, "opus")
+	g.setPaused(false)
+	testbed.Equal(t, "the probe for the call that waits", account.ClaimProbe(time.Time{}), opus)
 }
 
 func TestANewCredentialForgetsTheWindowsButNotThePause(t *testing.T) {
@@ -72,11 +93,12 @@ func TestANewCredentialForgetsTheWindowsButNotThePause(t *testing.T) {
 
 	// The default budget is for a credential with no windows, and this one hasn't been asked.
 	g.ledger.Begin(ledger.Run{Audience: ledger.Unattended}).Call(opus, agentstream.Usage{InputTokens: 20_000_000}, ledger.Whole)
-	testbed.Equal(t, "past the default budget", spell(g.Account("new").Decide(robot)), "budget 12h0m0s probe")
+	testbed.Equal(t, "past the default budget", spell(g.Account("new").Decide(robot)), "budget 12h0m0s")
+	testbed.Equal(t, "the probe", g.Account("new").ClaimProbe(time.Time{}), opus)
 	g.Account("new").Learn(reserve.Report{Windows: windows{"five_hour": window(0.1, time.Hour)}})
 	testbed.Equal(t, "once it has windows", spell(g.Account("new").Decide(robot)), "go")
 
-	g.SetPause(reserve.Pause{On: true})
+	g.setPaused(true)
 	testbed.Equal(t, "paused", spell(g.Account("newer").Decide(robot)), "paused 0s")
 }
 
@@ -84,21 +106,21 @@ func TestGatewaysInOneFolderShareThePause(t *testing.T) {
 	g := newGateway(t, defaults, atNoon)
 	second := *g
 	second.restart()
-	g.SetPause(reserve.Pause{On: true})
+	g.setPaused(true)
 	testbed.Equal(t, "the second", second.decide(robot), "paused 0s")
-	second.SetPause(reserve.Pause{})
+	second.setPaused(false)
 	testbed.Equal(t, "the first", g.decide(robot), "go")
 }
 
 func TestDamagedFiles(t *testing.T) {
-	for _, text := range []string{"", "{", `{"version":2}`} {
+	for _, text := range []string{"", "{", `{"version":3}`} {
 		g := newGateway(t, defaults, atNoon)
 		testbed.Must(t, os.WriteFile(filepath.Join(g.dir, "plan-token.json"), []byte(text), 0o600))
 		g.restart()
 		testbed.Equal(t, "with no plan", g.decide(robot), "go")
 		testbed.Must(t, os.WriteFile(filepath.Join(g.dir, "pause.json"), []byte(text), 0o600))
 		testbed.Equal(t, "with what may be a pause", g.decide(robot), "paused 0s")
-		g.SetPause(reserve.Pause{})
+		g.setPaused(false)
 		testbed.Equal(t, "after resume", g.decide(robot), "go")
 	}
 }
@@ -110,7 +132,7 @@ func TestHoldsWorkWithNoStateFolder(t *testing.T) {
 	g.restart()
 	testbed.Equal(t, "at first", g.decide(robot), "go")
 	g.Account(credential).Learn(reserve.Report{Windows: windows{"five_hour": window(0.9, time.Hour)}})
-	g.SetPause(reserve.Pause{On: true})
+	g.setPaused(true)
 	testbed.Equal(t, "paused", g.decide(robot), "paused 0s")
 	if g.Flush() == nil {
 		t.Error("no problem is reported")
@@ -119,28 +141,37 @@ func TestHoldsWorkWithNoStateFolder(t *testing.T) {
 	testbed.Must(t, os.Remove(g.dir))
 	testbed.Must(t, g.Flush())
 	g.restart()
-	testbed.Equal(t, "the holds, once mended and restarted", len(g.Account(credential).Status().Holds), 2)
+	testbed.Equal(t, "the holds, once repaired and restarted", len(g.Account(credential).Status().Holds), 2)
 }
 
 // BenchmarkOverhead is all that the checks and the ledger add to an unattended request of one call.
+// It is the slowest case that admits one: late in a week with a long history, and with other work held.
 func BenchmarkOverhead(b *testing.B) {
 	g := newGateway(b, defaults, time.Now)
-	g.SetPause(reserve.Pause{})
+	g.setPaused(false)
 	usage := agentstream.Usage{InputTokens: 10, OutputTokens: 100}
-	report := reserve.Report{Model: opus, Windows: windows{"five_hour": {Utilization: 0.5, ResetsAt: time.Now().Add(time.Hour)}}}
+	report := reserve.Report{Model: opus, Windows: windows{"five_hour": {Utilization: 0.77, ResetsAt: time.Now().Add(time.Hour)}}}
+	reset := time.Now().Add(36 * time.Hour)
+	for points := range 78 {
+		report.Windows["seven_day"] = reserve.Window{Utilization: float64(points) / 100, ResetsAt: reset}
+		report.Began = time.Now()
+		g.Account(credential).Confirm(1000)
+		g.Account(credential).Learn(report)
+	}
 	for b.Loop() {
 		account := g.Account(credential)
-		account.ClaimProbe(robot)
-		account.Decide(robot)
-		leave, err := g.TakePlace(b.Context())
+		account.Decide(wakeUp)
+		free, err := g.TakeSlot(b.Context())
 		testbed.Must(b, err)
-		account.Decide(robot)
-		tab := g.ledger.Begin(ledger.Run{Caller: "ada", Conversation: "session", Cause: "goal", Audience: ledger.Unattended})
-		tab.Call(opus, usage, ledger.Whole)
-		account.Confirm()
+		if held := account.Decide(wakeUp).Held; held != nil {
+			b.Fatal(held)
+		}
+		tab := g.ledger.Begin(ledger.Run{Caller: "ada", Conversation: "session", Cause: "wake-up", Audience: ledger.Scheduled})
+		g.ledger.SetWeekUSD(account.WeekUSD())
+		account.Confirm(tab.Call(opus, usage, ledger.Whole))
 		account.Learn(report)
-		tab.Settle(map[string]ledger.Bill{opus: {Usage: usage, USD: 0.002}})
+		account.Correct(tab.Settle(map[string]ledger.Bill{opus: {Usage: usage, USD: 0.002}}))
 		tab.Close(opus, ledger.Done)
-		leave()
+		free()
 	}
 }

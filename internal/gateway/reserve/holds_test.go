@@ -7,6 +7,8 @@ import (
 	"time"
 	_ "time/tzdata"
 
+	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/gateway/ledger"
 	"github.com/subgate/subgate/internal/gateway/reserve"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -16,9 +18,13 @@ const opus, sonnet, fable = "claude-opus-5-6", "claude-sonnet-5-6", "claude-fabl
 
 var (
 	noon     = time.Date(2027, 1, 4, 12, 0, 0, 0, time.UTC)
-	defaults = reserve.Limits{Reserve: 20, ExtraUsage: settings.ExtraUsageAttended}
+	defaults = reserve.Limits{Reserve: 20, Pace: true, Share: 20, GuestDailyUSD: 5, ExtraUsage: settings.ExtraUsageAttended}
+	flat     = reserve.Limits{Reserve: 20, ExtraUsage: settings.ExtraUsageAttended}
 
-	human, robot, guest = reserve.Call{Model: opus}, reserve.Call{Model: opus, Unattended: true}, reserve.Call{Model: opus, Guest: true}
+	human  = &agentstream.Request{Model: opus}
+	guest  = &agentstream.Request{Model: opus, Guest: true, ConversationID: "chat-1"}
+	robot  = &agentstream.Request{Model: opus, Unattended: true}
+	wakeUp = &agentstream.Request{Model: opus, Unattended: true, Scheduled: true}
 )
 
 type windows = map[string]reserve.Window
@@ -27,28 +33,41 @@ func window(used float64, resetsIn time.Duration) reserve.Window {
 	return reserve.Window{Utilization: used, ResetsAt: noon.Add(resetsIn)}
 }
 
-func on(model string, call reserve.Call) reserve.Call {
-	call.Model = model
-	return call
+func on(model string, call *agentstream.Request) *agentstream.Request {
+	changed := *call
+	changed.Model = model
+	return &changed
 }
 
 // spell words a verdict as its reason and the time to its end.
 func spell(verdict reserve.Verdict) string {
-	text := "go"
-	if held := verdict.Held; held != nil {
-		text = fmt.Sprint(held.Reason, " ", time.Duration(held.RetryAfterSeconds)*time.Second)
+	switch held := verdict.Held; {
+	case held != nil:
+		return fmt.Sprint(held.Reason, " ", time.Duration(held.RetryAfterSeconds)*time.Second)
+	case verdict.Billed:
+		return "go billed"
+	default:
+		return "go"
 	}
-	if verdict.Probe {
-		text += " probe"
-	}
-	if verdict.Billed && verdict.Held == nil {
-		text += " billed"
-	}
-	return text
 }
 
+// judge words the verdict on a call, and says whether the gateway would then probe the plan.
+func judge(s reserve.Situation, call *agentstream.Request) string {
+	verdict := s.Decide(call)
+	if verdict.WaitsForVendor {
+		s.Plan = s.Plan.Await(call, s.Now)
+	}
+	if model, _ := s.NextProbe(time.Time{}); model != "" {
+		return spell(verdict) + " probe"
+	}
+	return spell(verdict)
+}
+
+type want = map[*agentstream.Request]string
+
+// These rules are the same with the pace off, which leaves one flat line.
 func TestDecisions(t *testing.T) {
-	type want = map[reserve.Call]string
+	t.Parallel()
 	full := reserve.Report{Windows: windows{"five_hour": window(1, time.Hour)}, Refused: true}
 	overflow := reserve.Report{Windows: full.Windows, Refused: true, ExtraUsage: true, Billed: true}
 	uncovered := reserve.Report{Model: fable, Windows: windows{"five_hour": window(0.1, time.Hour)}, ExtraUsage: true, Billed: true}
@@ -63,7 +82,7 @@ func TestDecisions(t *testing.T) {
 	for name, c := range map[string]struct {
 		limits  reserve.Limits
 		reports []reserve.Report // they arrive at noon
-		pause   reserve.Pause
+		pause   reserve.Orders
 		spent   float64
 		later   time.Duration
 		want    want
@@ -103,20 +122,20 @@ func TestDecisions(t *testing.T) {
 			on(fable, robot): "extra_usage 0s", on(fable, human): "go billed", robot: "go",
 		}},
 		"that, an hour on":   {reports: []reserve.Report{uncovered}, later: time.Hour, want: want{on(fable, robot): "extra_usage 0s probe"}},
-		"that, while paused": {reports: []reserve.Report{uncovered}, later: time.Hour, pause: reserve.Pause{On: true}, want: want{on(fable, robot): "paused 0s"}},
+		"that, while paused": {reports: []reserve.Report{uncovered}, later: time.Hour, pause: reserve.Orders{Paused: true}, want: want{on(fable, robot): "paused 0s"}},
 		"that, no longer":    {reports: []reserve.Report{uncovered, {Model: fable}}, want: want{on(fable, robot): "go"}},
 
-		"paused":          {pause: reserve.Pause{On: true}, later: 900 * time.Hour, want: want{robot: "paused 0s", human: "go", guest: "go"}},
-		"paused a while":  {pause: reserve.Pause{On: true, Until: noon.Add(time.Hour)}, want: want{robot: "paused 1h0m0s"}},
-		"the pause is up": {pause: reserve.Pause{On: true, Until: noon.Add(time.Hour)}, later: time.Hour, want: want{robot: "go"}},
+		"paused":          {pause: reserve.Orders{Paused: true}, later: 900 * time.Hour, want: want{robot: "paused 0s", human: "go", guest: "go"}},
+		"paused a while":  {pause: reserve.Orders{Paused: true, PausedUntil: noon.Add(time.Hour)}, want: want{robot: "paused 1h0m0s"}},
+		"the pause is up": {pause: reserve.Orders{Paused: true, PausedUntil: noon.Add(time.Hour)}, later: time.Hour, want: want{robot: "go"}},
 	} {
-		s := reserve.Situation{Limits: cmp.Or(c.limits, defaults), Pause: c.pause, UnattendedUSD: c.spent, Now: noon.Add(c.later)}
+		s := reserve.Situation{Limits: cmp.Or(c.limits, flat), Orders: c.pause, Today: ledger.Day{UnattendedUSD: c.spent}, Now: noon.Add(c.later)}
 		for _, report := range c.reports {
 			report.Model, report.Began = cmp.Or(report.Model, opus), cmp.Or(report.Began, noon)
 			s.Plan = s.Plan.Learn(report, noon)
 		}
 		for call, want := range c.want {
-			if got := spell(s.Decide(call)); got != want {
+			if got := judge(s, call); got != want {
 				t.Errorf("%s: %+v gets %q, want %q", name, call, got, want)
 			}
 		}
@@ -132,6 +151,6 @@ func TestTheBudgetEndsAtTheMachinesMidnight(t *testing.T) {
 		testbed.Must(t, err)
 		now, err := time.ParseInLocation(time.DateTime, c.noon, location)
 		testbed.Must(t, err)
-		testbed.Equal(t, zone, spell(reserve.Situation{UnattendedUSD: 50, Now: now}.Decide(robot)), c.want)
+		testbed.Equal(t, zone, spell(reserve.Situation{Today: ledger.Day{UnattendedUSD: 50}, Now: now}.Decide(robot)), c.want)
 	}
 }

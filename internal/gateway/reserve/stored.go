@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	fileVersion = 1
+	// fileVersion 2 only adds fields to version 1.
+	fileVersion = 2
 	// maxFileBytes is far above the size of any plan's figures.
 	maxFileBytes = 1 << 20
 )
@@ -42,7 +43,7 @@ func load[T any](path string) (value T, err error) {
 	if err := json.Unmarshal([]byte(text), &file); err != nil {
 		return value, fmt.Errorf("%s is damaged: %w", path, err)
 	}
-	if file.Version != fileVersion {
+	if file.Version < 1 || file.Version > fileVersion {
 		return value, fmt.Errorf("%s is of version %d, which this subgate doesn't know", path, file.Version)
 	}
 	return file.State, nil

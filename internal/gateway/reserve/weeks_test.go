@@ -63,7 +63,8 @@ func (w *world) now() time.Time { return noon.Add(w.elapsed + w.skew).In(w.zone)
 
 func (w *world) day() string { return w.now().Format(time.DateOnly) }
 
-func TestSimulatedWeeks(t *testing.T) {
+// TestWeeksOnDisk runs gates with their files and ledgers, and overlapping calls, against one flat line.
+func TestWeeksOnDisk(t *testing.T) {
 	t.Setenv("TMPDIR", "/dev/shm") // The plan is stored some ten thousand times, and on a disk each is synced.
 	zone, err := time.LoadLocation("Pacific/Auckland")
 	testbed.Must(t, err)
@@ -77,7 +78,7 @@ func TestSimulatedWeeks(t *testing.T) {
 	}{{plan: true}, {plan: true, clockChanges: true}, {plan: true, budget: new(20.0)}, {}, {clockChanges: true}} {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := &world{T: t, random: rand.New(rand.NewPCG(uint64(seed), 1)), zone: zone, held: map[agentstream.HoldReason]int{}}
-			limits, budget := defaults, 50.0
+			limits, budget := flat, 50.0
 			if c.plan {
 				w.windows = map[string]*vendorWindow{"five_hour": {length: 5 * time.Hour, size: 100}, "seven_day": {length: week, size: 1500}}
 				budget = 0
@@ -123,7 +124,7 @@ func (w *world) step(clockChanges bool, budget float64) {
 			}
 			a.restart()
 		case 3:
-			a.SetPause(reserve.Pause{On: true})
+			a.setPaused(true)
 			a.pausedUntil = w.elapsed + 3*time.Hour
 		case 4, 5, 6:
 			if verdict := a.Account(credential).Decide(human); verdict.Held != nil {
@@ -132,16 +133,17 @@ func (w *world) step(clockChanges bool, budget float64) {
 			a.calls = append(a.calls, w.beginCall(ledger.Attended, func() {}))
 		}
 		if a.pausedUntil == w.elapsed {
-			a.SetPause(reserve.Pause{})
+			a.setPaused(false)
 		}
 		w.loop(a, budget)
 	}
 }
 
-// loop lets an agent's runs take every free place, and so pass the check together.
+// loop lets an agent's runs take every free slot, and so pass the check together.
 func (w *world) loop(a *agent, budget float64) {
 	account := a.Account(credential)
-	if account.ClaimProbe(robot) {
+	account.Decide(robot)
+	if account.ClaimProbe(time.Time{}) != "" {
 		if w.elapsed-a.probed < time.Hour {
 			w.Errorf("at %v a probe follows that at %v", w.elapsed, a.probed)
 		}
@@ -152,7 +154,7 @@ func (w *world) loop(a *agent, budget float64) {
 	for _, window := range w.windows {
 		mustWait = mustWait || window.used*100 >= 80*window.size
 	}
-	for busy := a.placesTaken(); busy < reserve.Places; busy++ {
+	for busy := a.slotsTaken(); busy < reserve.Slots; busy++ {
 		if held := account.Decide(robot).Held; held != nil {
 			w.held[held.Reason]++
 			break
@@ -165,15 +167,15 @@ func (w *world) loop(a *agent, budget float64) {
 				continue
 			}
 			// With a clock that is ahead the window seems to reset early, and a second round of calls finds that it hasn't.
-			if window.over[a]++; window.over[a] > reserve.Places && (w.skew <= 0 || window.over[a] > 2*reserve.Places) {
+			if window.over[a]++; window.over[a] > reserve.Slots && (w.skew <= 0 || window.over[a] > 2*reserve.Slots) {
 				w.Errorf("at %v, %d calls of one gateway began in the reserve of %s", w.elapsed, window.over[a], name)
 			}
 		}
-		leave, err := a.TakePlace(w.Context())
+		leave, err := a.TakeSlot(w.Context())
 		testbed.Must(w, err)
 		a.calls, a.unheld = append(a.calls, w.beginCall(ledger.Unattended, leave)), w.elapsed
 	}
-	if mustWait || a.placesTaken() == reserve.Places {
+	if mustWait || a.slotsTaken() == reserve.Slots {
 		a.unheld = w.elapsed
 	}
 	// A clock that is behind by less than a window makes a hold last that much longer.
@@ -186,7 +188,7 @@ func (w *world) loop(a *agent, budget float64) {
 	}
 }
 
-func (a *agent) placesTaken() (count int) {
+func (a *agent) slotsTaken() (count int) {
 	for _, call := range a.calls {
 		if call.audience == ledger.Unattended {
 			count++
@@ -223,19 +225,19 @@ func (w *world) finishCalls(a *agent) {
 	})
 }
 
-func TestAFifthRunWaitsForAPlace(t *testing.T) {
+func TestAFifthRunWaitsForASlot(t *testing.T) {
 	g := newGateway(t, defaults, atNoon)
 	synctest.Test(t, func(t *testing.T) {
 		g.restart()
 		var leave func()
-		for range reserve.Places {
-			leave, _ = g.TakePlace(t.Context())
+		for range reserve.Slots {
+			leave, _ = g.TakeSlot(t.Context())
 		}
 		ctx, cancel := context.WithCancel(t.Context())
 		placed := make(chan error, 2)
 		for range 2 {
 			go func() {
-				_, err := g.TakePlace(ctx)
+				_, err := g.TakeSlot(ctx)
 				placed <- err
 			}()
 		}
@@ -244,10 +246,10 @@ func TestAFifthRunWaitsForAPlace(t *testing.T) {
 		leave()
 		leave()
 		synctest.Wait()
-		testbed.Equal(t, "runs that took the one free place", len(placed), 1)
+		testbed.Equal(t, "runs that took the one free slot", len(placed), 1)
 		cancel()
 		if first, second := <-placed, <-placed; first != nil || second == nil {
-			t.Errorf("got %v and %v, want a place and a cancellation", first, second)
+			t.Errorf("got %v and %v, want a slot and a cancellation", first, second)
 		}
 	})
 }

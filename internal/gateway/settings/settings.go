@@ -27,6 +27,9 @@ const (
 	ConfigDir        = "/etc/subscription-gateway"
 	DefaultTokenFile = ConfigDir + "/token"
 
+	// instancesStateDir holds the StateDirectory= of each instance of gateway@.service.
+	instancesStateDir = "/var/lib/subgate/"
+
 	defaultMaxTurns  = 60
 	defaultMaxLive   = 8
 	defaultLiveIdle  = time.Hour // as long as the vendor keeps a plan's prompt cache
@@ -35,6 +38,8 @@ const (
 	defaultKeep      = 7 * 24 * time.Hour
 	defaultKeepMiB   = 1024
 	defaultReserve   = 20
+	defaultShare     = 20
+	defaultGuestUSD  = 5.0
 )
 
 // ExtraUsage says which runs may spend paid extra usage.
@@ -67,13 +72,18 @@ type Settings struct {
 	// NoBuiltinTools keeps the engine's shell, files and web from every request.
 	NoBuiltinTools bool
 
-	StateDir   string
-	Keep       time.Duration
-	KeepBytes  int64
-	Reserve    int      // in percent
-	DailyUSD   *float64 // nil if the default applies, which depends on the credential
-	ExtraUsage ExtraUsage
+	StateDir      string
+	Keep          time.Duration
+	KeepBytes     int64
+	Reserve       int // in percent
+	Pace          bool
+	Share         int      // in percent of the week
+	DailyUSD      *float64 // nil if the default applies, which depends on the credential
+	GuestDailyUSD float64  // 0 for no limit
+	ExtraUsage    ExtraUsage
 
+	// Agent is the name of the instance of gateway@.service. It is empty if the gateway was started in another way.
+	Agent string
 	// Report gives each value, fit to be shown, with its origin.
 	Report []agentstream.Setting
 	// Unknown lists the variables that look like settings and aren't.
@@ -102,12 +112,18 @@ func Load(environ []string) (*Settings, error) {
 
 		NoBuiltinTools: read(l, "INSTRUMENTY_DVIZHKA", "da", oneOf("da", "net")) == "net",
 
-		StateDir:   read(l, "STATE_DIR", l.stateDir(), filepath.Abs),
-		Keep:       read(l, "KEEP", defaultKeep, parseDuration),
-		KeepBytes:  int64(read(l, "KEEP_MIB", defaultKeepMiB, between(1, 1<<20))) << 20,
-		Reserve:    read(l, "RESERVE", defaultReserve, parsePercent),
-		DailyUSD:   read(l, "DAILY_USD", nil, parseDollars),
-		ExtraUsage: read(l, "EXTRA_USAGE", ExtraUsageAttended, oneOf(ExtraUsageAttended, ExtraUsageNever, ExtraUsageAlways)),
+		StateDir:      read(l, "STATE_DIR", l.stateDir(), filepath.Abs),
+		Keep:          read(l, "KEEP", defaultKeep, parseDuration),
+		KeepBytes:     int64(read(l, "KEEP_MIB", defaultKeepMiB, between(1, 1<<20))) << 20,
+		Reserve:       read(l, "RESERVE", defaultReserve, parsePercent),
+		Pace:          read(l, "PACE", "on", oneOf("on", "off")) == "on",
+		Share:         read(l, "SHARE", defaultShare, parsePercent),
+		DailyUSD:      read(l, "DAILY_USD", nil, parseOptionalDollars),
+		GuestDailyUSD: read(l, "GUEST_DAILY_USD", defaultGuestUSD, parseDollars),
+		ExtraUsage:    read(l, "EXTRA_USAGE", ExtraUsageAttended, oneOf(ExtraUsageAttended, ExtraUsageNever, ExtraUsageAlways)),
+	}
+	if parent, name := filepath.Split(l.systemdState); parent == instancesStateDir {
+		s.Agent = name
 	}
 	l.refuseForeign()
 	s.Report, s.Unknown = l.report, slices.Sorted(maps.Keys(l.given))

@@ -42,6 +42,13 @@ func TestThePlansSettingsAsPeopleTypeThem(t *testing.T) {
 	}
 }
 
+func TestThePacesSettingsAsPeopleTypeThem(t *testing.T) {
+	s := load(t, "GATEWAY_PACE= Off\r", "gateway_share=35%", "GATEWAY_GUEST_DAILY_USD=$0.50", "STATE_DIRECTORY=/var/lib/subgate/ada")
+	if diff := cmp.Diff([]any{false, 35, 0.5, "ada"}, []any{s.Pace, s.Share, s.GuestDailyUSD, s.Agent}); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestATokenFileImpliesAToken(t *testing.T) {
 	if auth := load(t, "GATEWAY_TOKEN_FILE=/a/b").Auth; auth != credential.Token {
 		t.Errorf("got %s", auth)

@@ -57,12 +57,17 @@ func parsePercent(text string) (int, error) {
 	return between(0, 100)(strings.TrimSuffix(text, "%"))
 }
 
-func parseDollars(text string) (*float64, error) {
+func parseDollars(text string) (float64, error) {
 	dollars, err := strconv.ParseFloat(strings.TrimPrefix(text, "$"), 64)
 	if err != nil || dollars < 0 || math.IsNaN(dollars) || math.IsInf(dollars, 0) {
-		return nil, fmt.Errorf("must be a number of dollars, such as 20 or 2.50, or 0 for no limit, not %q", text)
+		return 0, fmt.Errorf("must be a number of dollars, such as 20 or 2.50, or 0 for no limit, not %q", text)
 	}
-	return &dollars, nil
+	return dollars, nil
+}
+
+func parseOptionalDollars(text string) (*float64, error) {
+	dollars, err := parseDollars(text)
+	return &dollars, err
 }
 
 func oneOf[T ~string](values ...T) func(string) (T, error) {

@@ -13,7 +13,7 @@ import (
 )
 
 // reportDelay is ample for the engine to report on the plan after a call, if it is going to.
-// A run keeps its place for that long, so that the next is judged by the report.
+// A run keeps its slot for that long, so that the next is judged by the report.
 const reportDelay = 100 * time.Millisecond
 
 // Meter follows one run's spending. It is not safe for concurrent use.
@@ -25,8 +25,9 @@ type Meter struct {
 	// model is the full name of the model that was asked for, and answeredAs the vendor's name for it.
 	model, answeredAs string
 
-	leavePlace       func()
+	freeSlot         func()
 	unattended       bool      // as of the last call that was judged
+	calls            int       // how many calls have been admitted
 	permitted        time.Time // when the last call was admitted
 	awaiting         bool      // nothing of its answer has come yet
 	last             lastCall
@@ -63,7 +64,7 @@ func (m *Meter) Observe(output engine.Output) {
 	case engine.StreamEnded:
 		m.streamEnded(output)
 	case engine.SubagentAnswered:
-		m.tab.Complete(cmp.Or(output.Model, m.model), output.Rest)
+		m.account.Correct(m.tab.Complete(cmp.Or(output.Model, m.model), output.Rest))
 	case engine.DelegationEnded:
 		m.awaitTools()
 	case engine.PlanLimits:
@@ -75,7 +76,7 @@ func (m *Meter) Observe(output engine.Output) {
 		for model, usage := range output.UsageByModel {
 			bills[model] = ledger.Bill{Usage: usage.Tokens(), USD: usage.CostUSD}
 		}
-		m.tab.Settle(bills)
+		m.account.Correct(m.tab.Settle(bills))
 	}
 }
 
@@ -112,10 +113,10 @@ func (m *Meter) streamEnded(ended engine.StreamEnded) {
 	}
 }
 
-// awaitTools gives up the run's place, since its next model call must wait for tools, which may take hours.
+// awaitTools frees the run's slot, since its next model call must wait for tools, which may take hours.
 func (m *Meter) awaitTools() {
 	if m.unattended {
-		time.AfterFunc(reportDelay, m.leavePlace)
+		time.AfterFunc(reportDelay, m.freeSlot)
 	}
 }
 
@@ -128,9 +129,11 @@ func (m *Meter) cutStream() {
 }
 
 func (m *Meter) record(model string, usage agentstream.Usage, extent ledger.Extent) {
-	m.tab.Call(cmp.Or(model, m.model), usage, extent)
-	if extent != ledger.Cut {
-		m.account.Confirm()
+	m.accountant.ledger.SetWeekUSD(m.account.WeekUSD())
+	if usd := m.tab.Call(cmp.Or(model, m.model), usage, extent); extent == ledger.Cut {
+		m.account.Correct(usd)
+	} else {
+		m.account.Confirm(usd)
 	}
 }
 
@@ -143,16 +146,19 @@ func (m *Meter) learn(limits engine.PlanLimits) {
 		Billed: limits.IsUsingOverage || limits.OverageInUse, Refused: limits.Status == "rejected",
 	}
 	report.ExtraUsage = limits.IsUsingOverage || limits.OverageStatus == "allowed" || limits.OverageStatus == "allowed_warning"
+	report.Nearest, report.NearestReset = limits.Name, limits.Reset()
 	for name, window := range limits.Windows {
-		known := reserve.Window{Utilization: window.Utilization}
-		if window.ResetsAt != 0 {
-			known.ResetsAt = time.Unix(window.ResetsAt, 0).UTC()
-		}
-		report.Windows[name] = known
+		report.Windows[name] = reserve.Window{Utilization: window.Utilization, ResetsAt: window.Reset()}
+	}
+	// A scope of an unknown family says which model it limits only when a call counts toward it.
+	if scope := limits.Scopes.Claimed; scope != nil && agentstream.ModelFamily(scope.Name) == "" {
+		window := report.Windows[scope.WindowName()]
+		window.Model = cmp.Or(agentstream.ModelFamily(report.Model), report.Model)
+		report.Windows[scope.WindowName()] = window
 	}
 	m.account.Learn(report)
 	m.reported = true
-	if !report.Refused {
+	if report.Billed || !report.Refused {
 		// The report is about the call in progress or, if there is none, about the last one recorded.
 		if m.tab.SetExtraUsage(report.Billed); m.stream == nil && !m.awaiting {
 			m.tab.Rebill()
@@ -165,7 +171,7 @@ func (m *Meter) learn(limits engine.PlanLimits) {
 
 // End takes the run's error, or nil if it succeeded.
 func (m *Meter) End(err error) {
-	defer m.leavePlace()
+	defer m.freeSlot()
 	if m.cutStream(); m.awaiting {
 		m.record(m.model, agentstream.Usage{}, ledger.Cut) // The vendor may have read the request.
 	}

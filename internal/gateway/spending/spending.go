@@ -19,7 +19,7 @@ import (
 	"github.com/subgate/subgate/internal/gateway/settings"
 )
 
-// Accountant looks after one gateway's spending.
+// Accountant admits and records one gateway's spending.
 type Accountant struct {
 	ledger *ledger.Ledger
 	gate   *reserve.Gate
@@ -38,8 +38,11 @@ func Open(config *settings.Settings, models func() []agentstream.Model, log *slo
 	a := &Accountant{models: models, log: log, reporting: semaphore.NewWeighted(1)}
 	a.ledger = ledger.Open(filepath.Join(config.StateDir, "ledger"), payer, time.Now)
 	a.gate = reserve.Open(reserve.Config{
-		Limits: reserve.Limits{Reserve: config.Reserve, DailyUSD: config.DailyUSD, ExtraUsage: config.ExtraUsage},
-		Dir:    config.StateDir, Auth: string(config.Auth), Today: a.ledger.Today, Now: time.Now, Log: log,
+		Limits: reserve.Limits{
+			Agent: config.Agent, Reserve: config.Reserve, Pace: config.Pace, Share: config.Share,
+			DailyUSD: config.DailyUSD, GuestDailyUSD: config.GuestDailyUSD, ExtraUsage: config.ExtraUsage,
+		},
+		Dir: config.StateDir, Auth: string(config.Auth), Today: a.ledger.Day, Now: time.Now, Log: log,
 	})
 	a.flushOrLog()
 	return a
@@ -78,17 +81,14 @@ func (a *Accountant) Report(ctx context.Context, query agentstream.UsageQuery) (
 	return a.ledger.Report(ctx, query)
 }
 
-// Pause holds unattended runs for a time or, if that is 0, until [Accountant.Resume].
-func (a *Accountant) Pause(duration time.Duration) {
-	pause := reserve.Pause{On: true}
-	if duration > 0 {
-		pause.Until = time.Now().Add(duration)
-	}
-	a.gate.SetPause(pause)
-}
+// Order changes the owner's orders to pause work or to lift the pace.
+func (a *Accountant) Order(change func(*reserve.Orders)) { a.gate.Order(change) }
 
-// Resume ends a pause.
-func (a *Accountant) Resume() { a.gate.SetPause(reserve.Pause{}) }
+// ClaimProbe returns the model that the caller is to probe for the account with that ID, or "" if no probe is due.
+// askedAt is when the owner asked for fresh figures, or zero.
+func (a *Accountant) ClaimProbe(account string, askedAt time.Time) (model string) {
+	return a.gate.Account(account).ClaimProbe(askedAt)
+}
 
 // fullName returns the name of the model that an alias such as "opus" stands for, and any other name as it is.
 func (a *Accountant) fullName(model string) string {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,8 @@ import (
 )
 
 const unknown = "-"
+
+var agentInCommand = regexp.MustCompile("(`sudo subgate (?:resume|agent add)) [^ `]+")
 
 // WriteText writes the plan's windows, a row for each agent, and below them what is wrong or held.
 func (r *Report) WriteText(w io.Writer) error {
@@ -61,11 +64,40 @@ func (r *Report) plan() string {
 		}
 		lines = append(lines, []string{printable.Window(name), used, resets, age})
 	}
-	return table(lines)
+	text := table(lines)
+	if weeks := r.weeks(); len(weeks) > 0 {
+		newest := slices.MaxFunc(weeks, func(a, b *agentstream.Status) int { return a.WindowsAt.Compare(b.WindowsAt) })
+		text += printable.Week(newest.Week, r.At) + "\n"
+	}
+	return text
+}
+
+// weeks returns the status of each gateway that knows the current week.
+func (r *Report) weeks() (statuses []*agentstream.Status) {
+	for _, row := range r.Rows {
+		if row.Status != nil && row.Status.Week != nil {
+			statuses = append(statuses, row.Status)
+		}
+	}
+	return statuses
+}
+
+// weekPerUSD returns the best of the gateways' estimates, which is the lowest, or 0 if none has one.
+func (r *Report) weekPerUSD() (lowest float64) {
+	for _, s := range r.weeks() {
+		if s.Week.PerUSD > 0 && (lowest == 0 || s.Week.PerUSD < lowest) {
+			lowest = s.Week.PerUSD
+		}
+	}
+	return lowest
 }
 
 func (r *Report) agents() string {
 	lines := [][]string{{"AGENT", "PORT", "HEALTH", "DSH", "ACTIVE", "DONE", "FAILED", "CACHE", "TODAY", "BUDGET", "HOLDS"}}
+	perUSD := r.weekPerUSD()
+	if perUSD > 0 {
+		lines[0] = append(lines[0], "WEEK")
+	}
 	for _, row := range r.Rows {
 		figures := slices.Repeat([]string{unknown}, 7)
 		if s := row.Status; s != nil {
@@ -73,6 +105,9 @@ func (r *Report) agents() string {
 				strconv.Itoa(s.Runs.Active), strconv.FormatInt(s.Runs.Done, 10), strconv.FormatInt(s.Runs.Failed, 10),
 				cacheShare(s), fmt.Sprintf("$%.2f", s.Today.USD), budget(s.Today), holdReasons(s.Holds),
 			}
+		}
+		if perUSD > 0 {
+			figures = append(figures, partOfWeek(row.Status, perUSD))
 		}
 		lines = append(lines, append([]string{cmp.Or(row.Agent, unknown), cmp.Or(portOf(row.URL), unknown), cmp.Or(row.Blocked, "ok"), row.DSH.word()}, figures...))
 	}
@@ -110,6 +145,13 @@ func budget(today agentstream.Today) string {
 	return fmt.Sprintf("%s of $%g", printable.Percent(today.UnattendedUSD/today.BudgetUSD), today.BudgetUSD)
 }
 
+func partOfWeek(s *agentstream.Status, perUSD float64) string {
+	if s == nil || s.Week == nil {
+		return unknown
+	}
+	return "~" + printable.Percent(min(s.Week.USD*perUSD, s.Week.Utilization))
+}
+
 func holdReasons(holds []agentstream.Hold) string {
 	var reasons []string
 	for _, hold := range holds {
@@ -123,13 +165,17 @@ func holdReasons(holds []agentstream.Hold) string {
 // notes gives each note once, after the agents that it is about.
 func (r *Report) notes() string {
 	var order []string
-	about := map[string][]string{}
+	about, wording := map[string][]string{}, map[string]string{}
 	add := func(subject string, notes []string) {
-		for _, note := range notes {
-			if note != "" && about[note] == nil {
-				order = append(order, note)
+		for _, note := range slices.Compact(notes) {
+			// Notes that differ only in the agent that their command names are one note.
+			general := agentInCommand.ReplaceAllString(note, "$1 AGENT")
+			if note != "" && about[general] == nil {
+				order, wording[general] = append(order, general), note
+			} else {
+				wording[general] = general
 			}
-			about[note] = append(about[note], subject)
+			about[general] = append(about[general], subject)
 		}
 	}
 	for _, row := range r.Rows {
@@ -140,7 +186,7 @@ func (r *Report) notes() string {
 	}
 	var text strings.Builder
 	for _, note := range order {
-		fmt.Fprintln(&text, printable.Line(strings.Join(about[note], ", ")+": "+note))
+		fmt.Fprintln(&text, printable.Line(strings.Join(about[note], ", ")+": "+wording[note]))
 	}
 	return text.String()
 }
@@ -154,9 +200,12 @@ func (g *Gateway) notes(now time.Time) (notes []string) {
 	if s == nil {
 		return append(notes, g.Problem)
 	}
-	notes = append(notes, s.Credential.Problem, s.Engines.Problem, s.StateProblem, s.Engines.KeepProblem)
+	notes = append(notes, s.Credential.Problem, s.Engines.Problem, s.StateProblem, s.ClockProblem, s.Engines.KeepProblem)
 	for _, hold := range s.Holds {
 		notes = append(notes, hold.Message)
+	}
+	if s.Week != nil && !s.Week.UnpacedUntil.IsZero() {
+		notes = append(notes, "the pace is lifted until "+printable.Time(s.Week.UnpacedUntil, now))
 	}
 	if s.ExtraUsage.InUse {
 		notes = append(notes, "the vendor now bills calls as extra usage")

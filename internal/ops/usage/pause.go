@@ -12,7 +12,7 @@ import (
 	"github.com/subgate/subgate/internal/printable"
 )
 
-// Pause holds the agents' unattended work for a time or, if that is 0, until [Resume]. It prints the holds that result.
+// Pause holds the agents' work for a time or, if that is 0, until [Resume]. It prints the holds that result.
 func Pause(ctx context.Context, out io.Writer, agents []*instance.Agent, duration time.Duration) error {
 	answers, err := askEach(ctx, agents, func(ctx context.Context, client *agentstream.Client) (agentstream.Spending, error) {
 		return client.Pause(ctx, duration)
@@ -20,9 +20,12 @@ func Pause(ctx context.Context, out io.Writer, agents []*instance.Agent, duratio
 	return errors.Join(err, writeHolds(out, answers))
 }
 
-// Resume ends the agents' pauses. It prints the holds that remain.
-func Resume(ctx context.Context, out io.Writer, agents []*instance.Agent) error {
+// Resume ends the agents' pauses. Unless unpaced is nil, it also lifts their pace for that long. It prints the holds that remain.
+func Resume(ctx context.Context, out io.Writer, agents []*instance.Agent, unpaced *time.Duration) error {
 	answers, err := askEach(ctx, agents, func(ctx context.Context, client *agentstream.Client) (agentstream.Spending, error) {
+		if unpaced != nil {
+			return client.ResumeUnpaced(ctx, *unpaced)
+		}
 		return client.Resume(ctx)
 	})
 	return errors.Join(err, writeHolds(out, answers))
@@ -39,6 +42,9 @@ func writeHolds(out io.Writer, answers []answer[agentstream.Spending]) error {
 			lines = []string{"unattended work may go on"}
 		case answer.value.Holds[0].Reason != agentstream.HoldPaused:
 			lines[0] = "not paused, but " + lines[0]
+		}
+		if week := answer.value.Week; week != nil && !week.UnpacedUntil.IsZero() {
+			lines = append(lines, "the pace is lifted until "+printable.Time(week.UnpacedUntil, time.Now()))
 		}
 		if problem := answer.value.StateProblem; problem != "" {
 			lines = append(lines, problem)

@@ -5,7 +5,10 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json"
 )
 
 const (
@@ -19,6 +22,11 @@ const (
 type Plan struct {
 	// SevenDayOpus counts only Opus. As with the vendor, no header says how full it is.
 	FiveHour, SevenDay, SevenDayOpus Window
+	// Scopes has the use of the weekly limits that models have to themselves, by a part of the model's name.
+	// A header reports them. They don't fill, and refuse nothing.
+	Scopes map[string]float64
+	// ClockBehind is how far the vendor's clock is behind the machine's, which moves every reset that it reports.
+	ClockBehind time.Duration
 	// ExtraUsage answers, as paid extra usage, the calls that the plan doesn't cover. Without it they get a 429.
 	ExtraUsage bool
 	// Uncovered lists the models that the plan doesn't cover even while it has room.
@@ -119,13 +127,17 @@ func (p *Plan) charge(model string, price float64) http.Header {
 func (p *Plan) headers(model string, covered bool) http.Header {
 	header := http.Header{}
 	set := func(name, value string) { header.Set(planHeader+name, value) }
-	resets := func(w *Window) string { return strconv.FormatInt(w.Resets.Add(time.Second-1).Unix(), 10) }
+	resets := func(w *Window) string { return strconv.FormatInt(p.resetOf(*w), 10) }
 	for prefix, w := range map[string]*Window{"5h-": &p.FiveHour, "7d-": &p.SevenDay} {
 		set(prefix+"Utilization", strconv.FormatFloat(w.Used, 'f', 4, 64))
 		set(prefix+"Reset", resets(w))
 		if w.Used >= warnAt {
 			set(prefix+"Surpassed-Threshold", strconv.FormatFloat(warnAt, 'f', -1, 64))
 		}
+	}
+
+	if len(p.Scopes) > 0 {
+		set("Usage-Scopes", p.scopesHeader(model))
 	}
 
 	_, fullest := p.limits(model)
@@ -145,6 +157,24 @@ func (p *Plan) headers(model string, covered bool) http.Header {
 		set("Overage-In-Use", strconv.FormatBool(!covered))
 	}
 	return header
+}
+
+// resetOf returns a window's reset in Unix seconds by the vendor's clock, rounded up.
+func (p *Plan) resetOf(w Window) int64 { return w.Resets.Add(time.Second - 1 - p.ClockBehind).Unix() }
+
+func (p *Plan) scopesHeader(model string) string {
+	others := map[string]any{}
+	scopes := map[string]any{"others": others}
+	for name, used := range p.Scopes {
+		scope := map[string]any{"usage_scope": name, "utilization": used, "resets_at": p.resetOf(p.SevenDay), "at_limit": used >= 1}
+		if strings.Contains(model, name) {
+			scopes["claimed"] = scope
+		} else {
+			others[name] = scope
+		}
+	}
+	text, _ := json.Marshal(scopes) // These types always encode.
+	return string(text)
 }
 
 // SetPlan gives the model a plan. Until then it reports no windows, and limits nothing.
