@@ -4,9 +4,13 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,13 +19,18 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/testbed"
+	"github.com/subgate/subgate/internal/rig/trial"
 )
 
 const token = "sk-ant-oat01-made-up-new"
 
 func subgate(t *testing.T, env []string, args ...string) *exec.Cmd {
 	cmd := exec.Command(testbed.Binary(t), args...)
-	cmd.Env = append([]string{"HOME=" + t.TempDir(), "GORACE=atexit_sleep_ms=0"}, env...)
+	// The command looks for a gateway, and must not find one of the developer's.
+	noGateway := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(noGateway.Close)
+	port := fmt.Sprint("GATEWAY_PORT=", noGateway.Listener.Addr().(*net.TCPAddr).Port)
+	cmd.Env = append([]string{"HOME=" + t.TempDir(), "GORACE=atexit_sleep_ms=0", port}, env...)
 	return cmd
 }
 
@@ -86,6 +95,31 @@ func TestRotationReachesAGatewayThatHoldsTheFile(t *testing.T) {
 	if got := g.Model.LastCall().Credential(); got != token {
 		t.Errorf("the model got %q", got)
 	}
+}
+
+func TestATokenWorksWithoutRoot(t *testing.T) {
+	t.Parallel()
+	g := testbed.Prepare(t, trial.Options{})
+	g.Env = slices.DeleteFunc(g.Env, func(entry string) bool {
+		return strings.HasPrefix(entry, "GATEWAY_TOKEN_FILE=") || strings.HasPrefix(entry, "GATEWAY_AUTH=")
+	})
+	set := func(token, want string) {
+		t.Helper()
+		cmd := g.Command("token", "set")
+		cmd.Stdin = strings.NewReader(token)
+		if output, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(output), want) {
+			t.Fatalf("got %v and %q, want %q", err, output, want)
+		}
+	}
+	testbed.Must(t, g.Start(t.Context()))
+	set("sk-ant-oat01-made-up-first", "started with another credential. To use this one, stop it and run: subgate serve")
+	testbed.Must(t, g.Stop())
+	testbed.Must(t, g.Start(t.Context()))
+	set(token, "uses it from its next request")
+	wantToken(t, g.Path(".config/subgate/token"))
+	_, err := g.Client.Ask(t.Context(), &agentstream.Request{Messages: []agentstream.Message{agentstream.UserText("hello")}})
+	testbed.Must(t, err)
+	testbed.Equal(t, "the credential", g.Model.LastCall().Credential(), token)
 }
 
 // atPrompt starts `token set` on a terminal, and returns once that has stopped echoing.
