@@ -125,10 +125,10 @@ func (s scale) ticks(zone *time.Location) (ticks []tick) {
 	span, hours, layout := s.end.Sub(s.start), 24, "Mon"
 	switch {
 	case span > maxTicks*day:
-		hours, layout = 24*int(span/(5*day)+1), "2 Jan"
+		hours, layout = 24*int(span/(4*day)+1), "2 Jan"
 	case span <= 2*day:
 		steps := []int{1, 2, 4, 6, 12}
-		hours, layout = steps[slices.IndexFunc(steps, func(step int) bool { return span <= 6*time.Duration(step)*time.Hour })], "15:04"
+		hours, layout = steps[slices.IndexFunc(steps, func(step int) bool { return span <= 4*time.Duration(step)*time.Hour })], "15:04"
 	}
 	year, month, date := s.start.In(zone).Date()
 	for n := 0; ; n += hours {
@@ -259,9 +259,9 @@ func (r *Report) timeline() (t timeline) {
 	for _, a := range r.ByUse() {
 		l := lane{Name: a.Name}
 		for _, h := range cmp.Or(a.Work, &Work{}).Holds {
-			end, text := r.Until, fmt.Sprintf("Held (%s), for %s so far.", h.Reason, printable.Span(r.Until.Sub(h.Since)))
+			end, text := r.Until, fmt.Sprintf("Held (%s) for %s so far.", h.Reason, length(r.Until.Sub(h.Since)))
 			if !h.Until.IsZero() {
-				end, text = h.Until, fmt.Sprintf("Held (%s) for %s.", h.Reason, printable.Span(h.Until.Sub(h.Since)))
+				end, text = h.Until, fmt.Sprintf("Held (%s) for %s.", h.Reason, length(h.Until.Sub(h.Since)))
 			}
 			l.Marks = append(l.Marks, entry{At: h.Since, Class: "hold", Agents: a.Name, Text: text, X: s.x(h.Since), Width: round(s.x(end) - s.x(h.Since))})
 		}
@@ -280,4 +280,12 @@ func (r *Report) timeline() (t timeline) {
 	t.Omitted = max(0, len(t.Entries)-maxEntries)
 	t.Entries = t.Entries[:len(t.Entries)-t.Omitted]
 	return t
+}
+
+// length is like [printable.Span], but doesn't round most of an hour away.
+func length(d time.Duration) string {
+	if minutes := d % time.Hour; d > time.Hour && d < day && minutes >= time.Minute {
+		return printable.Span(d) + " " + printable.Span(minutes)
+	}
+	return printable.Span(d)
 }
