@@ -29,7 +29,7 @@ var clock = agentstream.Tool{
 	InputSchema: []byte(`{"type":"object","properties":{"utc":{"type":"boolean"}},"required":["utc"]}`),
 }
 
-// Run holds a short conversation through a gateway on the engine at enginePath, lets an agent loop, and prints both to out.
+// Run holds a short conversation through a gateway on the engine at enginePath, lets an agent loop, and prints both and a report to out.
 func Run(ctx context.Context, enginePath string, out io.Writer) (err error) {
 	binary, err := os.Executable()
 	if err != nil {
@@ -56,6 +56,7 @@ func Run(ctx context.Context, enginePath string, out io.Writer) (err error) {
 
 	fmt.Fprintf(out, "A gateway runs at %s as user %s, on the real engine.\n", gateway.URL, peer.User(gateway.UID))
 	fmt.Fprintln(out, "The model is a script on loopback, so this needs no account and spends nothing.")
+	fmt.Fprintln(out, "For the real model: `subgate login`, `subgate serve`, then `subgate ask`.")
 	request := agentstream.Request{Stream: true, ConversationID: "your questions", Cause: "human"}
 	for _, question := range []string{askShell, askBridged, askRecall} {
 		fmt.Fprintf(out, "\n> %s\n", question)
@@ -73,8 +74,7 @@ func Run(ctx context.Context, enginePath string, out io.Writer) (err error) {
 	if err := showHold(ctx, gateway, host, out); err != nil {
 		return err
 	}
-	fmt.Fprintln(out, "\nFor the real model: `subgate login`, `subgate serve`, then `subgate ask`.")
-	return nil
+	return showReport(ctx, gateway, out)
 }
 
 func show(ctx context.Context, client *agentstream.Client, request *agentstream.Request, out io.Writer) (*agentstream.Answer, error) {

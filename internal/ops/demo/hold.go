@@ -9,6 +9,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/ops/report"
 	"github.com/subgate/subgate/internal/ops/usage"
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/trial"
@@ -26,11 +27,14 @@ func loop() scripted.Reply {
 	return reply
 }
 
-// showHold lets an agent loop until the reserve holds it, asks as a human, and prints the usage.
+// showHold lets an agent loop until the reserve holds it, and then asks as a person.
 func showHold(ctx context.Context, gateway *trial.Gateway, host *trial.Host, out io.Writer) error {
 	gateway.Model.Play(script)
-	gateway.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.7, PerCall: 0.02}})
-	fmt.Fprintf(out, "\nNow the plan is 70%% used, and an agent loops while no one watches.\n> %s\n", loopGoal)
+	gateway.Model.SetPlan(scripted.Plan{
+		FiveHour: scripted.Window{Used: 0.7, PerCall: 0.01},
+		SevenDay: scripted.Window{Used: 0.4, PerCall: 0.002, Resets: time.Now().Add(3 * 24 * time.Hour)},
+	})
+	fmt.Fprintf(out, "\nNow the plan's five-hour window is 70%% used, and an agent loops while no one watches.\n> %s\n", loopGoal)
 	_, err := gateway.Client.Ask(ctx, &agentstream.Request{
 		Messages: []agentstream.Message{agentstream.UserText(loopGoal)}, Bridge: host.Bridge("host", clock), BuiltinTools: new(false),
 		Unattended: true, ConversationID: "looping agent", Cause: "goal",
@@ -43,14 +47,24 @@ func showHold(ctx context.Context, gateway *trial.Gateway, host *trial.Host, out
 
 	fmt.Fprintf(out, "\n> %s\n", askAwake)
 	question := &agentstream.Request{Messages: []agentstream.Message{agentstream.UserText(askAwake)}, ConversationID: "your questions", Cause: "human"}
-	if _, err := show(ctx, gateway.Client, question, out); err != nil {
-		return err
-	}
+	_, err = show(ctx, gateway.Client, question, out)
+	return err
+}
 
-	fmt.Fprintln(out, "\n$ subgate usage")
-	report, err := usage.Gather(ctx, []*instance.Agent{{URL: gateway.URL}}, usage.Query{Since: time.Now().Add(-24 * time.Hour), By: usage.BySession})
+// showReport prints who has spent the plan, and the report that the owner would get in the morning.
+func showReport(ctx context.Context, gateway *trial.Gateway, out io.Writer) error {
+	agents, now := []*instance.Agent{{URL: gateway.URL}}, time.Now()
+	since := now.Add(-24 * time.Hour)
+	spent, err := usage.Gather(ctx, agents, usage.Query{Since: since, By: usage.BySession})
 	if err != nil {
 		return err
 	}
-	return report.WriteTable(out)
+	fmt.Fprintln(out, "\n$ subgate usage")
+	if err := spent.WriteTable(out); err != nil {
+		return err
+	}
+	// The scratch folder stands for the machine, whose real alerts are not the demo's.
+	text := report.Gather(ctx, agents, report.Query{Machine: instance.Machine{Root: gateway.Home}, Since: since, Now: now}).Text()
+	_, err = fmt.Fprint(out, "\n$ subgate report\n", text)
+	return err
 }
