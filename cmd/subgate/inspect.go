@@ -21,7 +21,8 @@ func statusCommand() *cobra.Command {
 		Use:   "status [AGENT...]",
 		Short: "Show the plan, and each agent's health, spending and holds",
 		Long: `Show the plan's windows, and a row for each agent and for a gateway that you started yourself.
-The exit status is 1 if one can't work, as with a full window, a dead credential or a stopped DSH that has work due.`,
+The exit status is 1 if one can't work, as with a full window, a dead credential or a stopped DSH that has work due.
+It is also 1 while anything else is urgent, such as overdue work, and while alerts can't be delivered.`,
 	}, func(cmd *cobra.Command, query status.Query, asJSON bool) error {
 		home, _ := config.Home() // With no home, there is no DSH.
 		report, err := status.Take(cmd.Context(), query, home)

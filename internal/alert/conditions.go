@@ -20,6 +20,7 @@ const (
 	KindExtraUsage  = "extra-usage"
 	KindReserve     = "reserve"
 	KindForecast    = "forecast"
+	KindClock       = "clock"
 	KindBudget      = "budget"
 	KindFailed      = "failed"
 	KindGuest       = "guest"
@@ -58,6 +59,7 @@ var conditions = []*condition{
 	{kind: KindExtraUsage, severity: Warning, needs: hasStatus, find: perStatus(extraUsageInUse)},
 	{kind: KindReserve, severity: Warning, needs: hasStatus, find: perStatus(reserveReached)},
 	{kind: KindForecast, severity: Warning, life: once, find: perStatus(reserveForecast)},
+	{kind: KindClock, severity: Warning, needs: hasStatus, find: perStatus(clockAhead)},
 	{kind: KindBudget, severity: Warning, needs: hasStatus, find: perStatus(budgetUsed)},
 
 	{kind: KindFailed, severity: Urgent, life: lost, find: perSession(workFailed)},

@@ -111,7 +111,7 @@ func reserveReached(a *Agent, g *Gateway, now time.Time) (found []Finding) {
 	for _, planned := range g.Status.Windows {
 		isHeld, holdsAll := false, false
 		for _, h := range g.Status.Holds {
-			if h.Reason == agentstream.HoldReserve && h.Model == planned.Model && h.Until.Equal(planned.ResetsAt) {
+			if h.Reason == agentstream.HoldReserve && h.Window == planned.Name {
 				isHeld, holdsAll = true, holdsAll || slices.Contains(h.Classes, agentstream.ClassScheduled)
 			}
 		}
@@ -141,6 +141,13 @@ func reserveForecast(_ *Agent, g *Gateway, now time.Time) []Finding {
 	text := fmt.Sprintf("At the present rate the week reaches its reserve at %s, %s before its reset. It is %s used.",
 		printable.Time(week.ReserveAt, now), printable.Span(week.ResetsAt.Sub(week.ReserveAt)), printable.Percent(week.Utilization))
 	return []Finding{window{"seven_day", week.ResetsAt}.finding(text, "")}
+}
+
+func clockAhead(_ *Agent, g *Gateway, _ time.Time) []Finding {
+	if g.Status.ClockProblem == "" {
+		return nil
+	}
+	return []Finding{{Text: sentence("The machine's clock is wrong", g.Status.ClockProblem), Advice: "Run `sudo timedatectl set-ntp true`.", isMachineWide: true}}
 }
 
 func budgetUsed(a *Agent, g *Gateway, _ time.Time) []Finding {

@@ -71,6 +71,7 @@ var events = map[string]struct {
 	"the week is running out": {func(a *Agent) {
 		a.Gateway.Status.Week = &agentstream.Week{Utilization: 0.6, PaceLine: 0.4, ReserveAt: epoch.Add(day), ResetsAt: epoch.Add(4 * day)}
 	}, 0, "forecast warning.*at Sun 00:00, 3 days before its reset"},
+	"the clock is ahead": {func(a *Agent) { a.Gateway.Status.ClockProblem = "it is past the reset" }, 0, "clock warning.*past the reset"},
 	"a budget is 80% used": {
 		func(a *Agent) { a.Gateway.Status.Today = agentstream.Today{UnattendedUSD: 40, BudgetUSD: 50} },
 		0, `budget warning.*\$40.00 of.*--set GATEWAY_DAILY_USD=100`,

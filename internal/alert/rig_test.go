@@ -118,7 +118,7 @@ func failed(id string, at time.Time) agenda.Session {
 // reachReserve gives an agent's gateway a five-hour window at its reserve.
 func (a *Agent) reachReserve(resetsAt time.Time, classes ...agentstream.Class) {
 	a.Gateway.Status.Windows = []agentstream.PlanWindow{{Name: "five_hour", Utilization: 0.8, ResetsAt: resetsAt}}
-	a.Gateway.Status.Holds = []agentstream.Hold{{Reason: agentstream.HoldReserve, Classes: classes, Until: resetsAt}}
+	a.Gateway.Status.Holds = []agentstream.Hold{{Reason: agentstream.HoldReserve, Window: "five_hour", Classes: classes, Until: resetsAt}}
 }
 
 func (a *Agent) spend(usd float64, session string) {

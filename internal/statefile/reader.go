@@ -127,7 +127,7 @@ func (r *Reader[V]) upgrade(version int, file io.Reader) (lines []byte, err erro
 	switch {
 	case err != nil:
 		return nil, err
-	case r.isBounded && weigh(data) > maxFileWeight:
+	case r.isBounded && jsonx.Weigh(data) > maxFileWeight:
 		return nil, r.tooLarge()
 	case r.format.Upgrade == nil:
 		return nil, r.damaged(fmt.Errorf("it has the unknown version %d", version))
@@ -156,7 +156,7 @@ func (r *Reader[V]) readLines(file io.Reader, visit func(c change[V], line []byt
 	}
 	for lines.Scan() {
 		line := lines.Bytes()
-		weight := weigh(line)
+		weight := jsonx.Weigh(line)
 		if r.isBounded && (weight > maxLineWeight || r.weight+weight > maxFileWeight) {
 			return r.tooLarge()
 		}
@@ -183,12 +183,6 @@ func wholeLines(data []byte, _ bool) (advance int, line []byte, err error) {
 		return end, data[:end], nil
 	}
 	return 0, nil, nil
-}
-
-// weigh estimates the memory that JSON takes once it is decoded. Its size is no guide, since "{}" can be a large struct.
-func weigh(data []byte) int {
-	const object, member = 128, 16
-	return len(data) + object*bytes.Count(data, []byte("{")) + member*bytes.Count(data, []byte(","))
 }
 
 func (r *Reader[V]) damaged(cause error) error {

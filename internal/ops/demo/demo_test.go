@@ -17,7 +17,7 @@ func TestDemoNeedsNoAccountAndUsesNone(t *testing.T) {
 		`live engine.*You asked "Which system is this\?"\n  \(live engine: first text in \d+ ms.*` +
 		`held after 5 model calls: the plan's five-hour window is 75% used.*The rest of the plan is yours.*` +
 		`\$ subgate usage\n.*\nlooping agent +5 .* 100% +\$.*\nyour questions +6 .*\ntotal +11 .*runs: 5, 1 held\n.*` +
-		`\$ subgate report\nReport for .*\nWeek: 4\d% used.*\nBilled: \$0.00. Alerts: none.\n\S+: [^\n]* 5 runs.\n$`)
+		`\$ subgate report\nReport for .*\nThe week is 4\d% used.*\nBilled: \$0.00. Alerts: none.\n\S+: [^\n]* 5 runs.\n$`)
 	if err != nil || !want.Match(output) {
 		t.Errorf("got %v:\n%s", err, output)
 	}

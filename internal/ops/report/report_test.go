@@ -51,7 +51,7 @@ func TestANight(t *testing.T) {
 	ago := func(hours time.Duration) time.Time { return now.Add(-hours * time.Hour).Round(0).UTC() }
 	week := func(utilization float64, at time.Time) *agentstream.Week {
 		return &agentstream.Week{
-			Utilization: utilization, PaceLine: 0.47, Forecast: 0.78, ResetsAt: ago(-72), History: []agentstream.Reading{{At: at, Utilization: utilization}},
+			Utilization: utilization, PaceLine: 0.47, ReserveLine: 0.8, Forecast: 0.78, ResetsAt: ago(-72), History: []agentstream.Reading{{At: at, Utilization: utilization}},
 		}
 	}
 	ada := fakeGateway(t, "ada", week(0.41, ago(1)), 90, 9, 0)
@@ -101,7 +101,7 @@ func TestANight(t *testing.T) {
 
 	r := Gather(t.Context(), []*instance.Agent{bob, ada, guests, idle}, Query{Machine: machine, Since: ago(24), Now: now})
 	want := fmt.Sprintf(`Report for the 24 h since %s.
-Week: 41%% used, against a pace line of 47%%. At this rate it ends at 78%% when it resets at %s.
+The week is 41%% used, and its pace line is at 47%%. At this rate it ends at 78%%. It resets at %s.
 Billed: $56.00. Alerts: 1, of which 1 urgent.
 ada: about 9.0%% of the week; done: 2 goal rounds, 1 message of yours, 1 wake-up; 2 waiting (busy, pace); 1 FAILED; guests: 1 answered, 1 unanswered.
   Failed at %s in "Shop;  [2J": refused

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/alert"
 	"github.com/subgate/subgate/internal/printable"
 )
@@ -27,7 +28,7 @@ var causeNames = map[string]string{
 func (r *Report) Text() string {
 	lines := []string{"Report " + r.Period() + "."}
 	if r.Week != nil {
-		lines = append(lines, "Week: "+r.weekUse()+". "+r.Forecast())
+		lines = append(lines, r.WeekText())
 	}
 	lines = append(lines, fmt.Sprintf("Billed: $%.2f. Alerts: %s.", r.BilledUSD, r.alertCount()))
 	var idle []string
@@ -57,27 +58,11 @@ func (r *Report) Period() string {
 	return fmt.Sprintf("for the %s since %s", printable.Span(r.Until.Sub(r.Since).Round(time.Minute)), r.Since.In(r.Until.Location()).Format("Mon 2 Jan 15:04"))
 }
 
-func (r *Report) weekUse() string {
-	text := printable.Percent(r.Week.Utilization) + " used"
-	if pace := r.Week.PaceLine; pace > 0 {
-		text += ", against a pace line of " + printable.Percent(pace)
-	}
-	return text
-}
-
-// Forecast says in a sentence where the week is heading. It needs a week.
-func (r *Report) Forecast() string {
-	w, reset := r.Week, printable.Time(r.Week.ResetsAt, r.Until)
-	switch {
-	case w.ReserveAt.After(r.Until):
-		return fmt.Sprintf("At this rate it reaches the reserve at %s, before its reset at %s.", printable.Time(w.ReserveAt, r.Until), reset)
-	case !w.ReserveAt.IsZero():
-		return fmt.Sprintf("It has reached the reserve, and resets at %s.", reset)
-	case w.Forecast > 0:
-		return fmt.Sprintf("At this rate it ends at %s when it resets at %s.", printable.Percent(w.Forecast), reset)
-	default:
-		return fmt.Sprintf("It resets at %s.", reset)
-	}
+// WeekText says where the week stands against its pace, and where it is heading. It needs a week.
+func (r *Report) WeekText() string {
+	w := r.Week
+	outlook := &agentstream.Week{Utilization: w.Utilization, PaceLine: w.PaceLine, ReserveLine: w.ReserveLine, Forecast: w.Forecast, ReserveAt: w.ReserveAt}
+	return printable.Week(outlook, r.Until) + " It resets at " + printable.Time(w.ResetsAt, r.Until) + "."
 }
 
 func (r *Report) alertCount() string {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -163,13 +162,6 @@ func readDSH(home string, i *instance.Instance, now time.Time) *DSH {
 		dsh.Running = true
 	}
 	return dsh
-}
-
-func sessions(n int) string {
-	if n == 1 {
-		return "1 session"
-	}
-	return fmt.Sprintf("%d sessions", n)
 }
 
 // Verdict returns an error unless every agent can work, nothing is urgent, and alerts get through.

@@ -1,6 +1,7 @@
 package status_test
 
 import (
+	"context"
 	"log/slog"
 	"net/url"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/alert"
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/loopback"
@@ -139,6 +141,7 @@ func TestOneModelsWindowBlocksAnAgentThatMeetsIt(t *testing.T) {
 }
 
 func TestALiveGateway(t *testing.T) {
+	t.Parallel()
 	g := testbed.Start(t, trial.Options{})
 	_, err := g.Client.Ask(t.Context(), &agentstream.Request{Messages: []agentstream.Message{agentstream.UserText("hello")}})
 	testbed.Must(t, err)
@@ -172,6 +175,36 @@ func TestALiveGateway(t *testing.T) {
 		if _, err := survey(t, owner); err == nil || !strings.Contains(err.Error(), home) {
 			t.Errorf("once it has stopped: %v", err)
 		}
+		testbed.Must(t, os.Remove(filepath.Join(home, agenda.FileName)))
+	})
+	t.Run("with something urgent", func(t *testing.T) {
+		log := slog.New(slog.DiscardHandler)
+		expect := func(s agenda.Session, isUrgent bool) {
+			t.Helper()
+			publisher := agenda.Open(home, log)
+			publisher.Set(s)
+			publisher.Close()
+			publisher = agenda.Open(home, log)
+			defer publisher.Close()
+			publisher.Claim()
+			if _, err := survey(t, owner); isUrgent != (err != nil) || isUrgent && !strings.Contains(err.Error(), "urgent") {
+				t.Errorf("with %+v the verdict is %v", s, err)
+			}
+		}
+		ago := func(d time.Duration) time.Time { return time.Now().Add(-d) }
+		expect(agenda.Session{ID: "s", Reminders: []agenda.Reminder{{Due: ago(6 * time.Minute)}}}, true)
+		expect(agenda.Session{ID: "s", Hold: &agenda.Hold{Reason: "day", Since: ago(time.Hour)}}, false)
+		expect(agenda.Session{ID: "s", Failures: []agenda.Failure{{At: ago(25 * time.Hour)}}}, false)
+		lost := agenda.Session{ID: "s", Failures: []agenda.Failure{{ID: "new", At: ago(time.Hour)}}}
+		expect(lost, true)
+
+		// Lost work stops being urgent once its alert has been delivered.
+		bridge := &alert.Agent{Name: peer.User(os.Geteuid()).String(), Destinations: []alert.Destination{{ID: "phone", Send: func(context.Context, alert.Message) error { return nil }}}}
+		bridge.Observe(t.Context(), nil, nil, home)
+		watcher := alert.Open(home, log)
+		watcher.Flush(t.Context(), []*alert.Agent{bridge}, time.Now())
+		watcher.Close()
+		expect(lost, false)
 		testbed.Must(t, os.Remove(filepath.Join(home, agenda.FileName)))
 	})
 	t.Run("as an instance", func(t *testing.T) {
@@ -220,4 +253,25 @@ func TestALiveGateway(t *testing.T) {
 			t.Errorf("got %+v and %v", got, err)
 		}
 	})
+}
+
+func TestAWatcherThatHasStoppedIsNamed(t *testing.T) {
+	t.Parallel()
+	machine := instance.Machine{Root: t.TempDir()}
+	testbed.Must(t, os.MkdirAll(machine.WatchDir(), 0o755))
+	// The one instance has no port, so that no gateway is asked.
+	testbed.Must(t, os.MkdirAll(filepath.Join(machine.Root, settings.ConfigDir), 0o755))
+	testbed.Must(t, os.WriteFile(filepath.Join(machine.Root, settings.ConfigDir, "instance-nobody.env"), []byte("GATEWAY_PORT=0"), 0o600))
+	own, err := settings.Load(nil)
+	testbed.Must(t, err)
+	publisher := alert.PublishCoverage(machine.WatchDir(), slog.New(slog.DiscardHandler))
+	defer publisher.Close()
+	for age, want := range map[time.Duration]bool{time.Second: false, 5 * time.Minute: true} {
+		coverage := alert.Coverage{Checked: time.Now().Add(-age)}
+		coverage.AddHome("/home", "")
+		testbed.Must(t, publisher.Set(coverage))
+		report, err := status.Take(t.Context(), status.Query{Machine: machine, Own: own, Users: []string{"nobody"}}, "")
+		testbed.Must(t, err)
+		testbed.Equal(t, "whether the watcher is named after "+age.String(), strings.Contains(report.Verdict().Error(), "restart subgate-watch"), want)
+	}
 }

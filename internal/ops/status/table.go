@@ -179,10 +179,10 @@ func (r *Report) notes() string {
 		}
 	}
 	for _, row := range r.Rows {
-		add(cmp.Or(row.Agent, "port "+portOf(row.URL)), append(row.notes(r.At), row.DSH.notes()...))
+		add(cmp.Or(row.Agent, "port "+portOf(row.URL)), slices.Concat(row.notes(r.At), row.DSH.notes(), urgentNotes(row.Urgent)))
 	}
 	if r.Unmatched != nil {
-		add(r.Unmatched.Home, r.Unmatched.notes())
+		add(r.Unmatched.Home, append(r.Unmatched.notes(), urgentNotes(r.Unmatched.Urgent)...))
 	}
 	var text strings.Builder
 	for _, note := range order {
@@ -227,7 +227,14 @@ func (d *DSH) notes() []string {
 		notes = append(notes, d.Problem+"; "+d.Remedy)
 	}
 	if d.Held > 0 {
-		notes = append(notes, fmt.Sprintf("work is held in %s; `subgate agenda` says why", sessions(d.Held)))
+		notes = append(notes, fmt.Sprintf("work is held in %s; `subgate agenda` says why", printable.Count(d.Held, "session")))
+	}
+	return notes
+}
+
+func urgentNotes(conditions []string) (notes []string) {
+	for _, condition := range conditions {
+		notes = append(notes, "URGENT: "+condition)
 	}
 	return notes
 }
