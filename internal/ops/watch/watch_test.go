@@ -191,7 +191,7 @@ func TestAGatewayThatAnswersWithoutEndIsDown(t *testing.T) {
 		for _, err := io.WriteString(w, `{"holds":[`); err == nil; _, err = io.WriteString(w, strings.Repeat("{},", 1000)) {
 		}
 	}), ""))
-	m.expect(3*time.Minute, "gateway-down")
+	m.expect(3*time.Minute, "gateway-down.*over 1 MiB")
 }
 
 func TestAHomeIsLeftToABridgeThatSendsItsOwnAlerts(t *testing.T) {
