@@ -23,7 +23,10 @@ func slash(session *dshtest.Session, line string) (shown string) {
 
 var partlyUsed = scripted.Plan{FiveHour: scripted.Window{Used: 0.42}}
 
-func TestTheSubgateCommand(t *testing.T) { dshtest.EachVersion(t, testTheSubgateCommand) }
+func TestTheSubgateCommand(t *testing.T) {
+	t.Parallel()
+	dshtest.EachVersion(t, testTheSubgateCommand)
+}
 
 func testTheSubgateCommand(t *testing.T) {
 	r := newRig(t, testbed.Start(t, trial.Options{}), object{"guests": object{"chat-": []string{}}})
@@ -49,13 +52,13 @@ func testTheSubgateCommand(t *testing.T) {
 	r.play(use("schedule_create", object{"prompt": "Water the plants", "after_seconds": 7230}), scripted.Say("Set."))
 	expectAnswer(t, owner.Prompt("Remind me."), "Set.")
 	testbed.Eventually(t, "/subgate shows the reminder", func() bool { return strings.Contains(slash(owner, "/subgate"), "Water the plants") })
-	expect(owner, "/subgate", `^success: 5h 42% until .* · 7d 0% until .* · Today: \$0.\d\d (?s:.*)\nReminder at .* \(in [12] h\): "Water the plants"`)
+	expect(owner, "/subgate", `^success: 5h 42% until .* · 7d 0% until .* · Pace line 14% · Today: \$0.\d\d (?s:.*)\nReminder at .* \(in [12] h\): "Water the plants"`)
 	expectInOrder(t, r.Subgate("agenda"), "DSH is running", "owner", "Water the plants")
 
 	for _, line := range []string{"/subgate", "/subgate pause"} {
 		expect(guest, line, `^error: /subgate is not available in this session.$`)
 	}
-	for _, line := range []string{"/subgate stop", "/subgate pause soon", "/subgate pause -2h", "/subgate resume 2h"} {
+	for _, line := range []string{"/subgate stop", "/subgate pause soon", "/subgate pause -2h", "/subgate resume 2h", "/subgate pause --for", "/subgate resume --unpaced"} {
 		expect(owner, line, `^error: Use /subgate`)
 	}
 	if _, paused := pausedUntil(); paused {
@@ -84,6 +87,7 @@ func testTheSubgateCommand(t *testing.T) {
 }
 
 func TestTheCommandAndAHoldInThePage(t *testing.T) {
+	t.Parallel()
 	gateway := testbed.Start(t, trial.Options{Script: func(call *scripted.Call) scripted.Reply {
 		if !strings.Contains(transcript(call), "Count the stars") {
 			return scripted.Say("Hello from the model.")

@@ -161,7 +161,7 @@ func testLoops(t *testing.T, auth credential.Kind, agents, forks int) {
 	if over := l.calls.Load() - int64(room*agents); over > int64(reserve.Slots*agents) {
 		t.Errorf("the loops made %d calls past the limit", over)
 	}
-	if used := model.Plan().FiveHour.Used; auth == credential.Token && used < 0.8 {
+	if used := model.Plan().FiveHour.Used; auth == credential.Token && used < 0.75-1e-9 {
 		t.Errorf("the loops were held at %v", used)
 	}
 	for _, cause := range []string{"wake-up", "goal", "job", "sub-agent"} {

@@ -8,7 +8,7 @@ import (
 
 const day = 24 * time.Hour
 
-var windowNames = strings.NewReplacer("five_hour", "5h", "seven_day", "7d", "_", " ")
+var windowNames = strings.NewReplacer("five_hour", "5h", "seven_day", "7d", "_overage_included", " fable", "_", " ")
 
 // Window returns the short form of the vendor's name for one of the plan's windows.
 func Window(name string) string { return Line(windowNames.Replace(name)) }

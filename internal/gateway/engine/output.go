@@ -173,8 +173,9 @@ type PlanLimits struct {
 	// Scopes has the limits that some models have to themselves.
 	Scopes struct {
 		// Claimed is the one that the last call counted toward, if any.
-		Claimed *Scope           `json:"claimed"`
-		Others  map[string]Scope `json:"others"`
+		Claimed *Scope `json:"claimed"`
+		// Others has the rest by name. The engine leaves out their own Name.
+		Others map[string]Scope `json:"others"`
 	} `json:"usageScopes"`
 
 	// OverageStatus is the Status of paid extra usage.
@@ -190,8 +191,8 @@ func (l PlanLimits) withNearest() PlanLimits {
 	if l.Windows == nil {
 		l.Windows = map[string]Window{}
 	}
-	for _, scope := range l.Scopes.Others {
-		if agentstream.ModelFamily(scope.Name) != "" { // Nothing says which models an unknown scope limits.
+	for name, scope := range l.Scopes.Others {
+		if scope.Name = name; agentstream.ModelFamily(name) != "" { // Nothing says which models an unknown scope limits.
 			l.addScope(scope)
 		}
 	}

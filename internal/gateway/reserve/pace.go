@@ -49,7 +49,11 @@ func (s Situation) windows() (gauges []gauge) {
 func (w gauge) reaches(line float64) bool { return w.Utilization >= line-rounding }
 
 func (w gauge) describe() string {
-	return fmt.Sprintf("the plan's %s window is %.0f%% used", strings.ReplaceAll(w.name, "_", "-"), 100*w.Utilization)
+	name := strings.ReplaceAll(w.name, "_", "-") + " window"
+	if model := w.models(w.name); model != "" && strings.HasPrefix(w.name, weekWindow) {
+		name = "seven-day window for " + model
+	}
+	return fmt.Sprintf("the plan's %s is %.0f%% used", name, 100*w.Utilization)
 }
 
 func (w gauge) hold(until time.Time, message string) hold {
