@@ -25,7 +25,7 @@ import (
 // DefaultURL is where a gateway listens unless it is told otherwise.
 const DefaultURL = "http://127.0.0.1:8788"
 
-// These bound an answer that is not a stream. A usage report has up to [MaxUsageRows] rows.
+// These bound the memory that an answer takes, unless it is a stream. A usage report has up to [MaxUsageRows] rows.
 const (
 	maxAnswerBytes = 1 << 20
 	maxUsageBytes  = 32 << 20
@@ -135,12 +135,12 @@ func call[T any](ctx context.Context, c *Client, method, target string, body any
 
 // readJSON decodes an answer. It bounds the answer's size, since the port may be held by someone whom the caller doesn't trust.
 func readJSON(response *http.Response, value any) error {
-	limit := int64(maxAnswerBytes)
+	limit := maxAnswerBytes
 	if _, isUsage := value.(*UsageReport); isUsage {
 		limit = maxUsageBytes
 	}
-	err := json.UnmarshalRead(http.MaxBytesReader(nil, response.Body, limit), value, jsonx.Options)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+	err := json.UnmarshalRead(jsonx.LimitWeight(response.Body, limit), value, jsonx.Options)
+	if errors.Is(err, jsonx.ErrTooHeavy) {
 		return fmt.Errorf("the answer is over %d MiB, which no gateway's is", limit>>20)
 	}
 	return err
