@@ -25,7 +25,7 @@ func (s *server) follow(t *testing.T, page, heading string) (printed string) {
 	t.Helper()
 	data, err := os.ReadFile("../docs/" + page)
 	testbed.Must(t, err)
-	text := string(data)
+	text := strings.ReplaceAll(string(data), "https://ntfy.example.com", "http://127.0.0.1:9901")
 	if heading != "" {
 		_, text, _ = strings.Cut(text, "\n## "+heading+"\n")
 		text, _, _ = strings.Cut(text, "\n## ")
@@ -65,8 +65,10 @@ func TestThreeAgentsFromTheManual(t *testing.T) {
 	s.tell(t, []step{
 		{"install", func(t *testing.T) {
 			s.prepareForManual(t)
-			s.follow(t, "install.md", "")
-			s.must(t, `systemctl is-active subgate-watch`)
+			s.must(t, `systemd-run --unit=ntfy node -e 'require("http").createServer((q, r) => q.pipe(process.stdout, {end: false}) && r.end()).listen(9901, "127.0.0.1")'`)
+			contains(t, s.follow(t, "install.md", ""), " 0 warn, 0 skip, 0 fail.")
+			s.must(t, `subgate alert test`)
+			s.awaitOutput(t, `systemctl stop ntfy; journalctl --unit=ntfy`, "subgate")
 		}},
 		{"each does its job", func(t *testing.T) {
 			contains(t, s.run(t, keeperPage, `journalctl --quiet --unit=gateway@coder | grep -o msg=listening`), "msg=listening")

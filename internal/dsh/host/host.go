@@ -1,4 +1,4 @@
-// Package host is DSH as each part of the bridge process sees it.
+// Package host describes DSH to the parts of the bridge process.
 package host
 
 import (
@@ -15,7 +15,7 @@ import (
 
 // Host is the DSH process that started this one.
 type Host struct {
-	// Conn leads to the plugin.
+	// Conn is the connection to the plugin.
 	Conn   *rpc.Conn
 	Config *config.Config
 	Log    *slog.Logger
@@ -47,7 +47,7 @@ func (h *Host) Guest(session Session) *tickets.Guest {
 	return guest
 }
 
-// Session is a session as the plugin's describeSession gives it.
+// Session is a session as the plugin's describeSession reports it.
 type Session struct {
 	ID string `json:"id" ts:"dsh-session.SessionId"`
 	// CreatedAt is in Unix milliseconds.

@@ -9,12 +9,12 @@ import (
 type Store interface {
 	// List returns the id of every session.
 	List(ctx context.Context) ([]string, error)
-	// Read returns nil for a session that is gone or can't be read.
+	// Read returns nil for a session that was deleted or can't be read.
 	Read(ctx context.Context, id string) (*Origin, error)
 }
 
-// Trace returns the sessions from which one was forked or delegated, nearest first.
-// isWhole is false if an older one is gone, and was never recorded.
+// Trace returns the sessions from which a session was forked or delegated, nearest first. The result isWhole is false if an older
+// ancestor was deleted before it could be recorded.
 func (r *Record) Trace(ctx context.Context, store Store, session Origin) (ancestors []string, isWhole bool, err error) {
 	r.Add(session)
 	t := &trace{record: r, store: store, found: []string{session.ID}, isWhole: true}
@@ -51,7 +51,7 @@ func (t *trace) follow(ctx context.Context, session Origin) error {
 			}
 		}
 	}
-	// A parent that was a fork itself would have left an opening of its own after the first.
+	// If the parent had been a fork itself, its own first message would follow the first inherited one.
 	parentIsFirst := session.Parent != "" && len(session.Inherited) == 1
 	t.isWhole = t.isWhole && (parentIsFirst || len(t.opened[session.Inherited[0]]) > 0)
 	return nil
@@ -75,7 +75,7 @@ func (t *trace) visit(ctx context.Context, id string) (exists bool, err error) {
 	return true, t.follow(ctx, session)
 }
 
-// scan records the sessions that are older than the record, or that another process has seen.
+// scan records the sessions that predate the record, and loads those that another process has recorded.
 func (t *trace) scan(ctx context.Context) error {
 	if t.opened != nil {
 		return nil

@@ -171,7 +171,8 @@ func (p dshProfile) checkAlerts() finding {
 		err = errors.Join(err, fmt.Errorf("the alert command can't be run: %w", lookErr))
 	}
 	coverage := alert.ReadCoverage(p.watchDir, time.Now())
-	switch isWatched := coverage.HasHome(p.home, command); {
+	// The watcher takes on a newly added agent at its next check.
+	switch isWatched := coverage.HasHome(p.home, command) || p.isManaged && coverage.HasAlerts && command == ""; {
 	case err != nil:
 		return fail("%v", err).withFix("fix that, then try it: subgate alert test")
 	case isWatched && time.Since(coverage.Checked) > watcherTimeout:
