@@ -42,7 +42,7 @@ type plugin struct {
 	chunks   []jsontext.Value
 	// demand is what the limits say of every session.
 	demand atomic.Pointer[host.Demand]
-	// Each value that is sent to humanLeft ends one wait for a session to be unattended.
+	// humanLeft, once closed, ends each wait for a session to be unattended.
 	humanLeft chan struct{}
 }
 

@@ -26,7 +26,7 @@ type picture struct {
 	leftOut error
 }
 
-// loadPictures reads the history's images that fit the budget, and lets go of the others.
+// loadPictures reads the history's images that fit the budget, and releases the others.
 // It reports whether it left out one that it had read before.
 func (a *Adapter) loadPictures(ctx context.Context, history []message) (dropped bool, err error) {
 	var images []*block
@@ -73,7 +73,7 @@ func appendImages(images []*block, blocks []block) []*block {
 	return images
 }
 
-// firstWithinBudget returns how many of the oldest images give way. Each time that the budget
+// firstWithinBudget returns how many of the oldest images are left out. Each time that the budget
 // is passed, half of it is freed. The start of the history, and so the prompt cache, then stays
 // as it is for many images, and the same history gives the same answer after a restart.
 func firstWithinBudget(images []*block) (oldest int) {

@@ -3,6 +3,7 @@ package adapter
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/subgate/subgate/internal/dsh/host"
 )
@@ -33,7 +34,9 @@ func (a *Adapter) updateDemand(r *run, demand host.Demand) bool {
 		return false
 	}
 	if !demand.LastWordAt.Equal(p.demand.LastWordAt) || p.demand.Unattended && !demand.Unattended {
-		return false
+		if a.attendLocked(r, demand.LastWordAt) != nil {
+			return false
+		}
 	}
 	return !demand.Unattended || a.leaveLocked(r) == nil
 }
@@ -74,6 +77,20 @@ func (a *Adapter) watchPresenceLocked(r *run) {
 			r.stop()
 		}
 	})
+}
+
+// attendLocked makes a run attended, by a person whose last word was at the given time.
+func (a *Adapter) attendLocked(r *run, lastWordAt time.Time) error {
+	client, err := a.gateways.Client(a.host.Guest(r.session) != nil)
+	if err != nil {
+		return err
+	}
+	if _, err := client.Attend(r.ctx, r.session.ID, lastWordAt); err != nil {
+		return err
+	}
+	r.presence.demand.Unattended, r.presence.demand.LastWordAt = false, lastWordAt
+	a.watchPresenceLocked(r)
+	return nil
 }
 
 // leaveLocked makes a run unattended, unless it already is.

@@ -190,3 +190,20 @@ func TestASearchKeepsEachSource(t *testing.T) {
 		object{"url": "https://example.org/4", "title": "An [escaped] title"},
 	})
 }
+
+func TestAStepKeepsADigestOfTheEnginesOwnCalls(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, func(e exchange) {
+		if command := e.request().Messages[0].Content[0].Text; command != "none" {
+			e.send(agentstream.ToolCall{Name: "Bash", Brief: command})
+		}
+		instant(e)
+	})
+	digestOf := func(command string) string {
+		p.first(echoTool, message("user", text(command)))
+		return regexp.MustCompile(`"engineCalls":"\w+"`).FindString(string(encode(p.chunks)))
+	}
+	if first := digestOf("ls"); first == "" || digestOf("ls") != first || digestOf("pwd") == first || digestOf("none") != "" {
+		t.Errorf("the digests of ls, pwd and no call are %q, %q and %q", first, digestOf("pwd"), digestOf("none"))
+	}
+}

@@ -53,7 +53,7 @@ func (s *Server) Issue(session string, catalog Catalog) *Ticket {
 	return t
 }
 
-// Renew starts the ticket's lifetime afresh. It doesn't undo [Ticket.Revoke].
+// Renew restarts the ticket's lifetime. It doesn't undo [Ticket.Revoke].
 func (t *Ticket) Renew() { t.expires.Store(new(time.Now().Add(t.server.lifetime))) }
 
 // currentGrant returns nil once the lifetime is over.
