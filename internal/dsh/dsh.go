@@ -43,6 +43,7 @@ type startParams struct {
 func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) error {
 	ctx, cancel := context.WithCancel(ctx)
 	conn := rpc.New(interruptible(in), out)
+	conn.OnDropped = func(err error) { log.Error("a message from the plugin can't be read, and is dropped", "error", err) }
 	var stops []func()
 	methodPing.Handle(conn, func(context.Context, rpc.None) (none rpc.None, err error) { return none, nil })
 	methodStart.Handle(conn, func(_ context.Context, params startParams) (none rpc.None, err error) {
@@ -56,9 +57,9 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 			return none, err
 		}
 		stops = append(stops, stopGuests)
-		limits, stopLimits := startLimits(ctx, dsh)
+		limits, keeper, stopLimits := startLimits(ctx, dsh)
 		stops = append(stops, stopLimits)
-		provider, err := adapter.Start(dsh, limits)
+		provider, err := adapter.Start(dsh, limits, keeper)
 		if err != nil {
 			return none, err
 		}

@@ -6,56 +6,45 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
-	"github.com/subgate/subgate/internal/dsh/hold"
+	"github.com/subgate/subgate/internal/dsh/work/failcode"
 )
 
-// The codes of a failed request, as DSH logs them. It retries the first five, as plugin/provider.js
-// tells it to, and answers the sixth by compacting the history and trying again.
+// These are used by the check for an empty answer.
 const (
-	CodeServer     = "SERVER"
-	CodeRateLimit  = "RATE_LIMIT"
-	CodeTransport  = "TRANSPORT"
-	CodeEngineDown = "ENGINE_DOWN"
-	CodeEmpty      = "EMPTY_RESPONSE"
-	CodeOverflow   = "CONTEXT_WINDOW_EXCEEDED"
-	CodeAuth       = "AUTH"
-	CodeInvalid    = "INVALID_REQUEST"
-	CodeMaxTurns   = "MAX_TURNS"
+	CodeEmpty       = failcode.Empty
+	CodeFinalSuffix = failcode.FinalSuffix
 )
-
-// CodeFinalSuffix marks a failure that waiting can't mend. DSH doesn't know such a code, and so doesn't retry it.
-const CodeFinalSuffix = "_FINAL"
 
 // failureOf puts a run's error in DSH's terms.
 func failureOf(err error, engineToolRan bool) *failure {
-	f := &failure{Code: CodeTransport, Message: err.Error()}
+	f := &failure{Code: failcode.Transport, Message: err.Error()}
 	// DSH's history holds the results of its own tools, so only the engine's could be repeated.
-	passing, kept := true, false
+	isTransient, kept := true, false
 	if ended, isEvent := errors.AsType[*agentstream.Error](err); isEvent {
 		f.Code, f.RetryAfterMs = codeOfError(ended), (time.Duration(ended.RetryAfterSeconds) * time.Second).Milliseconds()
-		passing, kept = ended.Passing, ended.Kept
+		isTransient, kept = ended.Passing, ended.Kept
 	} else if refusal, isRefusal := errors.AsType[*agentstream.Refusal](err); isRefusal {
 		f.Code = codeOfRefusal(refusal.Type)
 	} else if errors.Is(err, agentstream.ErrWrongOwner) || errors.Is(err, errNoKey) {
-		f.Code = CodeAuth
+		f.Code = failcode.Auth
 	}
 
 	switch f.Code {
-	case CodeServer, CodeRateLimit, CodeTransport, CodeEngineDown:
+	case failcode.Server, failcode.RateLimit, failcode.Transport, failcode.EngineDown:
 		switch {
-		case !passing:
-			f.Code += CodeFinalSuffix
+		case !isTransient:
+			f.Code += failcode.FinalSuffix
 		case engineToolRan && kept:
-			f.Code += hold.KeptSuffix
+			f.Code += failcode.KeptSuffix
 		case engineToolRan:
-			f.Code += hold.CutSuffix
+			f.Code += failcode.CutSuffix
 		}
-	case CodeOverflow:
+	case failcode.Overflow:
 		// A compacted history continues nothing that the gateway kept.
 		if engineToolRan {
-			f.Code += CodeFinalSuffix
+			f.Code += failcode.FinalSuffix
 		}
-	case CodeMaxTurns:
+	case failcode.MaxTurns:
 		f.Message += ". Send another message to go on"
 	}
 	return f
@@ -64,33 +53,33 @@ func failureOf(err error, engineToolRan bool) *failure {
 func codeOfError(ended *agentstream.Error) string {
 	switch ended.Code {
 	case agentstream.CodeHeld:
-		return hold.HeldPrefix + strings.ToUpper(string(ended.Reason))
+		return failcode.HeldPrefix + strings.ToUpper(string(ended.Reason))
 	case agentstream.CodeAuth:
-		return CodeAuth
+		return failcode.Auth
 	case agentstream.CodeRateLimit:
-		return CodeRateLimit
+		return failcode.RateLimit
 	case agentstream.CodeContextOverflow:
-		return CodeOverflow
+		return failcode.Overflow
 	case agentstream.CodeInvalidRequest:
-		return CodeInvalid
+		return failcode.Invalid
 	case agentstream.CodeEngineFailed:
-		return CodeEngineDown
+		return failcode.EngineDown
 	case agentstream.CodeMaxTurns:
-		return CodeMaxTurns
+		return failcode.MaxTurns
 	default:
-		return CodeServer
+		return failcode.Server
 	}
 }
 
 func codeOfRefusal(refusal agentstream.RefusalType) string {
 	switch refusal {
 	case agentstream.RefusedForbidden, agentstream.RefusedGuest, agentstream.RefusedNoCredential:
-		return CodeAuth
+		return failcode.Auth
 	case agentstream.RefusedBusy:
-		return CodeRateLimit
+		return failcode.RateLimit
 	case agentstream.RefusedShuttingDown, agentstream.RefusedNoWorkDir:
-		return CodeServer
+		return failcode.Server
 	default:
-		return CodeInvalid
+		return failcode.Invalid
 	}
 }

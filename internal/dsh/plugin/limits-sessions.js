@@ -1,27 +1,24 @@
 // Keeps the bridge process up to date with each live session's log, and reads stored ones for it.
 
-import { log } from './bridge.js'
-import { watchJobs } from './compat/jobs.js'
-import { ownEventsOf, readStored, storedSessions } from './compat/sessions.js'
-import { isHeadless, storedReminders, watchStoredReminders } from './compat/work.js'
-import { condenser } from './limits-events.js'
+import { fstatSync } from 'node:fs'
+import { isatty } from 'node:tty'
+import { inheritedCountOf, ownEventsOf, readStored } from './compat/sessions.js'
+import { isHeadless, receiptsOf, watchUnloggedChunks } from './compat/work.js'
+import { condenser, textOf } from './limits-events.js'
 import { messageOf } from './rpc.js'
+import { describeStored } from './session.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
 /** @import { SessionEvent, SessionHeader, SessionId } from '@deepseek-ai/dsh-session' */
 /** @import { Bridge } from './bridge.js' */
-/** @import { JobList } from './compat/jobs.js' */
-/** @import { CatchUp, Digest, Event } from './contract/limits.js' */
-
-/** DSH kills its jobs as it stops, so a killed job counts as running until it is clear that DSH goes on. */
-const KILLED_JOB_MS = 10_000
+/** @import { Digest, Event, Header, Position } from './contract/limits.js' */
 
 /**
  * @typedef {object} Entry
  * @property {Agent} agent
  * @property {(event: SessionEvent) => Event[]} condense
- * @property {Digest & { events: Event[] }} digest the whole of it, for a bridge process that starts again
+ * @property {number} revision counts the digests, so that the bridge process notices if it has missed one
  */
 
 export class FollowedSessions {
@@ -29,8 +26,6 @@ export class FollowedSessions {
   #bridge
   /** @type {Map<SessionId, Entry>} */
   #entries = new Map()
-  /** @type {Promise<unknown>} */
-  #remindersSent = Promise.resolve()
 
   /**
    * @param {Context} ctx
@@ -40,73 +35,66 @@ export class FollowedSessions {
     this.#ctx = ctx
     this.#bridge = bridge
     for (const agent of ctx.agents.list()) this.#open(agent)
-    ctx.on('agent/created', ({ agent }) => this.#open(agent), { prepend: true })
-    ctx.on('agent/disposed', ({ agent }) => this.#close(agent))
-    ctx.on('session/event', (session, event) => {
-      const entry = this.#entries.get(session.id)
-      if (entry?.agent.session !== session) return
-      // A failure is added by the hook that responds to it, so that it is there in time whenever DSH logs it.
-      for (const condensed of entry.condense(event)) if (condensed.type !== 'failed') this.add(entry.agent, condensed)
-    })
-    watchJobs(ctx, (owner, jobs) => this.#sendJobs(owner, jobs))
-    watchStoredReminders(ctx, () => void this.#sendReminders())
+    ctx.on('agent/created', ({ agent }) => void this.#open(agent), { prepend: true })
+    ctx.on('agent/disposed', ({ agent }) => void this.#close(agent))
+    ctx.on('session/event', (session, event) => this.#follow(session, event))
+    watchUnloggedChunks(ctx, (agent, event) => this.#follow(agent.session, event))
 
-    /** @type {CatchUp['policy']} */
-    let policy = []
-    bridge.handle('limits/keepPolicy', (snapshot) => void (policy = snapshot))
-    bridge.handle('limits/catchUp', () => ({ policy, live: [...this.#entries.values()].map(({ digest }) => digest) }))
-    bridge.handle('limits/ready', async () => {
-      await ctx.get('loader')?.await()
-      await bridge.connect()
-      await this.#sendReminders()
-      return !isHeadless(ctx)
-    })
-    bridge.handle('limits/stored', async () => (await storedSessions(ctx)).map(({ header, revision }) => ({ id: header.id, revision: String(revision) })))
     bridge.handle('limits/read', async ({ session }) => {
-      const { header, events, inheritedCount } = await readStored(ctx, session)
-      return digestOf(header, events.slice(inheritedCount), condenser())
+      const stored = await readStored(ctx, session)
+      const [{ header }, own, receipts] = [stored, stored.events.slice(stored.inheritedCount), receiptsOf(ctx, session)]
+      const parent = parentOf(header)
+      const about = parent ? { id: session } : await describeStored(header, stored)
+      const closing = parent && textOf(own.findLast((event) => event.type === 'assistant/message')?.data.message ?? {})
+      return { session, revision: 0, header: { about, parent, closing }, events: own.flatMap(condenser((id) => receipts.has(id))) }
     })
   }
 
-  /**
-   * Adds an event to a live session's digest.
-   * @param {Agent} agent
-   * @param {Event} event
-   */
-  add(agent, event) {
-    const digest = this.#entries.get(agent.id)?.digest
-    if (digest) this.#bridge.notify('limits/events', { session: agent.id, seen: digest.events.push(event) - 1, parent: digest.parent, events: [event] })
+  /** Returns the whole log of every live session. */
+  all() {
+    return [...this.#entries.values()].map((entry) => this.#wholeLog(entry))
   }
 
   /**
-   * Returns the agent of a session whose digest has not grown past a position.
-   * @param {{ session: SessionId, seen: number }} position
+   * Sends a live session's whole log again.
+   * @param {SessionId} id
    */
-  unmovedAgent({ session, seen }) {
+  resend(id) {
+    const entry = this.#entries.get(id)
+    if (entry) this.#bridge.notify('limits/events', this.#wholeLog(entry))
+  }
+
+  /**
+   * Sends a live session's next events.
+   * @param {Agent} agent
+   * @param {Event[]} events
+   */
+  send(agent, events) {
+    const entry = this.#entries.get(agent.id)
+    if (entry && events.length > 0) this.#bridge.notify('limits/events', { session: agent.id, revision: ++entry.revision, events })
+  }
+
+  /**
+   * @param {Agent} agent
+   * @returns {Position}
+   */
+  positionOf(agent) {
+    return { session: agent.id, revision: this.#entries.get(agent.id)?.revision ?? 0 }
+  }
+
+  /**
+   * Returns the agent of a session that has not moved past a position.
+   * @param {Position} position
+   */
+  agentAt({ session, revision }) {
     const entry = this.#entries.get(session)
-    return entry?.digest.events.length === seen ? entry?.agent : undefined
-  }
-
-  /**
-   * @param {Agent} agent
-   * @returns {string | undefined} how its last turn ended
-   */
-  lastEnding(agent) {
-    return this.#entries.get(agent.id)?.digest.events.findLast(({ type }) => type === 'turn/end')?.ending
+    return entry?.revision === revision ? entry.agent : undefined
   }
 
   /** @param {Agent} agent */
   #open(agent) {
-    const condense = condenser()
-    let digest
-    try {
-      digest = digestOf(agent.session.header, ownEventsOf(agent.session), condense)
-    } catch (error) {
-      // With no event at all, the first to come would be taken for the start of a readable log.
-      digest = { ...digestOf(agent.session.header, [], condense), unreadable: messageOf(error), events: [{ type: 'unreadable', time: Date.now() }] }
-    }
-    this.#entries.set(agent.id, { agent, condense, digest })
-    this.#bridge.notify('limits/events', { ...digest, events: [...digest.events] })
+    this.#entries.set(agent.id, { agent, condense: condenser(), revision: 0 })
+    this.resend(agent.id)
   }
 
   /** @param {Agent} agent */
@@ -117,33 +105,50 @@ export class FollowedSessions {
   }
 
   /**
-   * @param {Agent} agent
-   * @param {JobList} registry
+   * @param {Agent['session']} session
+   * @param {SessionEvent} event
    */
-  #sendJobs(agent, registry) {
-    if (this.#entries.get(agent.id)?.agent !== agent) return
-    const jobs = registry.list(agent).filter(
-      ({ status, finishedAt }) => !finishedAt || (status === 'killed' && Date.now() - finishedAt < KILLED_JOB_MS),
-    )
-    this.add(agent, { type: 'jobs', time: Date.now(), jobs: jobs.map(({ id, label }) => `${id}: ${label}`) })
-    if (jobs.some(({ finishedAt }) => finishedAt)) setTimeout(() => this.#sendJobs(agent, registry), KILLED_JOB_MS).unref()
+  #follow(session, event) {
+    const entry = this.#entries.get(session.id)
+    if (entry?.agent.session !== session) return
+    // A failure is sent by the hook that responds to it, so that it arrives in time whenever DSH logs it.
+    this.send(entry.agent, entry.condense(event).filter(({ type }) => type !== 'failed'))
   }
 
-  #sendReminders() {
-    const send = async () => {
-      const reminders = await storedReminders(this.#ctx)
-      if (reminders) this.#bridge.notify('limits/reminders', reminders)
+  /**
+   * Condenses a live session's log from its start. The entry's later events continue from there.
+   * @param {Entry} entry
+   * @returns {Digest}
+   */
+  #wholeLog(entry) {
+    const [ctx, { id, session }] = [this.#ctx, entry.agent]
+    // A fork's lineage takes time to trace. Until its first step, it is treated as one that may be a guest's.
+    const about = { id, untraced: Boolean(session.header.parentSession) || inheritedCountOf(session) > 0 }
+    /** @type {Header} */
+    const header = { about, parent: parentOf(session.header), headless: isHeadless(ctx) ? { typedAt: lastTyping() } : undefined }
+    const position = { session: id, revision: entry.revision }
+    try {
+      /** @type {Set<string> | undefined} */
+      let receipts = receiptsOf(ctx, id)
+      entry.condense = condenser((message) => (receipts ?? receiptsOf(ctx, id)).has(message))
+      const events = ownEventsOf(session).flatMap(entry.condense)
+      receipts = undefined
+      return { ...position, header, events }
+    } catch (error) {
+      return { ...position, header: { ...header, unreadable: messageOf(error) }, events: [] }
     }
-    return (this.#remindersSent = this.#remindersSent.then(send).catch((error) => log(`DSH's reminders can't be listed: ${messageOf(error)}`)))
   }
 }
 
-/**
- * @param {SessionHeader} header
- * @param {readonly SessionEvent[]} events the session's own
- * @param {Entry['condense']} condense
- * @returns {Entry['digest']}
- */
-function digestOf({ id, origin, parentSession }, events, condense) {
-  return { session: id, seen: 0, parent: origin === 'subagent' ? parentSession : undefined, events: events.flatMap(condense) }
+/** @param {SessionHeader} header */
+function parentOf({ origin, parentSession }) {
+  return origin === 'subagent' ? parentSession : undefined
+}
+
+/** Returns when someone last typed on this process's terminal, if it has one on which anyone has. */
+function lastTyping() {
+  const terminal = [0, 1, 2].find(isatty)
+  if (terminal === undefined) return undefined
+  const { atime, ctime } = fstatSync(terminal)
+  return atime > ctime ? atime.toJSON() : undefined
 }

@@ -1,4 +1,4 @@
-// Code generated from policy.Terms by TestPluginHasTheTermsOfTheLimits. DO NOT EDIT.
+// Code generated from packages policy and failcode by TestPluginHasTheTermsOfTheLimits. DO NOT EDIT.
 
 export const terms = {
   "tools": [
@@ -18,5 +18,21 @@ export const terms = {
     "schedule",
     "goal",
     "subagent-settled"
+  ]
+}
+
+export const codes = {
+  "bridgeDown": "BRIDGE_DOWN",
+  "cutSuffix": "_CUT",
+  "retriedByDSH": [
+    "SERVER",
+    "RATE_LIMIT",
+    "TRANSPORT",
+    "ENGINE_DOWN",
+    "EMPTY_RESPONSE",
+    "BRIDGE_DOWN",
+    "SERVER_KEPT",
+    "RATE_LIMIT_KEPT",
+    "ENGINE_DOWN_KEPT"
   ]
 }

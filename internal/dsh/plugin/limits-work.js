@@ -1,15 +1,15 @@
-// What the bridge process asks of DSH to go on with held work.
+// Carries out the requests of the bridge process. reconcile.Verb describes each.
 
 import { eventsOf, readStored } from './compat/sessions.js'
-import { ourMessage, revive, senderName, sendToSubAgent, serviceFor, takesNotes } from './compat/work.js'
-import { describeSession } from './session.js'
+import { fireReminders, ourMessage, reopen, senderName, sendToSubAgent, serviceFor, takesNotes, wake } from './compat/work.js'
+import { YIELD_REASON } from './limits-events.js'
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
 /** @import { UserMessage } from '@deepseek-ai/dsh-llm' */
-/** @import { SessionEvent, SessionId } from '@deepseek-ai/dsh-session' */
+/** @import { SessionEvent } from '@deepseek-ai/dsh-session' */
 /** @import { Bridge } from './bridge.js' */
-/** @import { Delivery, Note } from './contract/limits.js' */
+/** @import { Note, Request } from './contract/limits.js' */
 /** @import { FollowedSessions } from './limits-sessions.js' */
 
 /**
@@ -18,78 +18,85 @@ import { describeSession } from './session.js'
  * @param {FollowedSessions} sessions
  */
 export function serveWork(ctx, bridge, sessions) {
-  bridge.handle('limits/revive', ({ session }) => revive(ctx, session))
-  bridge.handle('limits/describe', ({ session }) => describeSession(ctx, liveAgent(ctx, session).session))
-  bridge.handle('limits/compact', async ({ session }, signal) => {
-    const agent = liveAgent(ctx, session)
-    await serviceFor(ctx, agent, 'compaction').compactNow(agent, signal)
-  })
-  bridge.handle('limits/note', (placed) => {
-    const session = sessions.unmovedAgent(placed)?.session
-    if (session) addNote(session, placed.note)
-    return Boolean(session)
-  })
-  bridge.handle('limits/deliver', (delivery, signal) => {
-    if (delivery.parent) return deliverToSubAgent(ctx, liveAgent(ctx, delivery.parent), delivery, signal)
-    const agent = sessions.unmovedAgent(delivery)
-    if (agent?.status !== 'idle') return false
-    deliver(ctx, agent, delivery)
-    return true
+  bridge.handle('limits/request', async (request, signal) => {
+    switch (request.verb) {
+      case 'reload':
+        sessions.resend(request.session)
+        await bridge.connect() // The log is sent after the same wait, and so goes ahead of the result.
+        return true
+      case 'reopen':
+        await reopen(ctx, request.session)
+        return true
+      case 'promptSubAgent':
+        return promptSubAgent(ctx, request, signal)
+      default: {
+        const agent = sessions.agentAt(request)
+        return agent ? change(ctx, agent, request, signal) : false
+      }
+    }
   })
 }
 
 /**
+ * Carries out a request about a live session, and reports false if DSH isn't ready for it.
  * @param {Context} ctx
  * @param {Agent} agent
- * @param {Delivery} delivery
+ * @param {Request} request
+ * @param {AbortSignal} signal
  */
-function deliver(ctx, agent, { messages = [], note, resumeGoal }) {
-  for (const id of messages) sendAgain(agent, findMessage(eventsOf(agent.session), id))
-  if (resumeGoal) {
+async function change(ctx, agent, { verb, messages = [], note }, signal) {
+  if (verb === 'addNote') return addNote(agent.session, note)
+  if (verb === 'yield') {
+    agent.cancel({ kind: 'hook', reason: YIELD_REASON }, { keepInbox: true })
+    return true
+  }
+  if (agent.status !== 'idle') return false
+  // Nothing that is queued is ever removed, since a channel would tell its sender that it was cancelled.
+  const queued = [...agent.inbox.nextTurn, ...agent.inbox.nextStep]
+  if (verb === 'send' && !queued.some(({ id }) => String(id) === messages[0])) {
+    agent.followup(findMessage(eventsOf(agent.session), messages[0]))
+  } else if (verb === 'prompt' && note && !queued.some((message) => senderName(message) === 'subgate')) {
+    agent.followup(ourMessage(agent.session, note))
+  } else if (verb === 'resumeGoal') {
     const goals = serviceFor(ctx, agent, 'goals')
     const { id, revision, activation } = goals.get(agent)
-    if (activation === 'armed') return
+    if (activation === 'armed') return false
     goals.resume(agent, { id, revision })
-    if (note) addNote(agent.session, note)
-  } else if (note) {
-    // One from before a crash may still be queued.
-    for (const queued of agent.inbox.nextTurn.filter((message) => senderName(message) === 'subgate')) agent.inbox.remove(queued.id)
-    agent.followup(ourMessage(agent.session, note))
+    addNote(agent.session, note)
+  } else if (verb === 'fireReminders') {
+    await fireReminders(ctx, agent, signal)
+  } else if (verb === 'compact') {
+    await serviceFor(ctx, agent, 'compaction').compactNow(agent, signal)
+  } else {
+    wake(agent)
   }
+  return true
 }
 
 /**
- * Adds a note to the history, if that has begun. It starts no turn.
+ * Adds a note to the history, and reports false if the history has not begun. It starts no turn.
  * @param {Agent['session']} session
- * @param {Note} note
+ * @param {Note | undefined} note
  */
 export function addNote(session, note) {
-  if (takesNotes(session)) session.append('user/message', ourMessage(session, note), { surfaceOp: 'append' })
+  if (!note || !takesNotes(session)) return false
+  session.append('user/message', ourMessage(session, note), { surfaceOp: 'append' })
+  return true
 }
 
 /**
  * A stored sub-agent takes only a new message, so ours carries any that it never got.
  * @param {Context} ctx
- * @param {Agent} parent
- * @param {Delivery} delivery
+ * @param {Request} request
  * @param {AbortSignal} signal
  */
-async function deliverToSubAgent(ctx, parent, { session, messages = [], note }, signal) {
+async function promptSubAgent(ctx, { session, parent: parentId, messages = [], note }, signal) {
   const { events } = await readStored(ctx, session)
-  if (!note || ctx.agents.get(session)) return false
+  const parent = parentId && ctx.agents.get(parentId)
+  if (!note || !parent || ctx.agents.get(session)) return false
   const { source, content } = ourMessage(parent.session, note)
   await sendToSubAgent(ctx, parent, session, { source, content: [...content, ...messages.flatMap((id) => findMessage(events, id).content)] }, signal)
   return true
-}
-
-/**
- * Puts a message last in the inbox, which wakes an idle agent.
- * @param {Agent} agent
- * @param {UserMessage} message
- */
-export function sendAgain(agent, message) {
-  agent.inbox.remove(message.id)
-  agent.followup(message)
 }
 
 /**
@@ -100,18 +107,8 @@ export function sendAgain(agent, message) {
  */
 function findMessage(events, id) {
   for (const event of events.toReversed()) {
-    const message = event.type === 'agent/inbox/spliced' && event.data.inserted.find((inserted) => inserted.id === id)
+    const message = event.type === 'agent/inbox/spliced' && event.data.inserted.find((inserted) => String(inserted.id) === id)
     if (message) return message
   }
   throw new Error(`the session's log has no message ${id}`)
-}
-
-/**
- * @param {Context} ctx
- * @param {SessionId} id
- */
-function liveAgent(ctx, id) {
-  const agent = ctx.agents.get(id)
-  if (!agent) throw new Error('the session is closed')
-  return agent
 }

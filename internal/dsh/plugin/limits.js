@@ -1,10 +1,12 @@
 // The hooks by which the bridge process limits an agent's wake-ups and goals, on any provider.
-// Without that process no reminder is set or delivered, and a human's turn goes on.
+// Without that process no reminder is set or delivered, and a person's turn goes on.
 
 import { log } from './bridge.js'
+import { followJobs } from './limits-jobs.js'
 import { FollowedSessions } from './limits-sessions.js'
+import { serveStartup } from './limits-startup.js'
 import { terms } from './limits-terms.js'
-import { guardTurns } from './limits-turns.js'
+import { holdTurns } from './limits-turns.js'
 import { serveWork } from './limits-work.js'
 import { messageOf } from './rpc.js'
 
@@ -18,8 +20,9 @@ import { messageOf } from './rpc.js'
  */
 export function mountLimits(ctx, bridge) {
   const sessions = new FollowedSessions(ctx, bridge)
-  guardCalls(ctx, bridge)
-  guardTurns(ctx, bridge, sessions)
+  serveStartup(ctx, bridge, sessions, followJobs(ctx, bridge))
+  checkCalls(ctx, bridge)
+  holdTurns(ctx, bridge, sessions)
   serveWork(ctx, bridge, sessions)
 }
 
@@ -27,7 +30,7 @@ export function mountLimits(ctx, bridge) {
  * @param {Context} ctx
  * @param {Bridge} bridge
  */
-function guardCalls(ctx, bridge) {
+function checkCalls(ctx, bridge) {
   /** @type {WeakSet<ToolExecution>} */
   const checked = new WeakSet()
 

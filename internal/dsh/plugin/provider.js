@@ -3,6 +3,7 @@
 import { log } from './bridge.js'
 import { codedError, completeAdapter } from './compat/llm.js'
 import { mountDescriptor } from './descriptor.js'
+import { codes } from './limits-terms.js'
 import { messageOf } from './rpc.js'
 import { mountSearch } from './search.js'
 import { bridgeFailure, Steps } from './steps.js'
@@ -12,13 +13,12 @@ import { bridgeFailure, Steps } from './steps.js'
 /** @import { Bridge } from './bridge.js' */
 /** @import { ListedModel, ModelList } from './contract/provider.js' */
 
-const PROVIDER = 'subgate'
+export const PROVIDER = 'subgate'
 /** The provider that sessions name if they began on dsh-subscription-adapter. */
-const OLD_PROVIDER = 'claude-oauth'
+export const OLD_PROVIDER = 'claude-oauth'
 
 /**
- * DSH tries a passing failure again for half a minute, or after as long as the vendor asks, up to two minutes.
- * The codes are package adapter's.
+ * DSH retries a transient failure for half a minute, or after as long as the vendor asks, up to two minutes.
  * @type {ResolvedRetryPolicy}
  */
 const RETRIES = {
@@ -27,7 +27,7 @@ const RETRIES = {
   initialDelayMs: 1_000,
   maxDelayMs: 120_000,
   jitterRatio: 0.1,
-  retryableCodes: ['SERVER', 'RATE_LIMIT', 'TRANSPORT', 'ENGINE_DOWN', 'EMPTY_RESPONSE', 'BRIDGE_DOWN', 'SERVER_KEPT', 'RATE_LIMIT_KEPT', 'ENGINE_DOWN_KEPT'],
+  retryableCodes: codes.retriedByDSH,
 }
 
 /**
@@ -57,7 +57,7 @@ export function mountProvider(ctx, bridge) {
 /**
  * @param {Bridge} bridge
  * @param {Steps} steps
- * @returns {LlmAdapter}
+ * @returns {import('./compat/llm.js').BasicAdapter}
  */
 function newAdapter(bridge, steps) {
   /** @type {ModelList | undefined} */

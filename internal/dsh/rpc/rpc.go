@@ -24,6 +24,9 @@ var ErrClosed = errors.New("the connection is closed")
 
 // Conn is one end of a connection. It is safe for concurrent use.
 type Conn struct {
+	// OnDropped, if set before [Conn.Serve], is told of each notification that can't be decoded. The connection stays open.
+	OnDropped func(error)
+
 	in     io.ReadCloser
 	closed chan struct{}
 

@@ -92,7 +92,9 @@ func (c *Conn) dispatch(ctx context.Context, line []byte, handlers *sync.WaitGro
 		c.mu.Unlock()
 		handlers.Go(func() { c.answer(ctx, received) })
 	case listen != nil:
-		return listen(received.Params)
+		if err := listen(received.Params); err != nil && c.OnDropped != nil {
+			c.OnDropped(err)
+		}
 	}
 	return nil
 }

@@ -6,16 +6,16 @@
 
 /**
  * Returns a live session's whole log. Later versions have a method in place of the property.
- * @param {Session & { snapshotEvents?: () => readonly SessionEvent[] }} session
+ * @param {Session & { snapshotEvents?: () => readonly SessionEvent[], events?: readonly SessionEvent[] }} session
  * @returns {readonly SessionEvent[]}
  */
 export function eventsOf(session) {
-  return session.snapshotEvents?.() ?? session.events
+  return session.snapshotEvents?.() ?? session.events ?? []
 }
 
 /**
  * Returns the number of events that a fork took over from its parent.
- * @param {Session & { inheritedEventCount?: number }} session
+ * @param {Session & { inheritedEventCount?: number, header: { seedLength?: number } }} session
  * @returns {number}
  */
 export function inheritedCountOf(session) {
@@ -54,7 +54,7 @@ export async function storedSessions(ctx) {
 }
 
 /**
- * Reads a stored session's log, and doesn't bring the session to life.
+ * Reads a stored session's log, without opening the session.
  * @param {Context} ctx
  * @param {SessionId} id
  * @returns {Promise<{ header: SessionHeader, events: readonly SessionEvent[], inheritedCount: number }>}

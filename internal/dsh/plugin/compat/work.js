@@ -11,20 +11,33 @@ import { readStored } from './sessions.js'
 
 /** From this format on, a log with the source kind "plugin" can't be read back. Before it, one with a kind of our own can't be upgraded. */
 const OWN_KINDS_FORMAT = 4
+const SUBJECT_MARK = '.about.'
 const REMINDERS_PAGE = 500
 /** Names the method by which later versions give a sub-agent a message that keeps its own source. */
 const DELIVER_PROMPT = Symbol.for('dsh.subagent.deliverPrompt')
 
 /**
- * Makes a message from subgate, which the page shows as one row.
+ * Makes a message from subgate, which the page shows as one row. Its ID carries the work that it is about,
+ * because DSH stores the ID in every version, and would refuse a field of our own.
  * @param {Session} session
  * @param {Note} note
  * @returns {UserMessage}
  */
-export function ourMessage(session, { summary, text }) {
+export function ourMessage(session, { summary, text, resumes, sources }) {
   const sender = session.header.version >= OWN_KINDS_FORMAT ? { kind: 'plugin:subgate' } : { kind: 'plugin', plugin: 'subgate' }
   const source = { ...sender, form: 'notice', summary }
-  return /** @type {UserMessage} */ ({ id: randomUUID(), role: 'user', source, content: [{ type: 'text', text }] })
+  const id = randomUUID() + (resumes || sources ? SUBJECT_MARK + Buffer.from(JSON.stringify({ resumes, sources })).toString('base64url') : '')
+  return /** @type {any} */ ({ id, role: 'user', source, content: [{ type: 'text', text }] })
+}
+
+/**
+ * Returns the work that one of our own messages is about.
+ * @param {string} id
+ * @returns {Pick<Note, 'resumes' | 'sources'>}
+ */
+export function subjectOf(id) {
+  const [, subject] = id.split(SUBJECT_MARK)
+  return subject ? JSON.parse(Buffer.from(subject, 'base64url').toString()) : {}
 }
 
 /**
@@ -74,11 +87,27 @@ export function senderName(message) {
  * @returns {{ hasOutput?: boolean, failure?: LlmFailure }}
  */
 export function modelCallIn({ type, data }) {
-  if (type === 'assistant/chunk') return { hasOutput: data.chunk.type === 'block-start', failure: data.chunk.reason?.failure }
+  if (type === 'assistant/chunk') return { hasOutput: isOutput(data.chunk), failure: data.chunk.reason?.failure }
   if (type !== 'assistant/attempt') return {}
   /** @type {any[]} */
   const chunks = data.stream?.map((/** @type {any} */ item) => item.chunk) ?? []
-  return { hasOutput: chunks.some((chunk) => !['finish', 'usage'].includes(chunk?.type)), failure: chunks.at(-1)?.reason?.failure }
+  return { hasOutput: chunks.some(isOutput), failure: chunks.at(-1)?.reason?.failure }
+}
+
+/** @param {any} chunk */
+function isOutput(chunk) {
+  return !['finish', 'usage'].includes(chunk?.type)
+}
+
+/**
+ * Calls back with each chunk of an answer, in a version that doesn't log chunks, as the event that earlier versions log.
+ * @param {Context} ctx
+ * @param {(agent: Agent, event: any) => void} streamed
+ */
+export function watchUnloggedChunks(ctx, streamed) {
+  ctx.on(/** @type {any} */ ('agent/assistant-stream'), (/** @type {any} */ { agent, frame: { chunk } }) => {
+    if (chunk) streamed(agent, { type: 'assistant/chunk', time: Date.now(), data: { chunk } })
+  })
 }
 
 /**
@@ -130,6 +159,45 @@ export function watchStoredReminders(ctx, changed) {
 }
 
 /**
+ * Makes the scheduler look at a session's reminders. It stops doing so by itself after a save has failed.
+ * @param {Context} ctx
+ * @param {Agent} agent
+ * @param {AbortSignal} signal
+ */
+export async function fireReminders(ctx, agent, signal) {
+  const store = ctx.get('schedule')
+  if (store) store.runtime?.requestDrive()
+  else await ctx.tools.get('schedule_list', agent)?.execute({}, /** @type {any} */ ({ agent, signal }))
+}
+
+/**
+ * Starts a turn for the messages that an idle agent has in its inbox. DSH's only public way to do that is to remove
+ * one and send it again, which a channel reports to its sender as a cancellation. The channel's /stop disables this method.
+ * @param {any} agent
+ */
+export function wake(agent) {
+  if (agent.status === 'idle' && agent.inbox.nextTurn.length + agent.inbox.nextStep.length > 0) agent.wakeDriver()
+}
+
+/**
+ * Returns the IDs of a session's messages for which the Telegram channel keeps a receipt.
+ * @param {Context} ctx
+ * @param {string} sessionId
+ * @returns {Set<string>}
+ */
+export function receiptsOf(ctx, sessionId) {
+  return new Set(ctx.get('taskControlCodex')?.ledger?.managed?.(sessionId).map((/** @type {any} */ row) => row.dsh_id))
+}
+
+/**
+ * @param {Context} ctx
+ * @returns {string[]}
+ */
+export function archivedSessions(ctx) {
+  return [...(/** @type {any} */ (ctx.get('workspaceRegistry'))?.archivedSessionIds ?? [])]
+}
+
+/**
  * Reports whether this DSH ends as soon as its one task is done.
  * @param {Context} ctx
  */
@@ -138,11 +206,11 @@ export function isHeadless(ctx) {
 }
 
 /**
- * Brings a stored root session to life. An app composes its sessions' tools, so where there is one, it must do that.
+ * Opens a stored root session. An app composes its sessions' tools, so where there is one, it must do that.
  * @param {Context} ctx
  * @param {SessionId} sessionId
  */
-export async function revive(ctx, sessionId) {
+export async function reopen(ctx, sessionId) {
   const controller = ctx.get('sessionController')
   /** @type {any} */
   const api = ctx.get('apiProxy')
@@ -161,7 +229,7 @@ export async function revive(ctx, sessionId) {
 }
 
 /**
- * Brings a stored background sub-agent to life with a message. Its parent is told when it ends.
+ * Opens a stored background sub-agent with a message. Its parent is told when it ends.
  * @param {Context} ctx
  * @param {Agent} parent
  * @param {SessionId} id

@@ -4,62 +4,47 @@ import type {} from './methods.js'
 
 declare module './methods.js' {
   interface BridgeCalls {
-    'limits/admit': { params: AboutSession; result: Admission }
+    'limits/admit': { params: Step; result: Admission }
     'limits/check': { params: LimitedCall; result: string }
-    'limits/respond': { params: AboutSession; result: Response }
+    'limits/jobs': { params: JobList; result: void }
+    'limits/respond': { params: Position; result: Response }
   }
   interface BridgeNotifications {
-    'limits/closed': { params: AboutSession }
+    'limits/archived': { params: ReadonlyArray<string> }
+    'limits/closed': { params: SessionRef }
     'limits/events': { params: Digest }
     'limits/reminders': { params: ReadonlyArray<StoredReminder> }
   }
   interface PluginCalls {
     'limits/catchUp': { params: void; result: CatchUp }
-    'limits/compact': { params: AboutSession; result: void }
-    'limits/deliver': { params: Delivery; result: boolean }
-    'limits/describe': { params: AboutSession; result: import('./host.js').Session }
-    'limits/note': { params: PlacedNote; result: boolean }
-    'limits/read': { params: AboutSession; result: Digest }
+    'limits/read': { params: SessionRef; result: Digest }
     'limits/ready': { params: void; result: boolean }
-    'limits/revive': { params: AboutSession; result: void }
-    'limits/stored': { params: void; result: ReadonlyArray<Stored> }
+    'limits/request': { params: Request; result: boolean }
+    'limits/stored': { params: void; result: ReadonlyArray<StoredSession> }
   }
   interface PluginNotifications {
-    'limits/keepPolicy': { params: ReadonlyArray<File> }
+    'limits/keep': { params: Kept }
   }
-}
-
-export interface AboutSession {
-  session: import('@deepseek-ai/dsh-session').SessionId
 }
 
 export interface Admission {
   refused?: boolean
-  notes?: ReadonlyArray<string>
+  restored?: ReadonlyArray<string>
   withheld?: ReadonlyArray<string>
   note?: Note
 }
 
 export interface CatchUp {
   live: ReadonlyArray<Digest>
-  policy: ReadonlyArray<File>
-}
-
-export interface Delivery {
-  session: import('@deepseek-ai/dsh-session').SessionId
-  seen: number
-  parent?: import('@deepseek-ai/dsh-session').SessionId
-  messages?: ReadonlyArray<string>
-  note?: Note
-  resumeGoal?: boolean
+  jobs: ReadonlyArray<JobList>
+  kept: Kept
 }
 
 export interface Digest {
   session: import('@deepseek-ai/dsh-session').SessionId
-  seen: number
-  parent?: string
+  revision: number
   events: ReadonlyArray<Event>
-  unreadable?: string
+  header?: Header
 }
 
 export interface Event {
@@ -71,12 +56,11 @@ export interface Event {
   text?: string
   splice?: Splice
   ending?: string
-  by?: string
   failure?: Failure
   goal?: Goal
   reminder?: Reminder
-  jobs?: ReadonlyArray<string>
   tokens?: number
+  fingerprint?: string
 }
 
 export interface Failure {
@@ -100,6 +84,34 @@ export interface Goal {
   blocked?: string
 }
 
+export interface Header {
+  about: import('./host.js').Session
+  parent?: string
+  closing?: string
+  headless?: Headless
+  unreadable?: string
+}
+
+export interface Headless {
+  typedAt?: string
+}
+
+export interface Job {
+  id: string
+  label: string
+  since?: string
+}
+
+export interface JobList {
+  session: import('@deepseek-ai/dsh-session').SessionId
+  jobs: ReadonlyArray<Job>
+}
+
+export interface Kept {
+  policy: ReadonlyArray<File>
+  secondary?: boolean
+}
+
 export interface LimitedCall {
   session: import('@deepseek-ai/dsh-session').SessionId
   tool: string
@@ -110,17 +122,22 @@ export interface Message {
   id: string
   source: Sender
   text?: string
+  sources?: ReadonlyArray<string>
+  due?: string
+  receipt?: boolean
+  resumes?: ReadonlyArray<string>
 }
 
 export interface Note {
   summary: string
   text: string
+  resumes?: ReadonlyArray<string>
+  sources?: ReadonlyArray<string>
 }
 
-export interface PlacedNote {
+export interface Position {
   session: import('@deepseek-ai/dsh-session').SessionId
-  seen: number
-  note: Note
+  revision: number
 }
 
 export interface Reminder {
@@ -131,8 +148,17 @@ export interface Reminder {
   rule?: string
 }
 
+export interface Request {
+  session: import('@deepseek-ai/dsh-session').SessionId
+  revision: number
+  verb: string
+  parent?: import('@deepseek-ai/dsh-session').SessionId
+  messages?: ReadonlyArray<string>
+  note?: Note
+}
+
 export interface Response {
-  action: string
+  retry?: boolean
   note?: Note
 }
 
@@ -145,6 +171,10 @@ export interface Sender {
   typed?: boolean
 }
 
+export interface SessionRef {
+  session: import('@deepseek-ai/dsh-session').SessionId
+}
+
 export interface Splice {
   queue: string
   start: number
@@ -153,9 +183,12 @@ export interface Splice {
   discarded?: boolean
 }
 
-export interface Stored {
-  id: string
-  revision: string
+export interface Step {
+  session: import('@deepseek-ai/dsh-session').SessionId
+  revision: number
+  messages: ReadonlyArray<Message>
+  about?: import('./host.js').Session
+  usesGateway?: boolean
 }
 
 export interface StoredReminder {
@@ -166,4 +199,9 @@ export interface StoredReminder {
   rule?: string
   session: string
   status: string
+}
+
+export interface StoredSession {
+  id: string
+  revision: string
 }
