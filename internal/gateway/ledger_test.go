@@ -2,9 +2,12 @@ package gateway_test
 
 import (
 	"context"
+	"fmt"
 	"math"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/credential"
@@ -66,4 +69,38 @@ func TestAnAnswerThatNamesAnotherModelIsCountedOnce(t *testing.T) {
 	testbed.Equal(t, "the rows", report(t, g, agentstream.ByModel).Rows, []agentstream.UsageRow{
 		{Key: agentstream.DefaultModel, Spent: agentstream.Spent{Calls: 1, Usage: reply.Usage, USD: 1, Runs: 1}},
 	})
+}
+
+func TestTheLedgerExplainsARewrite(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	r := toolless(user(strings.Repeat("a long history ", 5000)))
+	r.ConversationID = "a"
+	first := ask(t, g, r)
+	testbed.Equal(t, "the cache's lifetime on a plan", agentstream.EventsOf[agentstream.Usage](first)[0].CacheSeconds, 3600)
+	r = followUp(r, first, "more")
+	r = followUp(r, ask(t, g, r), "more")
+	testbed.Equal(t, "the cost of rewrites after a hit", report(t, g, "").Plan.RewriteUSD, 0)
+
+	must(t, g.Restart(t.Context()))
+	r.System = "Be brief."
+	ask(t, g, r)
+	plan := report(t, g, "").Plan
+	if want := float64(first.Done().Usage.CacheWriteTokens) * 10 / 1e6; math.Abs(plan.Rewrites[agentstream.RewritePrompt]/want-1) > 0.05 || len(plan.Rewrites) != 1 {
+		t.Errorf("the rewrites are %v, want about $%.2f for the prompt", plan.Rewrites, want)
+	}
+}
+
+func TestExtraUsageIsBilledMoney(t *testing.T) {
+	t.Parallel()
+	reply := scripted.Say("hi")
+	reply.Usage = agentstream.Usage{InputTokens: 100_000, OutputTokens: 20_000}
+	g := testbed.Start(t, trial.Options{Script: scripted.Steps(reply)})
+	r, resets := toolless(user("hi")), time.Now().Add(time.Hour)
+	for _, step := range []struct{ used, weight, billed float64 }{{0.5, 1, 0}, {1, 1, 1}, {1, 1, 2}, {0.1, 2, 2}} {
+		g.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: step.used, Resets: resets}, ExtraUsage: true})
+		r = followUp(r, ask(t, g, r), "more")
+		got := report(t, g, "")
+		testbed.Equal(t, fmt.Sprint("weight and money after a call at ", step.used), []float64{got.Plan.USD, got.Billed.USD}, []float64{step.weight, step.billed})
+	}
 }

@@ -40,12 +40,6 @@ func (l *Ledger) Day(guestLimit float64) Day {
 	return day
 }
 
-// Today returns two figures of [Ledger.Day].
-func (l *Ledger) Today() (all, unattended float64) {
-	day := l.Day(0)
-	return day.USD, day.UnattendedUSD
-}
-
 // dayCost sums records for a [Day].
 type dayCost struct {
 	all, unattended, scheduled, paced nanoUSD

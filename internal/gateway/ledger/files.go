@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 const (
@@ -70,15 +72,11 @@ func readDays(ctx context.Context, dir string, since, until time.Time, use func(
 
 func readFile(path string, lines *bufio.Reader, use func(*record)) (damaged int64, err error) {
 	// Root reads the folders of stopped agents, who could replace a file with a link or a pipe.
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	file, info, err := fileio.OpenRegular(path)
 	if err != nil {
 		return 0, err
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return 0, err
-	}
 	lines.Reset(io.LimitReader(file, info.Size()))
 	_, damaged, err = scan(lines, use)
 	return damaged, err

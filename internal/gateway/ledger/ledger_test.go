@@ -59,8 +59,8 @@ func spendDollar(l *ledger.Ledger, audience ledger.Audience) {
 }
 
 func today(l *ledger.Ledger) [2]float64 {
-	all, unattended := l.Today()
-	return [2]float64{all, unattended}
+	day := l.Day(0)
+	return [2]float64{day.USD, day.UnattendedUSD}
 }
 
 func TestVersion1Opens(t *testing.T) {

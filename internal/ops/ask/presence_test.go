@@ -3,6 +3,7 @@ package ask_test
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -109,7 +110,7 @@ func TestPresenceExpiresDuringARun(t *testing.T) {
 	cmd := term.start(command(g, "work"))
 	term.press("", "[Bash")
 	term.typed(11 * time.Minute)
-	testbed.Eventually(t, "the gateway is told", func() bool { return strings.Contains(g.Log(), "no person waits") })
+	testbed.Eventually(t, "the gateway is told", func() bool { return strings.Contains(g.Log(), "has left a conversation") })
 	testbed.Must(t, g.WriteFile("go", ""))
 	term.press("", "GATEWAY_RESERVE", heldNote)
 	term.press("\r", "finished")
@@ -121,4 +122,20 @@ func TestPresenceExpiresDuringARun(t *testing.T) {
 	g.Model.Play(scripted.Echo)
 	output(t, command(g, "--attended", "-c", "more"), true)
 	testbed.Equal(t, "the messages of the follow-up", len(g.Model.LastCall().History()), 5)
+}
+
+func TestOnlyARunWithNoTerminalIsScheduled(t *testing.T) {
+	t.Parallel()
+	g := testbed.Start(t, trial.Options{})
+	output(t, command(g, "--no-tools", "from cron"), true)
+	testbed.Must(t, newTerminal(t).typed(3*time.Hour).start(command(g, "--no-tools", "from a loop")).Wait())
+	files, _ := filepath.Glob(filepath.Join(g.StateDir, "ledger", "*"))
+	var ledger []byte
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		testbed.Must(t, err)
+		ledger = append(ledger, data...)
+	}
+	_, afterFirst, _ := strings.Cut(string(ledger), "\task\tscheduled\t")
+	contains(t, afterFirst, "\task\tpaced\t")
 }
