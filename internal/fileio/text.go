@@ -13,21 +13,21 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// assignment matches a line of an environment file, but not the padding that ends base64.
+// assignment matches a line of an environment file, but not the padding at the end of base64 text.
 var assignment = regexp.MustCompile(`^[A-Z][A-Z0-9_]*=[^=]`)
 
-// DecodeText returns the text of a file: UTF-8, or whatever a byte order mark says.
+// DecodeText returns the text of a file, which is UTF-8 unless a byte order mark says otherwise.
 func DecodeText(data []byte) (string, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return string(text), err
 }
 
-// NewTextReader returns a reader of the text in r, as [DecodeText] does.
+// NewTextReader returns a reader that decodes r as [DecodeText] does.
 func NewTextReader(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
 
-// ReadText returns the text of the file at path, as [DecodeText] does.
+// ReadText reads the file at path, and decodes it as [DecodeText] does.
 func ReadText(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -36,8 +36,8 @@ func ReadText(path string) (string, error) {
 	return DecodeText(data)
 }
 
-// ReadTextAtMost is [ReadText] for a path at which someone else may have put anything.
-// It won't wait on a pipe, and refuses a file of more than limit bytes.
+// ReadTextAtMost is like [ReadText], for a path that another user may control. It doesn't
+// block on a pipe, and it refuses a file of more than limit bytes.
 func ReadTextAtMost(path string, limit int64) (string, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -79,7 +79,7 @@ func ParseSecret(data []byte) (string, error) {
 	return words[0], nil
 }
 
-// ReadSecret returns the one word that the file at path holds, as [ParseSecret] does.
+// ReadSecret reads the file at path, and parses it as [ParseSecret] does.
 func ReadSecret(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {

@@ -10,9 +10,9 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// WriteIfChanged replaces a file in one step, and keeps its mode and any link that leads to it.
-// A new file gets mode, whatever the umask; its folder must exist. A file that is already
-// right is left alone, since programs take its time as a sign to reload or restart.
+// WriteIfChanged replaces a file atomically, and preserves its mode and any symbolic link to it. A new file gets the
+// given mode regardless of the umask, and its folder must exist. A file that already has the right contents is not
+// touched, because programs treat a new modification time as a signal to reload or restart.
 func WriteIfChanged(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return false, nil

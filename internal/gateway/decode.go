@@ -20,7 +20,7 @@ import (
 
 var errBodyTooLarge = tooLarge("the body", fmt.Sprintf("%d MiB", agentstream.MaxBodyBytes>>20))
 
-// decodeRequest reads a body, and stops reading as soon as it is past a limit.
+// decodeRequest parses a request body. It stops reading as soon as the body exceeds a limit.
 func decodeRequest(body io.Reader) (*request, error) {
 	var conversation conversationReader
 	limits := json.JoinUnmarshalers(json.UnmarshalFromFunc(conversation.message), json.UnmarshalFromFunc(conversation.block), limitTools())
@@ -36,7 +36,7 @@ func decodeRequest(body io.Reader) (*request, error) {
 	return decoded, nil
 }
 
-// limitTools counts the tools, and leaves decoding them to the default.
+// limitTools enforces the limit on the number of tools, and leaves their decoding to the default unmarshaler.
 func limitTools() *json.Unmarshalers {
 	count := 0
 	return json.UnmarshalFromFunc(func(*jsontext.Decoder, *agentstream.Tool) error {
@@ -47,7 +47,7 @@ func limitTools() *json.Unmarshalers {
 	})
 }
 
-// explain words a decoding error without quoting the body, which holds a ticket.
+// explain converts a decoding error to a refusal. It never quotes the body, which contains a ticket.
 func explain(err error) error {
 	if refusal, ok := errors.AsType[*agentstream.Refusal](err); ok {
 		return refusal
@@ -67,7 +67,7 @@ func explain(err error) error {
 	return refuse(http.StatusBadRequest, agentstream.RefusedBadJSON, "the body could not be read: %v", err)
 }
 
-// fieldName spells /messages/0/role as messages[0].role.
+// fieldName formats a JSON pointer such as /messages/0/role as messages[0].role.
 func fieldName(pointer jsontext.Pointer) string {
 	if pointer == "" {
 		return "the body"

@@ -10,8 +10,8 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// postedMessage and postedBlock are a message and a block as a host may post them: in the
-// terms of the Messages API, or in DSH's, which some adapters for it pass on as they are.
+// postedMessage and postedBlock are a message and a block as a host may post them: either in the format of
+// the Messages API, or in DSH's format, which some DSH adapters forward unchanged.
 type postedMessage struct {
 	Role       agentstream.Role `json:"role"`
 	Content    postedContent    `json:"content"`
@@ -27,7 +27,7 @@ type postedBlock struct {
 	Attachment *struct{} `json:"attachment"`
 }
 
-// postedContent reads null as no blocks. Content that is missing stays nil, and is refused.
+// postedContent decodes null as no blocks. Missing content stays nil, and is rejected later.
 type postedContent agentstream.Content
 
 func (c *postedContent) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
@@ -47,11 +47,11 @@ func (m postedMessage) translate() agentstream.Message {
 	return agentstream.Message{Role: agentstream.RoleUser, Content: agentstream.Content{result}}
 }
 
-// translate returns the block in the terms of the Messages API, or a note if it can't be carried.
+// translate converts the block to the format of the Messages API. If that isn't possible, it returns a note for the model.
 func (b *postedBlock) translate() (_ agentstream.Block, carried bool) {
 	switch {
 	case b.Attachment != nil && b.Source == nil:
-		// Its bytes are in DSH's own store.
+		// The attachment's bytes are in DSH's own store.
 		return agentstream.TextBlock(fmt.Sprintf("[%.40s left out: the host sent only a reference to it]", b.Type)), false
 	case b.Type == "reasoning":
 		return agentstream.Block{Type: agentstream.BlockThinking}, true
@@ -64,7 +64,7 @@ func (b *postedBlock) translate() (_ agentstream.Block, carried bool) {
 	}
 }
 
-// conversationReader decodes the messages and blocks of one body, and stops as soon as they are past a limit.
+// conversationReader decodes the messages and blocks of one body, and stops as soon as they exceed a limit.
 type conversationReader struct {
 	messages, blocks, uncarried int
 }

@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	// quietTime is how long after the last run its memory goes back to the system.
+	// quietTime is how long after the last run the gateway returns its unused memory to the system.
 	quietTime = time.Second
-	// maxWaiting is how many runs may wait for their hosts without counting against the limit. Each still has an engine.
+	// maxWaiting is how many runs may wait for their hosts without counting against the limit. Each still uses an engine.
 	maxWaiting = 128
 )
 
-// runs counts the runs in progress, and admits no more than a limit.
+// runs counts the runs in progress, and enforces the limit on their number.
 type runs struct {
 	limit   int
 	pending sync.WaitGroup
@@ -24,7 +24,7 @@ type runs struct {
 
 	mu      sync.Mutex
 	count   int
-	waiting int // the runs of count that only wait for their hosts
+	waiting int // how many of the counted runs are only waiting for their hosts
 	closed  bool
 }
 
@@ -49,7 +49,7 @@ func (r *runs) begin() error {
 
 func (r *runs) workingLocked() int { return r.count - min(r.waiting, maxWaiting) }
 
-// checkRoomForPeople refuses an unattended run, which has begun, if it is in the last quarter of the limit.
+// checkRoomForPeople refuses an unattended run, which is already counted, if it falls in the last quarter of the limit.
 func (r *runs) checkRoomForPeople() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -69,7 +69,7 @@ func (r *runs) end() {
 	r.pending.Done()
 }
 
-// setWaiting notes that a run has begun, or has ceased, to wait for nothing but its host.
+// setWaiting records that a run has started or stopped waiting only for its host.
 func (r *runs) setWaiting(waiting bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -11,12 +11,11 @@ import (
 
 const (
 	pingInterval = 15 * time.Second
-	// stallTimeout ends the run of a caller that has stopped reading but not hung up.
+	// stallTimeout ends the run of a caller that has stopped reading without disconnecting.
 	stallTimeout = 5 * time.Minute
 )
 
-// stream writes a run's events. A write waits for the caller, so a slow one
-// slows the engine down and costs us no memory.
+// stream writes a run's events. Writes block, so a slow caller slows the engine down instead of using up our memory.
 type stream struct {
 	w      http.ResponseWriter
 	hangUp func()
@@ -26,7 +25,7 @@ type stream struct {
 	ended bool
 }
 
-// newStream starts the answer. It calls hangUp if the caller turns out to be gone.
+// newStream starts the response. It calls hangUp if a write shows that the caller has disconnected.
 func newStream(w http.ResponseWriter, hangUp func()) *stream {
 	s := &stream{w: w, hangUp: hangUp}
 	w.Header().Set("Content-Type", "application/x-ndjson")
@@ -59,14 +58,14 @@ func (s *stream) end(event agentstream.Event) {
 func (s *stream) writeEvent(event agentstream.Event) {
 	line, err := agentstream.AppendEvent(nil, event)
 	if err != nil {
-		panic(err) // Events hold only strings and numbers.
+		panic(err) // Events contain only strings and numbers, so they always encode.
 	}
 	s.write(line)
 }
 
 func (s *stream) write(line []byte) {
 	control := http.NewResponseController(s.w)
-	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) // If the connection is closed, the write says so.
+	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) // If the connection is closed, the write reports it.
 	_, err := s.w.Write(line)
 	if errors.Join(err, control.Flush()) != nil {
 		s.hangUp()

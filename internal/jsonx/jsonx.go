@@ -1,4 +1,4 @@
-// Package jsonx holds the JSON options that every wire in subgate shares.
+// Package jsonx holds the JSON options and checks that all of subgate's protocols share.
 package jsonx
 
 import (
@@ -6,7 +6,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Options reads and writes JSON as JavaScript does, since that is what our peers run:
-// half a surrogate pair, as left by cutting a string, is U+FFFD and not an error,
-// and the last of two equal names wins.
+// Options reads and writes JSON as JavaScript does, because our peers run JavaScript. An unpaired surrogate, such as
+// truncating a string leaves, becomes U+FFFD instead of an error, and the last of two duplicate names wins.
 var Options = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))

@@ -6,11 +6,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// MaxDepth is the deepest nesting that subgate passes on in a schema or a call's arguments.
-// Real ones stay under 20, and parsers down the line give up somewhere above a few hundred.
+// MaxDepth is the deepest nesting that subgate forwards in a schema or in a call's arguments.
+// Real values stay under 20, and downstream parsers fail at a few hundred.
 const MaxDepth = 100
 
-// Shape says how hard a JSON value is to work with.
+// Shape measures how expensive a JSON value is to process.
 type Shape struct {
 	Depth, Tokens int
 	// HugeNumber means that a number has more digits, or a longer exponent, than any
@@ -18,7 +18,7 @@ type Shape struct {
 	HugeNumber bool
 }
 
-// Measure returns the shape of a value, or of as much of it as is valid.
+// Measure returns the shape of a value, or of its valid prefix.
 func Measure(value jsontext.Value) (shape Shape) {
 	const maxDigits, maxExponent = 400, len("e+308")
 	decoder := jsontext.NewDecoder(bytes.NewBuffer(value), Options)

@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// Buffer is safe for concurrent use. Its zero value is empty and ready.
+// Buffer collects text, and is safe for concurrent use. The zero value is ready to use.
 type Buffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer

@@ -1,4 +1,4 @@
-// Package logging makes the structured log that subgate's services write.
+// Package logging creates the structured logger of subgate's services.
 package logging
 
 import (
@@ -8,8 +8,8 @@ import (
 	"os"
 )
 
-// New returns a log on standard error, with one line for each record.
-// Under the journal, which adds the time itself, the level becomes the line's priority.
+// New returns a logger that writes one line per record to standard error. Under the systemd journal, which
+// adds its own timestamps, it omits the time and turns the level into the line's priority.
 func New() *slog.Logger {
 	if os.Getenv("JOURNAL_STREAM") == "" {
 		return slog.New(slog.NewTextHandler(os.Stderr, nil))
@@ -27,7 +27,7 @@ func newJournal(w io.Writer) *slog.Logger {
 	return slog.New(slog.NewTextHandler(journalWriter{w}, &slog.HandlerOptions{ReplaceAttr: dropTime}))
 }
 
-// priorities are those of sd-daemon(3).
+// priorities maps each level to its prefix in sd-daemon(3).
 var priorities = map[string]string{"level=DEBUG": "<7>", "level=INFO": "<6>", "level=WARN": "<4>", "level=ERROR": "<3>"}
 
 type journalWriter struct{ io.Writer }

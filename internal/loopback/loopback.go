@@ -18,15 +18,15 @@ const (
 	idleTimeout     = 90 * time.Second
 )
 
-// Listen listens on 127.0.0.1, and on a free port if port is 0.
+// Listen listens on 127.0.0.1. If port is 0, it picks a free port.
 func Listen(port int) (net.Listener, error) {
-	// The kernel's socket lookup, by which callers are identified, doesn't cover MPTCP.
+	// The kernel's socket lookup, which identifies callers, doesn't support MPTCP.
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	return config.Listen(context.Background(), "tcp4", fmt.Sprintf("127.0.0.1:%d", port))
 }
 
-// URL returns the address of what listens on port.
+// URL returns the loopback URL for a port.
 func URL(port int) string { return fmt.Sprintf("http://127.0.0.1:%d", port) }
 
 // IsHost reports whether host, with or without a port, names this machine's loopback.

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The structures of sock_diag(7).
+// These are the structures of sock_diag(7).
 type (
 	socketID struct {
 		SourcePort, DestinationPort [2]byte // big-endian
@@ -51,8 +51,8 @@ func socketOwner(local, remote netip.AddrPort) (User, error) {
 	if err != nil {
 		return 0, fmt.Errorf("look up the socket at %s: %w", local, err)
 	}
-	// A socket that its process has closed, or has yet to accept, has no inode and may
-	// read as root's. And with no exact match, the kernel falls back on a listener.
+	// A socket that its process has closed, or has yet to accept, has no inode and may appear to be root's.
+	// Also, if there is no exact match, the kernel returns a listening socket instead.
 	if reply.Inode == 0 || reply.ID.DestinationPort != request.ID.DestinationPort {
 		return 0, errNotHeld
 	}

@@ -1,4 +1,4 @@
-// Package printable words things for a terminal or a message: someone else's text, safely, and times, briefly.
+// Package printable formats values for a terminal or a message. It makes untrusted text safe to print, and formats times briefly.
 package printable
 
 import (
@@ -7,7 +7,7 @@ import (
 	"unicode"
 )
 
-// Line returns text on one line, with a space for each character that could steer a terminal.
+// Line returns text on one line, and replaces each character that could control a terminal with a space.
 func Line(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
@@ -17,7 +17,7 @@ func Line(text string) string {
 	}, strings.ReplaceAll(strings.TrimSpace(text), "\n", "; "))
 }
 
-// Cut returns the first limit characters of text, and an ellipsis if there were more.
+// Cut returns the first limit characters of text, followed by an ellipsis if there were more.
 func Cut(text string, limit int) string {
 	if start := fmt.Sprintf("%.*s", limit, text); len(start) < len(text) {
 		return start + "…"

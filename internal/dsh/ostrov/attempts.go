@@ -14,19 +14,19 @@ const attemptSchema = 1
 
 var requestKeyShape = regexp.MustCompile(`^vp-[0-9a-f]{48}$`)
 
-// attempt records how a sender's write was first sent. The service knows a repeat only if it
-// has the same key and names the same message. dsh-tool-bridge's records have no schema.
+// attempt records how a sender's write was first sent. The service recognises a repeated write only if it has the same
+// key and names the same message. The records that dsh-tool-bridge wrote have no schema field.
 type attempt struct {
 	Schema int    `json:"schema,omitzero"`
 	Digest string `json:"digest"`
 	Key    string `json:"key"`
-	// Update is nil only with Anonymous, by which dsh-tool-bridge marked a write that it first sent with no sender.
+	// Update is nil only if Anonymous is set, which is how dsh-tool-bridge marked a write that it first sent with no sender.
 	Update    *update `json:"telegramUpdate"`
 	Anonymous bool    `json:"anonymousReplay"`
 }
 
-// firstAttempt returns the key and the sender with which a write was first sent.
-// If it never was, they are those given, and are on disk when it returns.
+// firstAttempt returns the key and the sender with which a write was first sent. For a
+// new write, it stores the given ones durably and returns them.
 func (s store) firstAttempt(digest, key string, from sender) (string, sender, error) {
 	path := filepath.Join(s.dir, digest+".json")
 	record, err := json.Marshal(attempt{Schema: attemptSchema, Digest: digest, Key: key, Update: from.asUpdate()})

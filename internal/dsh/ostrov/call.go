@@ -13,7 +13,7 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// The routes by which the service is asked, and the role of whoever isn't staff.
+// These are the routes on which the service is called, and the role of anyone who is not staff.
 const (
 	guestRoute = "guest-telegram"
 	staffRoute = "staff-private"
@@ -22,7 +22,7 @@ const (
 
 var staffRoles = []string{"manager", "leader", "hospitality"}
 
-// exchange is one call of the tool, from its checks to its last request.
+// exchange holds the state of one tool call, from its validation to its last request.
 type exchange struct {
 	*Client
 	call   tools.Call
@@ -31,12 +31,13 @@ type exchange struct {
 	params members
 
 	requestKey string
-	// from is the sender that the requests name: none for a guest's public calls, and the first attempt's for a repeat.
+	// from is the sender that the requests name. It is empty for a guest's public
+	// calls, and is the first attempt's sender for a repeated write.
 	from        sender
 	route, role string
 }
 
-// prepare makes the checks that need no request.
+// prepare performs the checks that need no request to the service.
 func (e *exchange) prepare(ctx context.Context) *Failure {
 	session := e.call.Session
 	if session.ID == "" || session.IsSubagent() {
@@ -53,7 +54,7 @@ func (e *exchange) prepare(ctx context.Context) *Failure {
 	if e.caller.class == ownClass || e.op.personal() {
 		e.from = e.caller.sender
 	}
-	// Only the service knows who is staff, so for now whoever might be counts.
+	// Only the service knows who is staff, so at this stage anyone who might be staff passes.
 	if failure := e.checkRight(e.mightBeStaff()); failure != nil {
 		return failure
 	}
@@ -94,8 +95,8 @@ func (e *exchange) checkRight(isStaff bool) *Failure {
 	return nil
 }
 
-// chooseKey gives a write the key by which the service recognises it if it comes again.
-// Any change to what goes into the digest would let a write that is in doubt take effect twice.
+// chooseKey gives a write its idempotency key, by which the service recognises a repeat. Any change to
+// the digest's inputs could let a write with an unknown outcome take effect twice.
 func (e *exchange) chooseKey(store store) error {
 	epoch, err := store.epoch()
 	if err != nil {
@@ -175,7 +176,8 @@ func (e *exchange) askRole(ctx context.Context) *Failure {
 	return nil
 }
 
-// completeProfile puts a profile in the form that the service takes. Only staff, on another's card, may name a Telegram id.
+// completeProfile converts a profile to the form that the service accepts. Only staff
+// may specify a Telegram id, and only on someone else's card.
 func (e *exchange) completeProfile(ctx context.Context, field string) *Failure {
 	var p profile
 	err := json.Unmarshal(e.params[field], &p)
@@ -218,7 +220,7 @@ func (e *exchange) readOwnCard(ctx context.Context) (profile, *Failure) {
 	return profile{Messengers: card.Profile.Messengers}, nil
 }
 
-// checkCaller withholds a result that would reach someone other than who asked for it.
+// checkCaller withholds a result if the turn or its sender has changed, since it would then reach someone who didn't ask for it.
 func (e *exchange) checkCaller(ctx context.Context) *Failure {
 	now, err := e.identify(ctx)
 	if was := e.caller; err == nil && now.turn == was.turn && now.class == was.class && now.sender.id == was.sender.id {

@@ -11,7 +11,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/tools"
 )
 
-// The starts of the Telegram channel's session ids, and of its pins.
+// These are the prefixes of the Telegram channel's session ids, and of its pins.
 const (
 	sitePrefix    = "telegram-site-"
 	guestPrefix   = "telegram-gost-"
@@ -19,22 +19,22 @@ const (
 
 	sitePin  = "site-"
 	guestPin = "gost-"
-	// sharedPin is that of the one session that takes both agents' mail and the owner's chat.
+	// sharedPin is the pin of the one session that receives both mail from agents and the owner's chat.
 	sharedPin = "a2a"
 )
 
-// class is the kind of a session, from least trusted to most.
+// class is the kind of a session, ordered from least trusted to most trusted.
 type class int
 
 const (
-	// unpinned is a session of the channel's that has no pin, so its kind isn't known.
+	// unpinned is a channel session that has no pin, so its kind is unknown.
 	unpinned class = iota
 	siteClass
 	guestClass
 	ownClass
 )
 
-// caller is who makes a call. It comes from DSH and the channel, never from the model.
+// caller identifies who makes a call. This comes from DSH and the channel, never from the model.
 type caller struct {
 	class class
 	turn  int64
@@ -42,7 +42,7 @@ type caller struct {
 	sender sender
 }
 
-// sender is a Telegram user, whose id is also their private chat's, and their latest message.
+// sender identifies a Telegram user and their latest message. The user's id is also the id of their private chat.
 type sender struct{ id, update, message int64 }
 
 func identify(call tools.Call, channel tools.Channel) caller {
@@ -68,7 +68,8 @@ func classOf(call tools.Call, pin string) class {
 	}
 }
 
-// senderOf returns the zero value unless every input of the open turn is from the same person, in the pinned chat.
+// senderOf returns the sender of the open turn. It returns the zero value unless every
+// input of that turn is from the same person, in the pinned chat.
 func senderOf(channel tools.Channel, sessionCreated int64) (latest sender) {
 	for _, input := range channel.Inputs {
 		if channel.Turn == 0 || input.Turn != channel.Turn || input.SessionCreated != sessionCreated {
@@ -91,7 +92,7 @@ func senderOf(channel tools.Channel, sessionCreated int64) (latest sender) {
 	return latest
 }
 
-// update is the part of a Telegram update that says who wrote it.
+// update is the part of a Telegram update that identifies its author.
 type update struct {
 	ID      *int64 `json:"update_id"`
 	Message struct {
@@ -110,7 +111,7 @@ type update struct {
 
 const privateChat = "private"
 
-// sender returns the zero value unless a person wrote the message in their private chat.
+// sender returns the author of the update. It returns the zero value unless a person wrote the message in their private chat.
 func (u update) sender() sender {
 	m := u.Message
 	if u.ID == nil || m.From.IsBot == nil || *m.From.IsBot || m.SenderChat != nil || m.Chat.Type != privateChat || m.Chat.ID != m.From.ID {
@@ -122,7 +123,7 @@ func (u update) sender() sender {
 	return sender{id: m.From.ID, update: *u.ID, message: m.ID}
 }
 
-// asUpdate is the reverse of [update.sender].
+// asUpdate is the inverse of [update.sender].
 func (s sender) asUpdate() *update {
 	u := &update{ID: &s.update}
 	m := &u.Message

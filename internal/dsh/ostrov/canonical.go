@@ -13,8 +13,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// canonical returns compact JSON with the keys sorted at every level and only the
-// escapes that JSON demands. That is RFC 8785, but for numbers, which it would round.
+// canonical returns compact JSON with the keys sorted at every level, and with only the escapes that JSON
+// requires. That follows RFC 8785, except for numbers, which the RFC would round.
 func canonical(value any) (jsontext.Value, error) {
 	text, err := json.Marshal(value)
 	if err != nil {
@@ -23,8 +23,7 @@ func canonical(value any) (jsontext.Value, error) {
 	return jsontext.AppendFormat(nil, text, jsontext.ReorderRawObjects(true))
 }
 
-// normalizeNumbers respells 2.50 as 2.5 and 3.0 as 3, so that equal writes get equal
-// keys. It changes no number's value.
+// normalizeNumbers rewrites 2.50 as 2.5 and 3.0 as 3, so that equal writes get equal keys. It never changes a number's value.
 func normalizeNumbers(text string) (jsontext.Value, error) {
 	var normal bytes.Buffer
 	decoder, encoder := jsontext.NewDecoder(strings.NewReader(text)), jsontext.NewEncoder(&normal)
@@ -45,7 +44,8 @@ func normalizeNumbers(text string) (jsontext.Value, error) {
 	}
 }
 
-// shortest leaves an integer as written, and likewise a number that a float64 would change.
+// shortest returns the shortest form of a number. It leaves an integer as written,
+// and likewise a number that a float64 can't hold exactly.
 func shortest(number jsontext.Token) jsontext.Token {
 	written := number.String()
 	if !strings.ContainsAny(written, ".eE") {

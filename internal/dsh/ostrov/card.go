@@ -17,7 +17,7 @@ var (
 	messengerTypes = []string{telegram, "whatsapp", "max"}
 )
 
-// profile is what a client's card says of them.
+// profile is the personal data on a client's card.
 type profile struct {
 	Name       string      `json:"name"`
 	Phone      string      `json:"phone"`
@@ -40,7 +40,7 @@ func (m messenger) id() string {
 	return *m.UserID
 }
 
-// checkProfile names the field at fault unless value is a profile.
+// checkProfile validates a profile. An error names the invalid field.
 func checkProfile(path string, value jsontext.Value) error {
 	fields, err := checkObject(path, value, profileFields, nil)
 	if err != nil {
@@ -58,7 +58,7 @@ func checkProfile(path string, value jsontext.Value) error {
 	return nil
 }
 
-// encode gives each messenger the userId that the service requires, if only an empty one.
+// encode marshals the profile. It gives each messenger the userId that the service requires, even if that is empty.
 func (p profile) encode() (jsontext.Value, error) {
 	for i, m := range p.Messengers {
 		p.Messengers[i].UserID = new(m.id())
@@ -82,7 +82,7 @@ func (p profile) namesTelegramID() bool {
 	return slices.ContainsFunc(p.Messengers, func(m messenger) bool { return m.Type == telegram && m.id() != "" })
 }
 
-// bindNew makes p the sender's first card, whose one Telegram entry is theirs.
+// bindNew makes p the sender's first card, with exactly one Telegram entry, which is the sender's own.
 func (p *profile) bindNew(from sender) error {
 	written, others := p.split()
 	own := messenger{Type: telegram, UserID: new(strconv.FormatInt(from.id, 10))}
@@ -96,7 +96,7 @@ func (p *profile) bindNew(from sender) error {
 	return nil
 }
 
-// keepBindings gives p the Telegram entries of the sender's stored card, and takes only their usernames from the model.
+// keepBindings gives p the Telegram entries of the sender's stored card. Only their usernames are taken from the model.
 func (p *profile) keepBindings(from sender, stored profile) {
 	written, others := p.split()
 	if len(written) == 1 && written[0].UserID == nil {
@@ -106,7 +106,8 @@ func (p *profile) keepBindings(from sender, stored profile) {
 	for i, m := range kept {
 		kept[i].UserID = new(m.id())
 	}
-	// Entries with one id, the empty one too, are matched in order, if the model has as many of them as the card.
+	// Entries with the same id, including the empty id, are matched in order,
+	// provided that the model gave as many as the card has.
 	for _, m := range kept {
 		if named, bound := withID(written, m.id()), withID(kept, m.id()); len(named) == len(bound) {
 			for i := range bound {

@@ -1,8 +1,8 @@
-// Package ostrov is the optional tool ostrov_api: a signed client for one resort's catalog,
-// quoting and CRM service. Linking the package in is what registers the tool.
+// Package ostrov implements the optional tool ostrov_api, a client that signs its requests to one
+// resort's catalog, quoting and CRM service. Importing the package registers the tool.
 //
-// No request is ever retried. A write carries a key that follows from the write, its
-// session and its sender alone, so the service can recognise it if it ever comes again.
+// No request is ever retried. A write carries an idempotency key that is derived only from the
+// write, its session and its sender, so that the service can recognise a repeat.
 package ostrov
 
 import (
@@ -25,8 +25,8 @@ type Client struct {
 	log       *slog.Logger
 }
 
-// New returns a client for the value of the profile key ostrovApi. It returns nil if
-// the tool is off or a setting is bad, and logs each reason.
+// New returns a client for the value of the profile key ostrovApi. If the tool is
+// disabled or a setting is invalid, it logs each reason and returns nil.
 func New(config jsontext.Value, log *slog.Logger) *Client {
 	settings, unknown, problems := parseSettings(config)
 	for _, key := range unknown {
@@ -44,7 +44,7 @@ func New(config jsontext.Value, log *slog.Logger) *Client {
 	}
 
 	log.Info(toolName+" is on", "url", settings.baseURL)
-	// Each call reads these files anew, so they can be put right with no restart.
+	// Each call reads these files again, so they can be fixed without a restart.
 	if _, err := readSigningKey(settings.keyFile); err != nil {
 		log.Warn(toolName+" refuses every call until ostrovApi.keyFile can be used", "error", err)
 	}
@@ -54,7 +54,7 @@ func New(config jsontext.Value, log *slog.Logger) *Client {
 	return &Client{settings: settings, transport: newTransport(), timeout: callTimeout, log: log}
 }
 
-// Call performs a call, and returns the JSON that answers it or else a failure.
+// Call performs a tool call, and returns either its JSON result or a failure.
 func (c *Client) Call(ctx context.Context, call tools.Call) (jsontext.Value, *Failure) {
 	e := &exchange{Client: c, call: call}
 	var result jsontext.Value

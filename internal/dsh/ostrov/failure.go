@@ -6,24 +6,24 @@ import (
 	"github.com/subgate/subgate/internal/dsh/tools"
 )
 
-// Code says what is known of a call that failed.
+// Code says what is known about the effect of a failed call.
 type Code string
 
 const (
-	// Refused means that nothing was changed: the call wasn't sent, or the service turned it down.
+	// Refused means that nothing was changed: either the call was not sent, or the service rejected it.
 	Refused Code = "OSTROV_API_REFUSED"
 	// Unknown means that sending began, and the service may have acted.
 	Unknown Code = "OSTROV_API_UNKNOWN"
-	// RecoveryRequired means that a write was not sent, for want of a sound store.
+	// RecoveryRequired means that a write was not sent, because the store of request keys is missing or damaged.
 	RecoveryRequired Code = "OSTROV_API_RECOVERY_REQUIRED"
 )
 
-// Failure is the outcome of a call that brought no result.
+// Failure is the outcome of a call that produced no result.
 type Failure struct {
 	Code Code
-	// reason is for the model, which may be talking to a guest.
+	// reason is shown to the model, which may be talking to a guest.
 	reason string
-	// cause may name paths and addresses, so it is for the log alone.
+	// cause may contain paths and addresses, so it is only logged.
 	cause error
 }
 

@@ -10,11 +10,11 @@ import (
 
 const maxFileBytes = 4 << 20
 
-// readSmallFile won't wait on a pipe or fill memory, whatever was put at path.
+// readSmallFile reads a file without blocking on a pipe or exhausting memory, whatever was put at path.
 func readSmallFile(path string) (string, error) { return fileio.ReadTextAtMost(path, maxFileBytes) }
 
-// createFile makes a file appear whole and durably, and fails if there is one. Hence
-// the link: a rename would replace it.
+// createFile creates a file atomically and durably, and fails if it already exists. It
+// uses a hard link, because a rename would replace an existing file.
 func createFile(path string, content []byte) error {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
@@ -36,7 +36,7 @@ func createFile(path string, content []byte) error {
 	return dir.Sync()
 }
 
-// resolve makes path absolute, and resolves the links in as much of it as exists.
+// resolve makes path absolute, and resolves the symbolic links in the part of it that exists.
 func resolve(path string) string {
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute

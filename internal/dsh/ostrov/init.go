@@ -12,8 +12,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Init prepares the store of request keys in keyDir for the agent whose folder is workspace,
-// or restores that folder's marker from the store's. It overwrites nothing, and says what it did.
+// Init prepares the store of request keys in keyDir for the agent whose folder is workspace, or restores that
+// folder's marker from the store's copy. It overwrites nothing, and prints what it did.
 func Init(keyDir, workspace string, out io.Writer) error {
 	if keyDir == "" || workspace == "" {
 		return errors.New("KEY_DIR and WORKSPACE can't be empty")
@@ -35,7 +35,7 @@ func Init(keyDir, workspace string, out io.Writer) error {
 	return err
 }
 
-// complete writes the markers that are missing, and says what that came to.
+// complete writes the markers that are missing, and returns a description of what it did.
 func (s store) complete() (string, error) {
 	original, err := s.readOriginal()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -54,7 +54,7 @@ func (s store) complete() (string, error) {
 	return "The store of request keys is already prepared.", nil
 }
 
-// create starts an epoch. The store's marker comes first, so that a second run can finish an interrupted one.
+// create starts a new epoch. It writes the store's marker first, so that a second run can finish an interrupted one.
 func (s store) create() error {
 	if _, err := os.Lstat(s.workspaceMarker()); err == nil {
 		return fmt.Errorf("%s shows that the agent had a store, but %s is missing; restore that from a backup or, "+

@@ -32,7 +32,7 @@ func readSigningKey(path string) ([]byte, error) {
 	return []byte(key), nil
 }
 
-// sign adds the headers by which the service knows that a request is ours, whole and fresh.
+// sign adds the headers with which the service verifies a request's origin, integrity and freshness.
 func sign(r *http.Request, body, key []byte) {
 	now := strconv.FormatInt(time.Now().Unix(), 10)
 	nonce := base64.RawURLEncoding.EncodeToString(randomBytes(nonceBytes))

@@ -12,10 +12,10 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// maxArgsBytes leaves room for spaces and escapes, which the request is sent without.
+// maxArgsBytes leaves room for white space and escapes, which are removed before the request is sent.
 const maxArgsBytes = 8 * maxRequestBytes
 
-// right is what a caller must be. Each includes those before it.
+// right is the level of trust that an operation requires of its caller. Each level includes those before it.
 type right int
 
 const (
@@ -25,12 +25,12 @@ const (
 	staffOnly
 )
 
-// operation is one thing that the service can be asked to do.
+// operation describes one of the service's operations.
 type operation struct {
 	name               string
 	needs              right
 	required, optional []string
-	// staffField is an optional field that names someone else's card, and so is for staff only.
+	// staffField is an optional field that names someone else's card, so only staff may use it.
 	staffField string
 	write      bool
 }
@@ -63,14 +63,15 @@ var operations = []operation{
 var (
 	planKinds  = []string{"group", "biggroup", "resident"}
 	directions = []string{"calculations", "applications", "bookings", "guests", "finance"}
-	// choices holds the values of each field that takes only a few.
+	// choices lists the allowed values of each enumerated field.
 	choices = map[string][]string{"kind": planKinds, "direction": directions, "type": messengerTypes}
 )
 
-// personal reports whether the operation is one of plan.*, client.* and staff.*, for which the service is told who a guest is.
+// personal reports whether the operation is one of plan.*, client.* and
+// staff.*, for which a guest's identity is sent to the service.
 func (op operation) personal() bool { return strings.Contains(op.name, ".") }
 
-// rightFor returns what a call needs, and the words for the call in a refusal.
+// rightFor returns the right that a call requires, and the call's description for use in a refusal.
 func (op operation) rightFor(params members) (needs right, what string) {
 	if params[op.staffField] != nil {
 		return staffOnly, op.name + " with " + op.staffField
@@ -81,12 +82,12 @@ func (op operation) rightFor(params members) (needs right, what string) {
 // members is a JSON object whose values are not decoded, so that no number is rounded.
 type members map[string]jsontext.Value
 
-// parseCall checks the model's arguments, and returns their operation and its params.
+// parseCall validates the model's arguments, and returns the operation and its parameters.
 func parseCall(args string) (op operation, params members, err error) {
 	if len(args) > maxArgsBytes {
 		return op, nil, fmt.Errorf("the arguments have %d bytes, and a request's limit is %d", len(args), maxRequestBytes)
 	}
-	// The strict defaults refuse a repeated name and half a surrogate pair, which can't be sent exactly.
+	// The decoder's strict defaults reject a duplicate name and an unpaired surrogate, neither of which can be sent exactly.
 	text, err := normalizeNumbers(args)
 	if err != nil {
 		return op, nil, fmt.Errorf("the arguments are not valid JSON: %w", err)
@@ -120,7 +121,7 @@ func parseCall(args string) (op operation, params members, err error) {
 	return op, params, nil
 }
 
-// checkObject returns the fields of an object, unless one is missing, unknown or of the wrong type.
+// checkObject returns the fields of an object. It fails if a field is missing, unknown or of the wrong type.
 func checkObject(path string, value jsontext.Value, required, optional []string) (fields members, err error) {
 	if value.Kind() != '{' || json.Unmarshal(value, &fields) != nil {
 		return nil, fmt.Errorf("%s must be an object", path)
@@ -155,7 +156,7 @@ func operationNames() (names []string) {
 	return names
 }
 
-// check returns an error unless the object has every required field, and no others but optional ones.
+// check returns an error unless the object has every required field, and otherwise only optional ones.
 func (m members) check(what string, required, optional []string) error {
 	allowed := slices.Concat(required, optional)
 	for _, name := range slices.Sorted(maps.Keys(m)) {
@@ -171,7 +172,7 @@ func (m members) check(what string, required, optional []string) error {
 	return nil
 }
 
-// fieldRule returns what a field must be, and whether value is that.
+// fieldRule describes what a field must be, and reports whether value conforms.
 func fieldRule(name string, value jsontext.Value) (rule string, holds bool) {
 	isInteger := value.Kind() == '0' && !bytes.ContainsAny(value, ".eE")
 	switch name {
@@ -190,7 +191,7 @@ func fieldRule(name string, value jsontext.Value) (rule string, holds bool) {
 	}
 }
 
-// unquote returns "" for any value but a string.
+// unquote returns the text of a JSON string, or "" for any other value.
 func unquote(value jsontext.Value) string {
 	text, _ := jsontext.AppendUnquote(nil, value)
 	return string(text)

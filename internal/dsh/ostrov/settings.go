@@ -17,7 +17,7 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// maxSafeInteger is the last integer that DSH reads from a profile without rounding.
+// maxSafeInteger is the largest integer that DSH reads from a profile without rounding.
 const maxSafeInteger = 1<<53 - 1
 
 type settings struct {
@@ -62,7 +62,7 @@ func parseSettings(config jsontext.Value) (s settings, unknown []string, problem
 	return s, slices.Sorted(maps.Keys(unread)), problems
 }
 
-// parseBaseURL doesn't quote a bad value, which may hold a password.
+// parseBaseURL validates the service's address. Its errors don't quote the value, which may contain a password.
 func parseBaseURL(given any) (string, error) {
 	text, _ := given.(string)
 	shape := regexp.MustCompile(`^http://([A-Za-z0-9.-]+|\[[A-Fa-f0-9.:]+\])(:[0-9]+)?/?$`)
@@ -93,7 +93,7 @@ func parseBotID(given any) (string, error) {
 		id = strconv.FormatFloat(number, 'f', -1, 64)
 	}
 	if !regexp.MustCompile(`^[1-9][0-9]{0,15}$`).MatchString(id) {
-		// The value isn't quoted: a bot's token starts with its id, and is easily given in its place.
+		// The error doesn't quote the value, because a bot's token starts with its id and is easily entered by mistake.
 		return "", errors.New("must be 1 to 16 digits, with no leading zero")
 	}
 	return id, nil

@@ -19,10 +19,9 @@ const (
 	epochBytes   = 16
 )
 
-// store keeps the epoch from which request keys are derived, in two equal markers: one in
-// dir, out of the agent's way, and one in the agent's folder. Should either folder be
-// lost or swapped, the other's marker shows it, where a fresh epoch would silently turn
-// every earlier write into a new one. Both paths have their links resolved.
+// store keeps the epoch from which request keys are derived in two identical marker files: one in dir, away from the agent, and
+// one in the agent's folder. If either folder is lost or replaced, the other marker reveals it. Otherwise a new epoch would
+// silently turn every earlier write into a new one. Both paths have their symbolic links resolved.
 type store struct{ dir, workspace string }
 
 type marker struct {
@@ -31,7 +30,7 @@ type marker struct {
 	Epoch        string `json:"epoch"`
 	Directory    string `json:"directory"`
 	Workspace    string `json:"workspace"`
-	// LegacyDigests lists writes whose keys dsh-tool-bridge drew at random.
+	// LegacyDigests lists the writes for which dsh-tool-bridge generated random keys.
 	LegacyDigests []string `json:"legacyDigests"`
 }
 
@@ -39,8 +38,8 @@ func storeAt(dir, workspace string) store {
 	return store{dir: resolve(dir), workspace: resolve(workspace)}
 }
 
-// likelyStore is [storeAt] for when no session has named its folder yet. It takes the
-// folder for which the store was prepared or, failing that, the working folder.
+// likelyStore is like [storeAt], for use before any session has named its folder. It assumes
+// the folder for which the store was prepared, or else the working folder.
 func likelyStore(dir string) store {
 	prepared, _ := readMarker(filepath.Join(resolve(dir), storeMarkerName))
 	return storeAt(dir, prepared.Workspace)
@@ -56,7 +55,7 @@ func (s store) checkApart() error {
 	return nil
 }
 
-// epoch returns the epoch if both markers are sound and equal.
+// epoch returns the epoch if both markers are valid and identical.
 func (s store) epoch() (string, error) {
 	original, err := s.readOriginal()
 	if err == nil {

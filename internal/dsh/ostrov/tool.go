@@ -82,8 +82,8 @@ func (op operation) describe() string {
 	return line
 }
 
-// parameters returns the JSON Schema of the tool's arguments. It only guides the model:
-// which fields an operation takes is for [Client.Call] to say, in the same words on every provider.
+// parameters returns the JSON Schema of the tool's arguments. The schema only guides the model. [Client.Call]
+// enforces which fields an operation accepts, so that the errors are the same with every provider.
 func parameters() map[string]any {
 	type schema = map[string]any
 	text, integer := schema{"type": "string"}, schema{"type": "integer"}

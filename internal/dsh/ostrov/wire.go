@@ -27,7 +27,7 @@ const (
 	maxReplyBytes   = 4 << 20
 )
 
-// refusalStatuses are those by which the service says that it did nothing.
+// refusalStatuses are the HTTP statuses with which the service says that it changed nothing.
 var refusalStatuses = []int{
 	http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed,
 	http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType,
@@ -53,9 +53,9 @@ type requestContext struct {
 	IsBot     bool   `json:"isBot"`
 }
 
-// newTransport returns a transport that sends each request once, straight to its address.
-// net/http retries only on a connection that it reused, so none is kept. Proxies are
-// opt-in, and redirects are the work of http.Client, which is not used.
+// newTransport returns a transport that sends each request exactly once, directly to its address.
+// It keeps no connections, because net/http retries only on a reused one. It sets no proxy, and it
+// is used without the http.Client that would follow redirects.
 func newTransport() *http.Transport {
 	return &http.Transport{DisableKeepAlives: true, DisableCompression: true}
 }
@@ -97,7 +97,7 @@ func (c *Client) send(ctx context.Context, request *request, mayProceed func(con
 	}
 }
 
-// post reads no more of the reply than it takes to see that it is too long.
+// post sends a signed request. It reads only as much of the reply as it takes to detect that the reply is too long.
 func (c *Client) post(ctx context.Context, body, key []byte) (status int, reply []byte, err error) {
 	r, err := http.NewRequestWithContext(ctx, http.MethodPost, c.settings.baseURL+callPath, bytes.NewReader(body))
 	if err != nil {
@@ -114,8 +114,8 @@ func (c *Client) post(ctx context.Context, body, key []byte) (status int, reply 
 	return response.StatusCode, reply, err
 }
 
-// interpret believes a status only beside a JSON object or array. Without one, it may
-// come from something between us and the service.
+// interpret classifies a reply. It trusts the status only if the body is a JSON object or
+// array, because otherwise the reply may come from an intermediary.
 func interpret(status int, reply jsontext.Value) (jsontext.Value, *Failure) {
 	answered := fmt.Sprintf("the service answered %d with ", status)
 	if len(reply) > maxReplyBytes {

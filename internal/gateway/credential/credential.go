@@ -1,4 +1,4 @@
-// Package credential knows where the gateway's credential comes from, and whether it works.
+// Package credential loads the gateway's credential, and tracks whether the vendor accepts it.
 package credential
 
 import (
@@ -18,29 +18,30 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// Kind is a way to pay for the model.
+// Kind is a way of paying for the model.
 type Kind string
 
-// The kinds, as GATEWAY_AUTH names them.
+// These are the kinds, by their names in GATEWAY_AUTH.
 const (
 	Token  Kind = "token"   // a plan token, in a file
 	Login  Kind = "login"   // the engine's own sign-in
 	APIKey Kind = "api-key" // an API key, in a file
 )
 
-// The engine keeps its own sign-in in LoginFile, in its folder, which is EngineDir in the user's home by default.
+// The engine stores its own sign-in in LoginFile, inside its configuration
+// folder. By default that is EngineDir in the user's home.
 const (
 	EngineDir = ".claude"
 	LoginFile = ".credentials.json"
 )
 
-// Credential is what one request pays with.
+// Credential is the credential with which one request is paid for.
 type Credential struct {
 	Kind Kind
-	// Secret is empty for [Login], which the engine reads for itself.
+	// Secret is empty for [Login], because the engine reads its sign-in by itself.
 	Secret string
-	// Account tells plans apart in stored state. Nothing of the secret can be learned from it.
-	// A sign-in keeps it when the engine renews its tokens.
+	// Account distinguishes plans in stored state, and reveals nothing about the secret. For a
+	// sign-in, it stays the same when the engine refreshes its tokens.
 	Account string
 
 	fingerprint [sha256.Size]byte
@@ -65,7 +66,7 @@ func (c Credential) secretIf(kind Kind) string {
 	return c.Secret
 }
 
-// Source gives the current credential. It reads its file each time, so a rotation needs no restart.
+// Source provides the current credential. It reads its file on every call, so rotating the credential needs no restart.
 type Source struct {
 	kind    Kind
 	path    string
@@ -73,14 +74,14 @@ type Source struct {
 	profile profile
 
 	mu sync.Mutex // guards the fields below
-	// rejected is the fingerprint of the credential that the vendor last refused, and rejection says why.
+	// rejected is the fingerprint of the credential that the vendor last rejected, and rejection says why.
 	rejected  [sha256.Size]byte
 	rejection string
 }
 
-// NewSource returns a source that reads the file at path: the token file or, for [Login],
-// the engine's own. If held is that same file, already open, it is read in its place, so
-// a service manager can hand over a file that the gateway's user may not open.
+// NewSource returns a source that reads the file at path: the token file or, for [Login], the
+// engine's own file. If held is an open descriptor of the same file, it is read instead, so that a
+// service manager can pass in a file that the gateway's user may not open.
 func NewSource(kind Kind, path string, held *os.File) *Source {
 	return &Source{kind: kind, path: path, held: held}
 }
@@ -98,7 +99,7 @@ func (s *Source) Current() (Credential, error) {
 }
 
 func (s *Source) login() (Credential, error) {
-	// The tokens are the engine's business. It blanks them when the vendor ends a sign-in.
+	// Only the engine uses the tokens. It clears them when the vendor ends a sign-in.
 	var file struct {
 		SignIn struct {
 			Access  string `json:"accessToken"`
@@ -115,7 +116,7 @@ func (s *Source) login() (Credential, error) {
 	return Credential{Kind: Login, Account: s.profile.account(filepath.Dir(s.path)), fingerprint: sha256.Sum256(data)}, nil
 }
 
-// Reject records that the vendor refused c. rejection says why, and what to do.
+// Reject records that the vendor rejected c. rejection says why, and what to do about it.
 func (s *Source) Reject(c Credential, rejection string) {
 	// A slow run may report on a credential that has since been replaced.
 	if current, err := s.Current(); err != nil || current.Secret != c.Secret {
@@ -126,7 +127,7 @@ func (s *Source) Reject(c Credential, rejection string) {
 	s.rejected, s.rejection = c.fingerprint, rejection
 }
 
-// Accepted records that a request paid with c succeeded.
+// Accepted records that a request which used c has succeeded.
 func (s *Source) Accepted(c Credential) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

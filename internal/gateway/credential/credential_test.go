@@ -60,7 +60,7 @@ func TestWhatIsWrongWithAFile(t *testing.T) {
 		content, want string
 	}{
 		{APIKey, "\r\n", "no api-key: " + path + ": it is empty"},
-		{Token, strings.Repeat("x", 20_000), "which no secret is"},
+		{Token, strings.Repeat("x", 20_000), "too long for a secret"},
 		{Login, `{"mcpOAuth":{}}`, "not signed in"},
 		{Login, `{"claudeAiOauth":{"accessToken":"","refreshToken":" ","expiresAt":0}}`, "not signed in"},
 	} {

@@ -19,7 +19,7 @@ func readSecret(path string, held *os.File) (string, error) {
 	if !isOpenOn(held, path) {
 		opened, err := os.Open(path)
 		if errors.Is(err, fs.ErrPermission) && wasReplaced(held) {
-			return "", fmt.Errorf("%s was replaced and not rewritten in place, so the gateway must be restarted to see it", path)
+			return "", fmt.Errorf("%s was replaced rather than rewritten in place, so the gateway must be restarted to see it", path)
 		}
 		if err != nil {
 			return "", err
@@ -32,7 +32,7 @@ func readSecret(path string, held *os.File) (string, error) {
 		return "", err
 	}
 	if len(data) > maxFileBytes {
-		return "", fmt.Errorf("%s is over %d bytes, which no secret is", path, maxFileBytes)
+		return "", fmt.Errorf("%s is over %d bytes, which is too long for a secret", path, maxFileBytes)
 	}
 	secret, err := fileio.ParseSecret(data)
 	if err != nil {
@@ -52,11 +52,11 @@ func wasReplaced(held *os.File) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// WriteSecret puts secret in the token file, creating it for its owner alone if need be.
+// WriteSecret writes secret to the token file. If the file doesn't exist, it is created with access for its owner only.
 //
-// A gateway may hold the file open, and would miss a rename, so it is rewritten in
-// place. Blank lines pad it meanwhile, so that a reader finds the old secret or the new
-// after each step. A read in the instant of the one write could still be torn.
+// A gateway may hold the file open and would miss a rename, so the file is rewritten in place. It is padded
+// with blank lines meanwhile, so that after each step a reader finds either the old secret or the new one. A
+// read that coincides with the one write of the secret could still be torn.
 func WriteSecret(path, secret string) (err error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {

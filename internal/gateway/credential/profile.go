@@ -10,18 +10,19 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// profileFile is where the engine notes who is signed in: beside its default folder, or in any other.
+// profileFile is where the engine records who is signed in. It lies beside the
+// default configuration folder, or inside a custom one.
 const profileFile = ".claude.json"
 
-// profile knows whose a sign-in is. The tokens can't say, since the engine renews them several times a day.
+// profile identifies the account behind a sign-in. The tokens can't, because the engine refreshes them several times a day.
 type profile struct {
 	mu sync.Mutex // guards the fields below
-	// read is the file as it was last read. It can have megabytes, so it is read again only when it changes.
+	// read describes the file as it was last read. The file can be megabytes long, so it is read again only when it changes.
 	read     os.FileInfo
 	identity string
 }
 
-// account returns the ID of the account that is signed in to the engine's folder. Sign-ins that name none share one.
+// account returns the ID of the account that is signed in to the engine's folder. All sign-ins that name no account share one ID.
 func (p *profile) account(engineDir string) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -38,7 +39,7 @@ func (p *profile) account(engineDir string) string {
 				Organization string `json:"organizationUuid"`
 			} `json:"oauthAccount"`
 		}
-		// A file that can't be read is no sign of another account.
+		// An unreadable file doesn't mean that the account has changed.
 		if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &file, jsonx.Options) == nil {
 			p.read, p.identity = info, file.Account.User+file.Account.Organization
 		}

@@ -8,22 +8,22 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// The hooks that we register.
+// These are the IDs of the hooks that the gateway registers with the engine.
 const (
-	// hookAllowTool decides on each call for an engine that has no permission to run any.
+	// hookAllowTool approves or denies each call, for an engine that has no permission of its own to run tools.
 	hookAllowTool = "allow-tool"
-	// hookCheckTool can only add a refusal to those of the user's own rules.
+	// hookCheckTool can deny a call, but it can't override a denial by the user's own rules.
 	hookCheckTool  = "check-tool"
 	hookToolEnded  = "tool-ended"
 	hookAgentEnded = "agent-ended"
 	hookBatchEnded = "batch-ended"
 )
 
-// hookSeconds is about the longest timer that the engine can set. When a hook times out,
-// the engine goes on as if it had been allowed to.
+// hookSeconds is close to the longest timeout that the engine can set. When a hook
+// times out, the engine continues as if the hook had allowed it.
 const hookSeconds = 2_000_000
 
-// mcpPrefix starts the name of each MCP tool, bridged or not.
+// mcpPrefix starts the name of every MCP tool, whether it is bridged or external.
 const mcpPrefix = "mcp__"
 
 // hooks returns the hooks that an engine must be initialized with.
@@ -34,11 +34,11 @@ func hooks(builtinTools bool) object {
 		agentEnded[0]["matcher"] = "Agent|Skill"
 		return object{"PreToolUse": hook(hookCheckTool), "PostToolUse": agentEnded, "PostToolBatch": hook(hookBatchEnded)}
 	}
-	// A hook allows the servers' tools, since an allow rule can't spell every server's name.
+	// A hook approves the MCP servers' tools, because an allow rule can't express every possible server name.
 	return object{"PreToolUse": hook(hookAllowTool), "PostToolUse": hook(hookToolEnded), "PostToolBatch": hook(hookBatchEnded)}
 }
 
-// Probe asks the engine for a sign of life, which [Engine.Next] returns as an output of no other use.
+// Probe sends the engine a liveness check. [Engine.Next] returns the reply as an output that has no other use.
 func (e *Engine) Probe() { e.request("get_binary_version", object{}) }
 
 // callbackFrame is a control request from the engine.
@@ -46,7 +46,7 @@ type callbackFrame struct {
 	ID      string `json:"request_id"`
 	Request struct {
 		Subtype string `json:"subtype"`
-		// Message is raw since another subtype has a string by that name.
+		// Message is left undecoded, because another subtype has a string field with the same name.
 		Message jsontext.Value `json:"message"`
 		Hook    string         `json:"callback_id"`
 		Input   hookInput      `json:"input"`
@@ -115,8 +115,8 @@ func toolCheck(hook string, origin Origin, input hookInput, answer func(object))
 	return ToolCheck{Origin: origin, Call: input.block(), Allow: allow, Deny: func(reason string) { decide("deny", reason) }}
 }
 
-// toolEnded cuts the result of an external server's tool to what the engine passes on. The engine
-// would save it to a file, and give the model a path that it has no tool to read.
+// toolEnded truncates the result of an external server's tool to the size that the engine accepts. Otherwise the
+// engine would save the result to a file, and give the model a path that it has no tool to read.
 func toolEnded(input hookInput, emit func(Output)) object {
 	if input.Server.Source == "sdk" {
 		return object{}
@@ -129,7 +129,7 @@ func toolEnded(input hookInput, emit func(Output)) object {
 	return updatedOutput(result)
 }
 
-// updatedOutput is the answer to a hook that gives the model another result than the tool's own.
+// updatedOutput returns the hook response that replaces a tool's result.
 func updatedOutput(result any) object {
 	return object{"hookSpecificOutput": object{"hookEventName": "PostToolUse", "updatedToolOutput": result}}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// reply is the engine's answer to one of our control requests.
+// reply is the engine's response to one of our control requests.
 type reply struct {
 	Request  string `json:"request_id"`
 	Subtype  string `json:"subtype"`
@@ -23,7 +23,7 @@ type reply struct {
 	} `json:"response"`
 }
 
-// listedModel is an [agentstream.Model] under the engine's names.
+// listedModel is an [agentstream.Model] with the engine's field names.
 type listedModel struct {
 	ID          string   `json:"value"`
 	Resolved    string   `json:"resolvedModel"`
@@ -32,8 +32,8 @@ type listedModel struct {
 	Efforts     []string `json:"supportedEffortLevels"`
 }
 
-// request sends a control request without waiting: the engine takes them in order.
-// No two of a kind are awaited together, so the kind serves as the ID.
+// request sends a control request without waiting for the reply, since the engine handles requests in order. No
+// two requests of one kind are awaited together, so the kind serves as the request's ID.
 func (e *Engine) request(kind string, fields object) {
 	fields["subtype"] = kind
 	e.unanswered++
@@ -62,7 +62,7 @@ func (e *Engine) accept(r reply) error {
 		}
 	case "rewind_conversation":
 		if !r.Response.Rewound {
-			return errors.New("the engine did not take the transcript as it was given")
+			return errors.New("the engine did not load the transcript as it was given")
 		}
 	case "mcp_set_servers":
 		for _, name := range slices.Sorted(maps.Keys(r.Response.ServerErrors)) {

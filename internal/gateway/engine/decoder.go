@@ -15,25 +15,25 @@ import (
 )
 
 const (
-	// maxFrameBytes leaves room for a frame that repeats a largest tool result.
+	// maxFrameBytes leaves room for a frame that contains the largest tool result more than once.
 	maxFrameBytes = 3 * agentstream.MaxBodyBytes
 	readBytes     = 32 << 10
 )
 
-// decoder turns the engine's frames into outputs, and itself answers the requests that need no decision.
+// decoder converts the engine's frames to outputs. It answers by itself the control requests that need no decision.
 type decoder struct {
 	tools *toolServer
 	send  func(object)
 	log   *errorLog
 
-	stream  stream  // the main agent's latest
-	problem Problem // the main agent's latest
+	stream  stream  // the main agent's latest model call
+	problem Problem // the main agent's latest failure
 
 	delegations delegations
 	reports     subagentReports
 }
 
-// readAll decodes r to its end. It returns an error only for a frame that it can't read.
+// readAll decodes r to its end. It returns an error only for a frame that it can't parse.
 func (d *decoder) readAll(r io.Reader, emit func(Output)) error {
 	limited := &io.LimitedReader{R: r}
 	lines := bufio.NewReaderSize(limited, readBytes)
@@ -44,7 +44,7 @@ func (d *decoder) readAll(r io.Reader, emit func(Output)) error {
 			return fmt.Errorf("the engine printed a line of over %d bytes", maxFrameBytes)
 		}
 		if err != nil {
-			return nil //nolint:nilerr // The engine has ended, and its exit says more than this does.
+			return nil //nolint:nilerr // The engine has exited, and its exit status is more informative.
 		}
 		if len(bytes.TrimSpace(line)) == 0 {
 			continue
@@ -55,8 +55,8 @@ func (d *decoder) readAll(r io.Reader, emit func(Output)) error {
 	}
 }
 
-// decode reads one frame. The type comes first, since unknown frames, which are
-// ignored, may use the same names for other things.
+// decode parses one frame. It reads the type first, because frames of unknown types,
+// which are ignored, may use the same field names for other things.
 func (d *decoder) decode(line []byte, emit func(Output)) error {
 	var head struct {
 		Type    string `json:"type"`
@@ -169,7 +169,7 @@ type assistantFrame struct {
 
 func (d *decoder) assistant(frame assistantFrame, emit func(Output)) {
 	message := frame.Message
-	// The engine words its errors as if the model had said them.
+	// The engine reports its own errors as synthetic assistant messages.
 	if frame.Kind != "" || message.Model == "<synthetic>" {
 		if frame.Name == "media_removed" {
 			emit(Notice(fmt.Sprintf("the vendor refused an attachment (%s, %s), and the model was asked again without it",

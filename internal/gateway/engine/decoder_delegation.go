@@ -9,17 +9,17 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// Delegates reports whether a built-in tool may make model calls of its own, as a sub-agent or a search does.
-// A skill can ask to be run by a sub-agent.
+// Delegates reports whether a built-in tool may make model calls of its own, as a sub-agent or a
+// search does. Skill is among them, because a skill can ask to run in a sub-agent.
 func Delegates(tool string) bool {
 	return slices.Contains([]string{"Agent", "Task", "Skill", "WebSearch", "WebFetch"}, tool)
 }
 
-// DelegationEnded says that the call of a tool that [Delegates] has its result.
+// DelegationEnded reports that a call of a tool that [Delegates] has returned its result.
 type DelegationEnded struct{ CallID string }
 
-// SubagentAnswered says that a sub-agent's model call has ended. It follows the call's blocks, by up
-// to some tenths of a second, and now and then doesn't come at all.
+// SubagentAnswered reports that a sub-agent's model call has ended. It arrives up to a few tenths of
+// a second after the call's blocks, and occasionally it doesn't arrive at all.
 type SubagentAnswered struct {
 	Model string
 	// Rest is what the call used beyond the Usage of its first [Block].
@@ -29,31 +29,32 @@ type SubagentAnswered struct {
 func (DelegationEnded) isOutput()  {}
 func (SubagentAnswered) isOutput() {}
 
-// delegations follows the sub-agents and searches of a turn.
+// delegations tracks the sub-agents and searches of a turn.
 type delegations struct {
 	// calls holds the IDs of the tool calls that have no result yet.
 	calls []string
-	// parents holds, by a sub-agent's ID, the one of those calls that began it.
+	// parents maps a sub-agent's ID to the ID of the call that started it.
 	parents map[string]string
-	// messages holds the first block of each sub-agent's message, by its ID, and nil once the message has ended.
+	// messages maps the ID of each sub-agent message to its first block, or to nil once the message has ended.
 	messages map[string]*Block
-	unended  int
+	// unended counts the entries of messages that are not nil.
+	unended int
 }
 
-// noteCheck takes a call that the engine asks about, which it may do before it shows the call's block.
+// noteCheck records a call that the engine asks permission for. The engine may ask before it emits the call's block.
 func (d *delegations) noteCheck(call hookCall) {
 	if Delegates(call.Name) {
 		d.calls = append(d.calls, call.ID)
 	}
 }
 
-// taskFrame says that a sub-agent, or other work that takes time, has begun.
+// taskFrame announces that a sub-agent, or another long-running task, has started.
 type taskFrame struct {
 	ID     string `json:"task_id"`
 	CallID string `json:"tool_use_id"`
 }
 
-// noteTask gives a sub-agent a parent only if its end will be told, by a [DelegationEnded].
+// noteTask records a sub-agent's parent call, but only if a [DelegationEnded] will report the end of that call.
 func (d *delegations) noteTask(task taskFrame) {
 	if slices.Contains(d.calls, task.CallID) {
 		if d.parents == nil {
@@ -63,7 +64,7 @@ func (d *delegations) noteTask(task taskFrame) {
 	}
 }
 
-// originOf says whose hook has been called.
+// originOf returns the agent on whose behalf a hook was called.
 func (d *delegations) originOf(input hookInput) Origin {
 	return Origin{Subagent: input.Subagent, Parent: d.parents[input.Subagent], Model: input.Model}
 }
@@ -78,7 +79,7 @@ func (d *delegations) note(block Block) {
 	}
 }
 
-// readResults reads a user's message, which is how the engine shows a tool's result.
+// readResults reads a user message, which is how the engine reports tool results.
 func (d *delegations) readResults(line []byte, emit func(Output)) {
 	var frame struct {
 		Message struct {
@@ -87,7 +88,7 @@ func (d *delegations) readResults(line []byte, emit func(Output)) {
 			} `json:"content"`
 		} `json:"message"`
 	}
-	// Content that is no list holds no result.
+	// Content that is not a list contains no results.
 	if len(d.calls) == 0 || json.Unmarshal(line, &frame, jsonx.Options) != nil {
 		return
 	}
@@ -99,8 +100,8 @@ func (d *delegations) readResults(line []byte, emit func(Output)) {
 	}
 }
 
-// readTranscript reads what the engine added to a transcript, the one place that has a sub-agent's
-// final usage before the turn ends. An entry that was written before its message ended has no stop reason.
+// readTranscript reads new transcript entries, which are the only source of a sub-agent's final usage before
+// the turn ends. An entry that was written before its message ended has no stop reason.
 func (d *delegations) readTranscript(line []byte, emit func(Output)) {
 	var frame struct {
 		Entries []struct {
@@ -111,7 +112,7 @@ func (d *delegations) readTranscript(line []byte, emit func(Output)) {
 			} `json:"message"`
 		} `json:"entries"`
 	}
-	// Entries of a shape that we don't know leave the usage to the turn's result.
+	// If the entries have an unknown shape, the usage is taken from the turn's result instead.
 	if d.unended == 0 || json.Unmarshal(line, &frame, jsonx.Options) != nil {
 		return
 	}

@@ -13,14 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// When the vendor refuses a tool's schema, the engine asks again without it, and says so only in its log.
-// This flag and this variable make it log its errors, and nothing else, on its standard error.
+// When the vendor rejects a tool's schema, the engine retries without the schema, and reports that only in its log.
+// This flag and this variable make it log its errors, and nothing else, to standard error.
 const (
 	errorLogFlag     = "--debug-to-stderr"
 	errorLogVariable = "CLAUDE_CODE_DEBUG_LOG_LEVEL"
 )
 
-// logLineBytes is as much of a line as is read.
+// logLineBytes is how much of each log line is examined.
 const logLineBytes = 1024
 
 var (
@@ -28,20 +28,20 @@ var (
 	schemaRefused = regexp.MustCompile(`MCP server "([^"]*)" Tool "([^"]*)": the API refused this tool's input schema`)
 )
 
-// errorLog is an engine's standard error. It drops the lines of the log, which may quote
-// the conversation, and passes on all else, such as the reason for a crash.
+// errorLog reads an engine's standard error. It discards log lines, which may quote the
+// conversation, and forwards everything else, such as the reason for a crash.
 type errorLog struct {
 	rest io.Writer
-	// pipe is our end, and nil until open.
+	// pipe is the read end. It is nil until open has been called.
 	pipe syscall.RawConn
 
 	mu sync.Mutex // guards the fields below, and orders the reads of the pipe
-	// line is the start of the log's line in progress.
+	// line holds the start of the log line that is being read.
 	line    []byte
 	notices []Notice
 }
 
-// open returns the engine's end of a pipe. Our end is read until every copy of that is closed.
+// open creates a pipe and returns the engine's end. A goroutine reads our end until every copy of the engine's is closed.
 func (l *errorLog) open() (*os.File, error) {
 	ours, theirs, err := os.Pipe()
 	if err != nil {
@@ -61,18 +61,18 @@ func (l *errorLog) open() (*os.File, error) {
 	return theirs, nil
 }
 
-// catchUp takes in all that the engine has written so far, which the pipe's reader may be slow to do.
+// catchUp reads everything that the engine has written so far, since the background reader may lag.
 func (l *errorLog) catchUp() {
 	if l.pipe != nil {
-		_ = l.pipe.Control(func(fd uintptr) { _, _ = l.readPipe(fd) }) // A pipe that has ended was read whole.
+		_ = l.pipe.Control(func(fd uintptr) { _, _ = l.readPipe(fd) }) // A pipe that is closed has already been read to its end.
 	}
 }
 
-// readPipe empties the pipe, and doesn't wait.
+// readPipe drains the pipe without blocking.
 func (l *errorLog) readPipe(fd uintptr) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	waiting, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ) // The read says what is wrong, if anything.
+	waiting, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ) // If something is wrong, the read reports it.
 	data := make([]byte, waiting+logLineBytes)
 	n, err := unix.Read(int(fd), data)
 	l.takeLocked(data[:max(n, 0)])
@@ -81,9 +81,9 @@ func (l *errorLog) readPipe(fd uintptr) (int, error) {
 
 func (l *errorLog) takeLocked(p []byte) {
 	for part := range bytes.Lines(p) {
-		// The engine writes each line of its log at once, so what doesn't start as one isn't.
+		// The engine writes each log line in a single write, so text that lacks the log's prefix is not part of the log.
 		if len(l.line) == 0 && !logLine.Match(part) {
-			_, _ = l.rest.Write(part) // It is in memory.
+			_, _ = l.rest.Write(part) // A write to memory can't fail.
 			continue
 		}
 		l.line = append(l.line, part[:min(len(part), logLineBytes-len(l.line))]...)
@@ -101,7 +101,7 @@ func (l *errorLog) noteLocked(line []byte) {
 	}
 }
 
-// tell emits the notices that have not been told yet.
+// tell emits the notices that have been collected since the last call.
 func (l *errorLog) tell(emit func(Output)) {
 	l.catchUp()
 	l.mu.Lock()

@@ -13,22 +13,23 @@ import (
 )
 
 const (
-	// listedCalls is how many of a stopped sub-agent's calls, the latest, its report lists.
+	// listedCalls is how many of a stopped sub-agent's most recent calls its report lists.
 	listedCalls = 100
-	// listedValueBytes bounds each argument there. A longer one is left out whole, since a secret that is cut can't be hidden.
+	// listedValueBytes limits each listed argument. A longer one is omitted
+	// entirely, because a truncated secret can't be redacted.
 	listedValueBytes = 400
 )
 
-// subagentReports writes the report of each sub-agent that we stop. The engine would say that it
-// completed with no output, and the agent that began it would take the task for done, or do it all again.
+// subagentReports writes the report of each sub-agent that the gateway stops. The engine would report that the sub-agent
+// completed with no output, and its parent would then either consider the task done or repeat all of it.
 type subagentReports struct {
-	// calls holds the tool calls of each sub-agent at work, by its ID.
+	// calls holds the tool calls of each running sub-agent, by the sub-agent's ID.
 	calls map[string][]string
-	// reasons holds why each was stopped. The run's goroutine stores them.
+	// reasons holds the reason why each sub-agent was stopped. The run's goroutine writes to it.
 	reasons sync.Map
 }
 
-// watch notes the calls of a sub-agent's batch, and whether the sub-agent is stopped after them.
+// watch records the calls of a sub-agent's batch, and wraps the batch's Stop so that the reason is recorded too.
 func (s *subagentReports) watch(batch BatchEnded) BatchEnded {
 	id, stop := batch.Subagent, batch.Stop
 	if id == "" {
@@ -40,7 +41,7 @@ func (s *subagentReports) watch(batch BatchEnded) BatchEnded {
 		s.calls = map[string][]string{}
 	}
 	for _, call := range batch.Calls {
-		s.calls[id] = append(s.calls[id], spellCall(call))
+		s.calls[id] = append(s.calls[id], formatCall(call))
 	}
 	batch.Stop = func(reason string) {
 		s.reasons.Store(id, reason)
@@ -49,23 +50,23 @@ func (s *subagentReports) watch(batch BatchEnded) BatchEnded {
 	return batch
 }
 
-func spellCall(call agentstream.Block) string {
+func formatCall(call agentstream.Block) string {
 	var args map[string]jsontext.Value
-	_ = json.Unmarshal(call.Input, &args, jsonx.Options) // Input that is no object has no arguments.
+	_ = json.Unmarshal(call.Input, &args, jsonx.Options) // Input that is not an object has no arguments.
 	for name, value := range args {
 		if len(value) > listedValueBytes {
 			args[name] = jsontext.Value(`"[too long to list]"`)
 		}
 	}
-	spelt, _ := json.Marshal(args, jsonx.Options, json.Deterministic(true)) // They have just been parsed.
-	return fmt.Sprintf("%s %s", call.Name, spelt)
+	encoded, _ := json.Marshal(args, jsonx.Options, json.Deterministic(true)) // The values have just been parsed, so they can be encoded.
+	return fmt.Sprintf("%s %s", call.Name, encoded)
 }
 
-// amend answers the hook that follows a sub-agent, whose result it replaces if we stopped it.
+// amend answers the hook that runs after a sub-agent. If the gateway stopped the sub-agent, it replaces the result.
 func (s *subagentReports) amend(result jsontext.Value) object {
 	var report struct {
 		ID string `json:"agentId"`
-		// An Agent's report is in Content, and a Skill's in Result.
+		// The Agent tool puts its report in Content, and the Skill tool puts it in Result.
 		Content any            `json:"content,omitzero"`
 		Result  *string        `json:"result,omitzero"`
 		Rest    jsontext.Value `json:",embed"`

@@ -59,13 +59,13 @@ type streamFrame struct {
 	} `json:"event"`
 }
 
-// stream follows the events of one of the main agent's model calls.
+// stream tracks the events of one of the main agent's model calls.
 type stream struct {
 	started    StreamStarted
 	usage      usage
 	stopReason string
 	text       streamedText
-	// callID and input are those of the latest block, if it is an MCP call.
+	// callID and input belong to the latest block, if that is an MCP tool call.
 	callID string
 	input  jsontext.Value
 }
@@ -110,11 +110,13 @@ func (s *stream) read(frame streamFrame, emit func(Output)) {
 // streamedText holds white space back until its block is known to have words. The vendor sends blank
 // text blocks, and the engine streams their deltas but then drops the blocks.
 type streamedText struct {
-	// leading is all that the current block has had so far, unless it hasWords.
-	leading  []byte
+	// leading holds the current block's text for as long as it is all white space.
+	leading []byte
+	// hasWords means that the current block has had something other than white space.
 	hasWords bool
-	// gap holds the blank blocks since a block with words. afterWords is false if another kind of block came last.
-	gap        []byte
+	// gap holds the text of the blank blocks that have followed a block with words.
+	gap []byte
+	// afterWords means that only blank text blocks lie between the current block and one with words.
 	afterWords bool
 }
 

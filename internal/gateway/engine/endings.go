@@ -10,27 +10,27 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// The stop reasons that a run acts on before the turn's end.
+// A run acts on these stop reasons without waiting for the end of the turn.
 const (
 	stopRefusal     = "refusal"
 	stopContextFull = "model_context_window_exceeded"
 )
 
-// Ending is a way for a turn to fail. docs/errors.md lists them for users.
+// Ending describes a way in which a turn can fail. docs/errors.md lists them for users.
 type Ending struct {
 	Code agentstream.Code
-	// Passing means that waiting can mend it.
+	// Passing means that the failure is transient, so a later retry may succeed.
 	Passing    bool
 	RetryAfter time.Duration
 	// Rejected means that no request can succeed with this credential, so the gateway is unhealthy.
 	Rejected bool
-	// Cause says what happened. Where the table has none, the engine's words take its place.
+	// Cause says what happened. If the table leaves it empty, the engine's own message is used.
 	Cause string
 	// Advice says what to do. If Rejected is set and this is empty, the credential must be replaced.
 	Advice string
 }
 
-// Failure returns the ending as a run's last event.
+// Failure converts the ending to a run's final event.
 func (e Ending) Failure() *agentstream.Error {
 	message := e.Cause
 	if e.Advice != "" {
@@ -42,11 +42,11 @@ func (e Ending) Failure() *agentstream.Error {
 	}
 }
 
-// The endings that a run may see coming before the engine reports them.
+// A run can detect these endings before the engine reports them.
 var (
 	Refusal = Ending{
 		Code: agentstream.CodeRefusal, Cause: "the vendor's safeguards stopped the answer",
-		Advice: "it is not asked again: take back the last message, or start a new conversation",
+		Advice: "the request is not retried: remove the last message, or start a new conversation",
 	}
 	ContextFull = Ending{
 		Code: agentstream.CodeContextOverflow, Cause: "the conversation no longer fits the model's context",
@@ -54,13 +54,12 @@ var (
 	}
 )
 
-// endings is the table of failures. The first row that matches decides, so the particular
-// come before the general. Only what is known to pass is marked as passing.
+// endings classifies failures. The first matching row wins, so specific rows come before general
+// ones. Only failures that are known to be transient are marked as Passing.
 var endings = []struct {
-	// names holds stop reasons, terminal reasons, kinds and names of problems, full limits, and HTTP statuses.
+	// names matches stop reasons, terminal reasons, problem kinds and names, full limits, and HTTP statuses.
 	names []string
-	// words, in lower case, are looked for in what the vendor said of a request that it refused.
-	// It gives these refusals no name.
+	// words are lower-case phrases to look for in the vendor's message, for the rejections that have no error code.
 	words []string
 	Ending
 }{
@@ -82,7 +81,7 @@ var endings = []struct {
 		Code: agentstream.CodeCreditsRequired, Cause: "the vendor bills this request as extra usage, and not to the plan",
 		Advice: "turn on extra usage at claude.ai/settings/usage, or use an API key (GATEWAY_AUTH=api-key)",
 	}},
-	// A full window may mention credits too, and is still mended by waiting.
+	// The message for a full window may mention credits too, but waiting still resolves it.
 	{
 		names:  []string{"five_hour", "five_hour_line_reached", "seven_day", "seven_day_opus", "seven_day_sonnet", "seven_day_overage_included"},
 		Ending: Ending{Code: agentstream.CodeRateLimit, Passing: true},
@@ -134,7 +133,7 @@ var endings = []struct {
 	{names: []string{"unknown", "api_error", "model_error"}, Ending: Ending{Code: agentstream.CodeUpstream}},
 }
 
-// ending finds a failed turn's row. What has none, such as an aborted turn, is the engine's own failure.
+// ending looks up a failed turn in the table. A failure with no row, such as an aborted turn, is the engine's own.
 func (r Result) ending() Ending {
 	problem := r.Problem
 	names := []string{

@@ -20,25 +20,26 @@ const outputBuffer = 16
 
 var errUnasked = errors.New("the engine started a turn by itself")
 
-// Engine is one running engine. Stop may be called from any goroutine, the rest from one at a time.
+// Engine is one running engine. Stop may be called from any goroutine, and the other methods from one goroutine at a time.
 type Engine struct {
 	kind    Kind
 	process *process
 	outbox  *outbox
 	tools   toolServer
-	// guessed is what a spare loaded as it started, and guess takes its conversation's tools for the next.
+	// guessed is the toolset that a spare preloaded when it started.
 	guessed toolset
-	guess   *guess
+	// guess receives this conversation's toolset, for later spares to preload.
+	guess *guess
 
-	// resumed is the transcript that an engine from [Launcher.Park] reads.
+	// resumed is the transcript file that an engine from [Launcher.Park] reads.
 	resumed        *os.File
 	resumedDropped bool
 	mirror         mirror
 	instructions   instructions
 
 	outputs chan Output
-	readErr error // why outputs was closed, unless it was the end of the file
-	// backlog holds the notes that came while we waited for something else.
+	readErr error // why outputs was closed, unless that was the end of the input
+	// backlog holds the notices that arrived while we were waiting for something else.
 	backlog []Output
 
 	unanswered      int
@@ -85,25 +86,24 @@ func (e *Engine) Version() string { return e.version }
 // Models returns the models that the engine listed.
 func (e *Engine) Models() []agentstream.Model { return e.models }
 
-// Stop ends the engine and the tools that it is running, and removes what it left on disk.
-// When it returns, the function given to [Engine.Record] has had the last entry.
+// Stop terminates the engine and its running tools, and removes what it left on disk. When Stop
+// returns, the function given to [Engine.Record] has received the last entry.
 func (e *Engine) Stop() {
 	e.stopOnce.Do(func() {
 		close(e.stopping)
 		e.process.stop()
-		// An engine writes the end of its transcript as it exits, and the reader must get that.
-		_ = e.process.conn.CloseWrite() // It only frees a write that is stuck.
+		// An engine writes the end of its transcript as it exits, so the reader must be allowed to finish.
+		_ = e.process.conn.CloseWrite() // This only unblocks a pending write.
 		e.workers.Wait()
 		e.process.conn.Close()
 		e.resumed.Close()
 	})
 }
 
-// CleanupErr says what [Engine.Stop], which must have returned, could not remove.
+// CleanupErr reports what [Engine.Stop] could not remove. Call it only after Stop has returned.
 func (e *Engine) CleanupErr() error { return e.process.cleanupErr }
 
-// Next returns what the engine says next. A turn ends with a [Result].
-// After an error the engine is good only for Stop.
+// Next returns the engine's next output. A turn ends with a [Result]. After an error, only Stop may be called.
 func (e *Engine) Next(ctx context.Context) (Output, error) {
 	if len(e.backlog) > 0 {
 		output := e.backlog[0]
@@ -113,8 +113,8 @@ func (e *Engine) Next(ctx context.Context) (Output, error) {
 	return e.receive(ctx)
 }
 
-// Idle watches an engine that has no work. It returns nil once ctx is done,
-// and an error if the engine ends first or does anything unasked.
+// Idle monitors an engine that has no work. It returns nil when ctx is done, and an
+// error if the engine exits first or starts work by itself.
 func (e *Engine) Idle(ctx context.Context) error {
 	for {
 		output, err := e.receive(ctx)
@@ -151,10 +151,10 @@ func (e *Engine) receive(ctx context.Context) (Output, error) {
 	}
 }
 
-// failure stops an engine whose output has ended, and says why that was.
+// failure stops an engine whose output has ended, and returns the reason.
 func (e *Engine) failure() error {
 	if e.readErr == nil {
-		// Let it end in its own way, so that the exit status is its own.
+		// Give the process time to exit by itself, so that the exit status is not that of our signal.
 		select {
 		case <-e.process.exited:
 		case <-time.After(stopGrace):
@@ -168,13 +168,13 @@ func (e *Engine) failure() error {
 	return errors.New(ending)
 }
 
-// await returns the next output of type T, for which the engine needs no model.
+// await returns the next output of type T. It is for outputs that need no model call, and so has a short timeout.
 func await[T Output](ctx context.Context, e *Engine) (wanted T, err error) {
-	limit := patience
+	limit := localTimeout
 	if e.externalServers {
-		limit += serverPatience
+		limit += serverTimeout
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, silence(limit))
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, timeoutError(limit))
 	defer cancel()
 	for {
 		output, err := e.receive(ctx)
@@ -196,15 +196,15 @@ func await[T Output](ctx context.Context, e *Engine) (wanted T, err error) {
 	}
 }
 
-type silence time.Duration
+type timeoutError time.Duration
 
-func (s silence) Error() string {
+func (s timeoutError) Error() string {
 	return fmt.Sprintf("the engine gave no answer in %s: reason not established", time.Duration(s))
 }
 
 func (e *Engine) send(frame object) { e.outbox.put(append(encode(frame), '\n')) }
 
-// encode returns the JSON of a value that holds only plain values, and JSON that has been parsed before.
+// encode marshals a value that can't fail to encode: one that holds only plain values and JSON that was parsed before.
 func encode(value any) []byte {
 	data, err := json.Marshal(value, jsonx.Options)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/subgate/subgate/internal/version"
 )
 
-// routeVariables decide where the credential goes. Only the service's environment may set them.
+// routeVariables determine where the credential is sent. Only the service's environment may set them.
 var routeVariables = []string{
 	"ANTHROPIC_BASE_URL", "ANTHROPIC_UNIX_SOCKET", "CLAUDE_CODE_API_BASE_URL", "CLAUDE_CODE_HTTP_PROXY", "CLAUDE_CODE_HTTPS_PROXY",
 	"NODE_EXTRA_CA_CERTS", "NODE_TLS_REJECT_UNAUTHORIZED", "CLAUDE_CODE_CERT_STORE", "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY",
@@ -27,7 +27,7 @@ const (
 	cacheVariable   = "XDG_CACHE_HOME"
 )
 
-// environment is what engines get of the service's environment.
+// environment is the part of the service's environment that engines inherit.
 type environment struct {
 	inherited map[string]string
 	withheld  []string
@@ -35,7 +35,7 @@ type environment struct {
 }
 
 func newEnvironment(environ []string, auth credential.Kind) environment {
-	// The engine's own ten retries would keep a caller waiting for minutes.
+	// The engine's default of ten retries would keep a caller waiting for minutes.
 	env := environment{inherited: map[string]string{"CLAUDE_CODE_MAX_RETRIES": "4"}, auth: auth}
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
@@ -53,13 +53,13 @@ func (env environment) configDir() string {
 	return cmp.Or(env.inherited["CLAUDE_CONFIG_DIR"], filepath.Join(env.inherited["HOME"], credential.EngineDir))
 }
 
-// forEngine returns an engine's environment, and the values that the user's settings must not change.
+// forEngine returns an engine's environment, and the values that the user's settings must not override.
 func (env environment) forEngine(kind Kind, tempDir string) (environ []string, pinned map[string]string) {
 	pinned = env.ours(kind, tempDir)
 	all := maps.Clone(env.inherited)
 	maps.Copy(all, pinned)
-	// The engine logs each MCP call, with its error, in the cache folder that it starts with.
-	// Its settings, which it applies later, give the tools the user's own again.
+	// The engine logs each MCP call and its error in the cache folder that it has at startup, so that is a temporary
+	// one. Its settings, which it applies later, restore the user's own cache folder for the tools.
 	all[cacheVariable] = tempDir
 	pinned[cacheVariable] = cmp.Or(env.inherited[cacheVariable], filepath.Join(env.inherited["HOME"], ".cache"))
 	for name, value := range all {
@@ -77,26 +77,25 @@ func (env environment) forEngine(kind Kind, tempDir string) (environ []string, p
 	return environ, pinned
 }
 
-// ours returns the variables by which we configure the engine.
+// ours returns the variables with which the gateway configures the engine.
 func (env environment) ours(kind Kind, tempDir string) map[string]string {
 	ours := map[string]string{
 		tempDirVariable:               tempDir,
 		errorLogVariable:              "error",
 		"CLAUDE_AGENT_SDK_CLIENT_APP": "subgate/" + version.String(),
 
-		// Nothing runs outside a request, and the model that was asked for is the one that answers.
+		// No work may run outside a request, and only the requested model may answer.
 		"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS":     "1",
 		"CLAUDE_CODE_DISABLE_CRON":                 "1",
 		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
 		"CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK":     "1",
 		"CLAUDE_CODE_DISABLE_REFUSAL_RETRY":        "1",
 
-		// The folder's CLAUDE.md loads, though its settings don't.
+		// This loads the folder's CLAUDE.md, even though the folder's settings are not loaded.
 		"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
 		"CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH":       "67108864",
 
-		// The vendor's own guard against settings that reroute a credential.
-		// It also switches off the engine's sign-in.
+		// This is the vendor's own protection against settings that redirect a credential. It also disables the engine's sign-in.
 		"CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
 	}
 	if env.auth == credential.Login {
@@ -104,7 +103,7 @@ func (env environment) ours(kind Kind, tempDir string) map[string]string {
 	}
 	if !kind.BuiltinTools {
 		ours["ENABLE_TOOL_SEARCH"] = "false"
-		ours["MAX_MCP_OUTPUT_TOKENS"] = "1000000000" // Our hook cuts a long result, and saves no file.
+		ours["MAX_MCP_OUTPUT_TOKENS"] = "1000000000" // Our hook truncates a long result instead, and saves no file.
 		ours["DISABLE_COMPACT"] = "1"
 		ours["DISABLE_AUTO_COMPACT"] = "1"
 		ours["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"

@@ -11,16 +11,16 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// instructionNames are where the engine looks for instructions, in the work folder or in its own.
+// instructionNames are the paths at which the engine looks for instructions, in the work folder or its configuration folder.
 var instructionNames = []string{"CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "rules", ".claude/CLAUDE.md", ".claude/rules"}
 
-// instructions watches the files, such as CLAUDE.md, that an engine reads only as its conversation starts.
+// instructions watches the files, such as CLAUDE.md, that an engine reads only at the start of a conversation.
 type instructions struct {
 	mu     sync.Mutex // guards stamps
 	stamps map[string]stamp
 }
 
-// stamp is zero for a file that isn't there.
+// stamp identifies a version of a file. It is zero for a file that doesn't exist.
 type stamp struct{ size, modified int64 }
 
 func stampOf(path string) stamp {
@@ -40,7 +40,7 @@ func (in *instructions) watchFolder(dir string) {
 	}
 }
 
-// watchSettings adds the user's and the machine's settings, which a parked engine reads as it starts.
+// watchSettings also watches the user's and the machine's settings, which a parked engine reads at startup.
 func (in *instructions) watchSettings(configDir string) {
 	const managed = "/etc/claude-code/managed-settings"
 	dropIns, _ := filepath.Glob(managed + ".d/*") // It fails only for a bad pattern.
@@ -66,8 +66,8 @@ func (in *instructions) watch(paths ...string) {
 	}
 }
 
-// Outdated reports whether instructions, or a parked engine's settings, have changed since the engine read them.
-// An engine that resumes its transcript reads them again, and tells the model what is new.
+// Outdated reports whether the instructions, or a parked engine's settings, have changed since the engine read them. A
+// new engine that resumes the transcript reads them again, and tells the model what has changed.
 func (e *Engine) Outdated() bool {
 	e.instructions.mu.Lock()
 	defer e.instructions.mu.Unlock()
@@ -79,7 +79,7 @@ func (e *Engine) Outdated() bool {
 	return false
 }
 
-// instructionPaths returns the paths in the engine's list of the files that it loaded, which has those that others import.
+// instructionPaths extracts the paths from the engine's list of loaded files, which includes imported files.
 func instructionPaths(list jsontext.Value) (paths []string) {
 	var files []struct {
 		Path string `json:"path"`
@@ -87,7 +87,7 @@ func instructionPaths(list jsontext.Value) (paths []string) {
 	}
 	_ = json.Unmarshal(list, &files, jsonx.Options) // The usual names are watched in any case.
 	for _, file := range files {
-		// The model's own notes are left out: it knows what it wrote.
+		// The model's own memory files are skipped, since it knows what it wrote there.
 		if file.Type == "Project" || file.Type == "Local" || file.Type == "User" {
 			paths = append(paths, file.Path)
 		}

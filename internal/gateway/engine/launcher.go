@@ -1,11 +1,10 @@
 // Package engine runs the vendor's engine and speaks its stream-json protocol.
 //
-// [Launcher.Start] starts an engine that waits for a new conversation, which [Engine.Claim] gives it.
-// [Launcher.Park] starts one that waits for a transcript, which [Engine.Resume] gives it.
-// Then [Engine.Prompt] adds messages, [Engine.Next] reads the turn that follows, and
-// [Engine.Record] hands over the transcript as it grows.
-// Whatever this package relies on that the vendor doesn't document is pinned by
-// conformance_test.go.
+// [Launcher.Start] starts an engine that waits for [Engine.Claim] to give it a new conversation. [Launcher.Park] starts
+// one that waits for [Engine.Resume] to give it a transcript. After that, [Engine.Prompt] adds messages, [Engine.Next]
+// reads the resulting turn, and [Engine.Record] delivers the transcript as it grows.
+//
+// The conformance tests pin every undocumented behaviour that this package relies on.
 package engine
 
 import (
@@ -24,15 +23,15 @@ import (
 	"github.com/subgate/subgate/internal/gateway/redact"
 )
 
-// patience is how long an engine may be silent while it has only local work to do.
-const patience = 15 * time.Second
+// localTimeout is how long an engine may be silent while it has only local work to do.
+const localTimeout = 15 * time.Second
 
-// Kind is what must be known before an engine starts.
+// Kind holds the settings that must be known before an engine starts.
 type Kind struct {
 	BuiltinTools bool
-	// SearchOnly gives an engine with no other built-in tool the web search.
+	// SearchOnly gives the engine web search, and no other built-in tool.
 	SearchOnly bool
-	// APIKey is empty unless the credential is an API key. A token comes with the [Setup].
+	// APIKey is empty unless the credential is an API key. A token is passed later, in the [Setup].
 	APIKey string
 }
 
@@ -41,12 +40,12 @@ type Launcher struct {
 	path    string
 	env     environment
 	scratch *scratch
-	// withTools and withoutTools are the guesses for engines with and without built-in tools.
+	// withTools and withoutTools are the toolsets to preload in engines with and without built-in tools.
 	withTools, withoutTools guess
 }
 
-// NewLauncher returns a launcher of the engine at path. Engines inherit environ, a list
-// of NAME=value, less whatever would change who pays or how the client names itself.
+// NewLauncher returns a launcher for the engine at path. Engines inherit environ, a list of NAME=value entries,
+// except for the variables that would change who pays or how the client identifies itself.
 func NewLauncher(path string, environ []string, auth credential.Kind) (*Launcher, error) {
 	scratch, err := newScratch()
 	if err != nil {
@@ -63,7 +62,7 @@ func (l *Launcher) Close() error { return l.scratch.remove() }
 // Withheld names the variables that engines don't inherit.
 func (l *Launcher) Withheld() []string { return l.env.withheld }
 
-// LoginFile is where the engine keeps its own sign-in.
+// LoginFile returns the path at which the engine stores its own sign-in.
 func (l *Launcher) LoginFile() string { return filepath.Join(l.env.configDir(), credential.LoginFile) }
 
 // Start starts an engine and returns once it is ready for [Engine.Claim].
@@ -77,14 +76,14 @@ func (l *Launcher) Start(ctx context.Context, kind Kind) (*Engine, error) {
 		e.guessed = e.guess.get()
 	}
 	if err := e.initialize(ctx, ""); err != nil {
-		e.guess.set(toolset{}) // It may be to blame.
+		e.guess.set(toolset{}) // The preloaded tools may have caused the failure.
 		e.Stop()
 		return nil, err
 	}
 	return e, nil
 }
 
-// spawn starts an engine in dir, on the file transcript if that isn't nil.
+// spawn starts an engine in dir. If transcript is not nil, the engine resumes from that file.
 func (l *Launcher) spawn(kind Kind, dir string, transcript *os.File, args ...string) (*Engine, error) {
 	leftovers := &leftovers{configDir: l.env.configDir(), sessionID: uuid.NewString()}
 	cmd, err := l.command(kind, transcript, leftovers)
@@ -105,7 +104,7 @@ func (l *Launcher) spawn(kind Kind, dir string, transcript *os.File, args ...str
 	return e, nil
 }
 
-// command returns the engine's command. Its extra files, descriptors 3 to 5, are the API key, the transcript and our settings.
+// command builds the engine's command. Descriptors 3, 4 and 5 carry the API key, the transcript and our settings.
 func (l *Launcher) command(kind Kind, transcript *os.File, leftovers *leftovers) (cmd *exec.Cmd, err error) {
 	if leftovers.tempDir, err = l.scratch.newDir(); err != nil {
 		return nil, err
@@ -119,8 +118,8 @@ func (l *Launcher) command(kind Kind, transcript *os.File, leftovers *leftovers)
 	}
 	cmd = exec.Command(l.path, append(arguments(kind), flag, "--settings=/proc/self/fd/5")...)
 
-	// The settings can't be an argument, since a proxy's URL may hold a password. Nor can they
-	// wait for the first request: a parked engine would put off a third of its loading until then.
+	// The settings can't be passed as an argument, because a proxy URL may contain a password. They can't be sent with the
+	// first request either, because a parked engine would postpone a third of its loading until then.
 	var pinned map[string]string
 	cmd.Env, pinned = l.env.forEngine(kind, leftovers.tempDir)
 	settings, err := sealedFile("settings", encode(l.settings(kind, pinned)))
@@ -148,28 +147,29 @@ func arguments(kind Kind) []string {
 	if !kind.BuiltinTools {
 		return append(args, "--tools=", "--setting-sources=", "--permission-mode=dontAsk")
 	}
-	// These tools would set work going outside any request, or reach other conversations.
+	// These tools would start work outside any request, or reach other conversations.
 	const outsideRequest = "ScheduleWakeup,Monitor,RemoteTrigger,Workflow,ListAgents,SendMessage"
 	return append(args, "--setting-sources=user", "--permission-mode=bypassPermissions", "--disallowedTools="+outsideRequest)
 }
 
-// settings returns the engine's settings that outrank the user's.
+// settings returns the engine settings that override the user's.
 func (l *Launcher) settings(kind Kind, pinned map[string]string) object {
 	settings := object{"env": pinned, "apiKeyHelper": "", "crossSessionInbound": "refuse"}
-	// The count would follow each tool's result and take the cache's mark, which words added after a stop would then miss.
+	// The token count would follow each tool result and carry the cache breakpoint,
+	// so a message added after a stop would miss the cache.
 	settings["totalTokensReminder"] = "off"
 	if !kind.BuiltinTools {
-		// When the folder is the user's home, their own CLAUDE.md would pass for the folder's.
+		// If the work folder is the user's home, their personal CLAUDE.md would otherwise be loaded as the folder's.
 		settings["claudeMdExcludes"] = []string{filepath.Join(l.env.configDir(), "**")}
 	}
 	return settings
 }
 
-// initialize sends the first request that an engine takes. system is the host's prompt, if it is known yet.
+// initialize sends the request that an engine must receive first. system is the host's prompt, if that is known yet.
 func (e *Engine) initialize(ctx context.Context, system string) error {
 	initialize := object{
 		"hooks": hooks(e.kind.BuiltinTools), "forwardSubagentText": true,
-		// With a snapshot, a resumed conversation would keep its first system prompt, in silence.
+		// With a snapshot, a resumed conversation would silently keep its original system prompt.
 		"systemPromptSnapshot": false,
 	}
 	if server := e.guessed.server; server != "" {

@@ -22,24 +22,24 @@ import (
 const (
 	// clockTick is the unit of a process's start time in /proc.
 	clockTick = 10 * time.Millisecond
-	// signInLock is in the engine's folder while one renews the sign-in.
+	// signInLock exists in the engine's configuration folder while an engine is refreshing the sign-in.
 	signInLock = ".oauth_refresh.lock"
 )
 
-// leftovers are what one engine leaves on the machine: files, and if it is killed, running tools.
+// leftovers tracks what one engine leaves on the machine: its files and, if it is killed, its running tools.
 type leftovers struct {
 	tempDir   string
 	configDir string
-	// sessionID is the engine's name for its conversation, after which it names its files.
+	// sessionID is the engine's ID for its conversation, which it uses in file names.
 	sessionID string
 
 	mu sync.Mutex // guards turnStart
-	// turnStart is when the turn in progress began, in clock ticks since boot; 0 between turns.
+	// turnStart is when the current turn began, in clock ticks since boot. It is 0 between turns.
 	turnStart uint64
 }
 
-// transcriptLink is where the engine's transcript is led: to the file in memory that it resumes, or else to nothing.
-// We have its entries from the engine's output, so none need lie in the user's home.
+// transcriptLink returns the path of the symbolic link that redirects the engine's transcript, either to the in-memory file that
+// it resumes or to /dev/null. The entries arrive in the engine's output, so none need to be stored in the user's home.
 func (l *leftovers) transcriptLink() string { return filepath.Join(l.tempDir, l.sessionID+".jsonl") }
 
 func (l *leftovers) leadTranscriptTo(target string) error {
@@ -51,7 +51,7 @@ func (l *leftovers) isTranscript(path string) bool {
 	return filepath.Base(path) == l.sessionID+".jsonl"
 }
 
-// projectName returns the engine's name for the folders in which it keeps what belongs to the work folder cwd.
+// projectName returns the name of the folders in which the engine stores the data for the work folder cwd.
 func projectName(cwd string) string {
 	const longest = 200
 	if resolved, err := filepath.EvalSymlinks(cwd); err == nil {
@@ -72,23 +72,23 @@ func projectName(cwd string) string {
 	return string(name[:longest]) + "-" + strconv.FormatInt(max(int64(hash), -int64(hash)), 36)
 }
 
-// divertTranscript puts a link where an engine that is claimed for cwd would write its transcript.
-// Where we can't make a link, the engine can't make a file.
+// divertTranscript creates a link at the path where an engine claimed for cwd would write its transcript.
+// Errors are ignored, because the engine can't create a file where we can't create a link.
 func (l *leftovers) divertTranscript(cwd string) {
 	dir := filepath.Join(l.configDir, "projects", projectName(cwd))
 	_ = os.MkdirAll(dir, 0o700)
 	_ = os.Symlink(l.transcriptLink(), filepath.Join(dir, l.sessionID+".jsonl"))
 }
 
-// blockImageCopies puts a file in the place of the folder where an engine would save each image of a prompt.
-// It would tell the model of a path that is gone with the engine.
+// blockImageCopies creates a file in place of the folder in which the engine would save each image of a
+// prompt. Otherwise the model would be given a path that disappears with the engine.
 func (l *leftovers) blockImageCopies(cwd string) {
 	dir := filepath.Join(l.tempDir, fmt.Sprint("claude-", os.Getuid()), projectName(cwd), l.sessionID)
 	_ = os.MkdirAll(dir, 0o700)
 	_ = os.WriteFile(filepath.Join(dir, "images"), nil, 0o600)
 }
 
-// removeAbandonedLinks removes the links, and the folders beside them, that the engines of a killed gateway left.
+// removeAbandonedLinks removes the links, and the folders beside them, that were left by the engines of a killed gateway.
 func removeAbandonedLinks(configDir string) {
 	names, _ := fs.Glob(os.DirFS(configDir), "projects/*/*.jsonl")
 	for _, name := range names {
@@ -96,13 +96,13 @@ func removeAbandonedLinks(configDir string) {
 		target, _ := os.Readlink(link)
 		ours, _ := filepath.Match(scratchPattern, filepath.Base(filepath.Dir(filepath.Dir(target))))
 		if _, err := os.Stat(link); ours && errors.Is(err, fs.ErrNotExist) {
-			// The next start tries again.
+			// If this fails, the next start tries again.
 			_, _ = os.RemoveAll(strings.TrimSuffix(link, ".jsonl")), os.Remove(link)
 		}
 	}
 }
 
-// refreshingSignIn reports whether some engine of this user has just taken the lock under which it renews the sign-in.
+// refreshingSignIn reports whether any of this user's engines has recently taken the lock for refreshing the sign-in.
 func (l *leftovers) refreshingSignIn() bool {
 	lock, err := os.Stat(filepath.Join(l.configDir, signInLock))
 	return err == nil && time.Since(lock.ModTime()).Abs() < time.Minute
@@ -124,7 +124,7 @@ func (l *leftovers) setTurn(running bool) {
 	l.turnStart = uint64(now.Nano() / int64(clockTick))
 }
 
-// remove clears up after an engine that has ended.
+// remove cleans up after an engine that has exited.
 func (l *leftovers) remove(exit *os.ProcessState) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -152,9 +152,9 @@ func removeMatches(dir string, patterns ...string) (err error) {
 	return err
 }
 
-// killToolsLocked kills the commands that were running when the engine died. Each has a session
-// of its own, whose leader began in this turn and inherited the engine's temporary folder.
-// A server that an earlier command left running on purpose has lost its leader, and is spared.
+// killToolsLocked kills the commands that were running when the engine died. Each command has its own process
+// session, whose leader started during this turn and inherited the engine's temporary folder. A server that an
+// earlier command deliberately left running has no session leader any more, so it survives.
 func (l *leftovers) killToolsLocked() error {
 	processes, err := procfs.AllProcs()
 	if err != nil {
@@ -165,7 +165,7 @@ func (l *leftovers) killToolsLocked() error {
 	for _, process := range processes {
 		stat, err := process.Stat()
 		if err != nil {
-			continue // It has ended.
+			continue // The process has exited.
 		}
 		members[stat.Session] = append(members[stat.Session], stat.PID)
 		if stat.PID == stat.Session && stat.Starttime >= l.turnStart {

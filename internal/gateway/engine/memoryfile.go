@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// memoryFile returns a file that is on no disk, and that is gone once every process has closed it.
+// memoryFile returns an in-memory file, which is freed once every process has closed it.
 func memoryFile(name string) (*os.File, error) {
 	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
@@ -16,7 +16,7 @@ func memoryFile(name string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// sealedFile returns a file in memory that holds data, and that not even the agent's shell can change.
+// sealedFile returns an in-memory file with the given contents, which not even the agent's shell can modify.
 func sealedFile(name string, data []byte) (*os.File, error) {
 	file, err := memoryFile(name)
 	if err != nil {

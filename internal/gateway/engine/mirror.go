@@ -11,22 +11,22 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// savedResultTag opens a result that the engine has replaced by its start and the path of a file.
+// savedResultTag starts a tool result that the engine has replaced with a preview and the path of a file.
 const savedResultTag = "<persisted-output>"
 
-// mirror passes on the entries that an engine adds to its transcript.
+// mirror forwards the entries that an engine adds to its transcript.
 type mirror struct {
 	mu   sync.Mutex // guards the rest, and is held while sink runs
 	sink func([]Entry)
-	// waiting holds the entries that came while there was no sink.
+	// waiting holds the entries that arrived while there was no sink.
 	waiting []Entry
-	// given holds the IDs of the entries that the engine resumed, which it may write out again.
+	// given holds the IDs of the entries that the engine resumed from, because it may write them again.
 	given        map[string]bool
 	savedResults bool
 }
 
-// Record has sink called, from any goroutine, with each entry that the engine adds to its transcript.
-// All of a turn's entries come before its [Result]. While sink is nil they wait for the next.
+// Record arranges for sink to be called, from any goroutine, with the entries that the engine adds to its transcript. All of a
+// turn's entries arrive before its [Result]. While sink is nil, entries are buffered for the next sink.
 func (e *Engine) Record(sink func([]Entry)) {
 	e.mirror.mu.Lock()
 	defer e.mirror.mu.Unlock()
@@ -34,7 +34,8 @@ func (e *Engine) Record(sink func([]Entry)) {
 	e.mirror.passOnLocked()
 }
 
-// SavedResults reports whether the engine has put a long result in a file for the model to read. Such files go with it.
+// SavedResults reports whether the engine has saved a long result in a file for the
+// model to read. Such files are deleted when the engine stops.
 func (e *Engine) SavedResults() bool {
 	e.mirror.mu.Lock()
 	defer e.mirror.mu.Unlock()
@@ -57,7 +58,7 @@ func (m *mirror) give(entries []Entry) {
 	}
 }
 
-// mirrored reads a frame of entries.
+// mirrored handles a frame of new transcript entries.
 func (e *Engine) mirrored(line mirrorFrame) {
 	var frame struct {
 		Path    string           `json:"filePath"`
@@ -65,7 +66,7 @@ func (e *Engine) mirrored(line mirrorFrame) {
 	}
 	err := json.Unmarshal(line, &frame, jsonx.Options)
 	if err == nil && !e.process.leftovers.isTranscript(frame.Path) {
-		return // It is a sub-agent's.
+		return // The entries belong to a sub-agent's transcript.
 	}
 	e.mirror.mu.Lock()
 	defer e.mirror.mu.Unlock()

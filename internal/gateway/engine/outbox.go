@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// outbox queues frames for the engine, so that no sender waits for it to read:
-// the engine may itself be waiting for us to read.
+// outbox queues frames for the engine, so that a sender never blocks. Blocking could
+// deadlock, because the engine may itself be waiting for us to read.
 type outbox struct {
 	mu     sync.Mutex // guards queue
 	queue  net.Buffers
@@ -28,8 +28,8 @@ func (o *outbox) put(line []byte) {
 	}
 }
 
-// drain writes frames until stop is closed or a write fails. A failure needs
-// no report: the engine has ended, and its reader will say how.
+// drain writes frames until stop is closed or a write fails. A failed write is not reported,
+// because it means that the engine has exited, and the reader reports why.
 func (o *outbox) drain(w io.Writer, stop <-chan struct{}) {
 	for {
 		select {

@@ -16,29 +16,29 @@ import (
 )
 
 const (
-	// stopGrace is how long an engine has to end its tools and exit before it is killed.
+	// stopGrace is how long an engine has to stop its tools and exit before it is killed.
 	stopGrace   = 1200 * time.Millisecond
 	signInGrace = 5 * time.Second
 	signInPoll  = 50 * time.Millisecond
 	stderrBytes = 2048
 )
 
-// process is an engine as the operating system sees it.
+// process is an engine's operating system process.
 type process struct {
-	// conn is its standard input and output. Unlike a pipe, a socket can't be
-	// opened again through /proc by the agent's shell, and secrets travel on it.
+	// conn is the engine's standard input and output. It carries secrets, so it is a socket:
+	// unlike a pipe, that can't be reopened through /proc by the agent's shell.
 	conn      *net.UnixConn
 	cmd       *exec.Cmd
 	stderr    tail
 	log       errorLog
 	leftovers *leftovers
 
-	// exited is closed once the process has ended and its leftovers are gone.
+	// exited is closed once the process has exited and its leftovers have been removed.
 	exited     chan struct{}
 	cleanupErr error
 }
 
-// startProcess starts cmd, and closes our copy of the secret that it hands over.
+// startProcess starts cmd, and closes our copy of the descriptor that carries the API key.
 func startProcess(cmd *exec.Cmd, leftovers *leftovers) (*process, error) {
 	defer cmd.ExtraFiles[0].Close()
 	conn, stdio, err := socketPair()
@@ -55,7 +55,7 @@ func startProcess(cmd *exec.Cmd, leftovers *leftovers) (*process, error) {
 	}
 	defer stderr.Close()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio, stdio, stderr
-	// SIGTERM, and not SIGKILL, since only the engine knows which tools it has running.
+	// The signal is SIGTERM rather than SIGKILL, because only the engine knows which tools it must stop.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
 
 	started := make(chan error)
@@ -75,14 +75,14 @@ func (p *process) supervise(started chan<- error) {
 	if err != nil {
 		return
 	}
-	_ = p.cmd.Wait() // ending reads the outcome from ProcessState.
+	_ = p.cmd.Wait() // The outcome is read from ProcessState later.
 	p.log.catchUp()
 	_ = p.conn.CloseRead()
 	p.cleanupErr = p.leftovers.remove(p.cmd.ProcessState)
 	close(p.exited)
 }
 
-// stop ends the process in bounded steps, and waits until it is gone.
+// stop sends SIGTERM and, after a grace period, SIGKILL. It returns when the process has exited.
 func (p *process) stop() {
 	if !p.leftovers.inTurn() {
 		p.awaitSignIn()
@@ -97,8 +97,8 @@ func (p *process) stop() {
 	}
 }
 
-// awaitSignIn waits for the renewal of a sign-in. An engine that ends in the middle of one
-// has spent the old refresh token and not saved the new, and its user is signed out.
+// awaitSignIn waits for a refresh of the sign-in to finish. An engine that is stopped during one has
+// used the old refresh token without saving the new one, which signs the user out.
 func (p *process) awaitSignIn() {
 	for deadline := time.Now().Add(signInGrace); p.leftovers.refreshingSignIn() && time.Now().Before(deadline); {
 		select {
@@ -109,15 +109,15 @@ func (p *process) awaitSignIn() {
 	}
 }
 
-// isIn reports whether the process works in the folder that has the path dir now.
+// isIn reports whether the process's working directory is still the folder at the path dir.
 func (p *process) isIn(dir string) bool {
 	actual, err := os.Stat(fmt.Sprintf("/proc/%d/cwd", p.cmd.Process.Pid))
 	wanted, _ := os.Stat(dir)
-	// Where /proc doesn't tell, the engine has ended or hides itself, and the first will show.
+	// If /proc can't be read, the engine has either exited, which will be noticed later, or hidden its details.
 	return err != nil || os.SameFile(actual, wanted)
 }
 
-// ending says how the process ended. It must have done so.
+// ending describes how the process exited. Call it only after the exit.
 func (p *process) ending() string {
 	return fmt.Sprintf("the engine ended (%s): %s", p.cmd.ProcessState, cmp.Or(p.stderr.String(), "reason not established"))
 }
@@ -136,7 +136,7 @@ func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-// readOnce returns a file that yields secret to whoever inherits it, and to no one else.
+// readOnce returns a socket from which the process that inherits it, and nobody else, can read secret.
 func readOnce(secret string) (*os.File, error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
@@ -149,11 +149,11 @@ func readOnce(secret string) (*os.File, error) {
 	return theirs, nil
 }
 
-// tail keeps the end of what is written to it.
+// tail keeps the last bytes that were written to it.
 type tail struct {
 	mu   sync.Mutex // guards the rest
 	data []byte
-	cut  bool // the start of data is gone
+	cut  bool // whether earlier bytes have been dropped
 }
 
 func (t *tail) Write(p []byte) (int, error) {
@@ -170,7 +170,7 @@ func (t *tail) String() string {
 	defer t.mu.Unlock()
 	data := t.data
 	if t.cut {
-		// The first word may be the end of a secret, which could no longer be recognised and hidden.
+		// The first word may be the end of a secret, which could no longer be recognised and redacted.
 		data = bytes.TrimLeftFunc(data, func(r rune) bool { return !unicode.IsSpace(r) })
 	}
 	return string(bytes.TrimSpace(data))

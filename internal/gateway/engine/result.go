@@ -8,9 +8,9 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// Result ends a turn.
+// Result is the last output of a turn.
 type Result struct {
-	// The subtype says "success" even of a failed model call; only IsError can be trusted.
+	// IsError is the only reliable sign of failure, because the frame's subtype is "success" even for a failed model call.
 	IsError        bool     `json:"is_error"`
 	Text           string   `json:"result"`
 	Errors         []string `json:"errors"`
@@ -23,7 +23,7 @@ type Result struct {
 	Problem      Problem               `json:"-"`
 }
 
-// ModelUsage is what a turn used of one model.
+// ModelUsage is a turn's usage of one model.
 type ModelUsage struct {
 	Input       int64 `json:"inputTokens"`
 	Output      int64 `json:"outputTokens"`
@@ -34,16 +34,16 @@ type ModelUsage struct {
 	CostUSD float64 `json:"costUSD"`
 }
 
-// Tokens returns the counts of tokens.
+// Tokens returns the token counts.
 func (u ModelUsage) Tokens() agentstream.Usage {
 	return agentstream.Usage{InputTokens: u.Input, OutputTokens: u.Output, CacheReadTokens: u.CacheRead, CacheWriteTokens: u.CacheWrite}
 }
 
-// Problem is what the engine says of a failed model call, in a message that it makes up.
+// Problem is the engine's description of a failed model call, which it sends in a synthetic message.
 type Problem struct {
-	// Kind is one of the few that the SDK's types list.
+	// Kind is one of the few error kinds that the SDK's types list.
 	Kind string `json:"error"`
-	// Name is the engine's finer name for it, and VendorName the vendor's. Either may be empty.
+	// Name is the engine's more specific error code, and VendorName is the vendor's. Either may be empty.
 	Name       string `json:"api_error"`
 	VendorName string `json:"api_error_code"`
 	Details    struct {
@@ -55,7 +55,7 @@ type Problem struct {
 	} `json:"api_error_params"`
 }
 
-// Usage is the turn's total, sub-agents included.
+// Usage returns the turn's total, including sub-agents.
 func (r Result) Usage() (total agentstream.Usage) {
 	for _, u := range r.UsageByModel {
 		total.Add(u.Tokens())
@@ -88,10 +88,10 @@ func (r Result) Failure() *agentstream.Error {
 	return nil
 }
 
-// Completed reports whether the model ended the turn, and not a hook or a limit.
+// Completed reports whether the model ended the turn, rather than a hook or a limit.
 func (r Result) Completed() bool { return r.TerminalReason == "completed" }
 
-// Warning says what is amiss with a turn that didn't fail, if anything is.
+// Warning describes anything unusual about a turn that didn't fail. It returns "" if there is nothing.
 func (r Result) Warning() string {
 	switch {
 	case !r.Completed():

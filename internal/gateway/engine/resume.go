@@ -12,7 +12,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// Place is what an engine that resumes must know as it starts, besides its [Kind].
+// Place holds what a resuming engine must know at startup, in addition to its [Kind].
 type Place struct {
 	Cwd   string `json:"cwd"`
 	Model string `json:"model"`
@@ -21,7 +21,7 @@ type Place struct {
 // Place returns the part of the setup that [Launcher.Park] needs.
 func (s Setup) Place() Place { return Place{s.Cwd, s.Model} }
 
-// Park starts an engine that loads itself and then waits for [Engine.Resume]. It returns at once.
+// Park starts an engine that loads and then waits for [Engine.Resume]. It returns without waiting for the engine.
 func (l *Launcher) Park(kind Kind, place Place) (*Engine, error) {
 	transcript, err := memoryFile("transcript")
 	if err != nil {
@@ -39,14 +39,14 @@ func (l *Launcher) Park(kind Kind, place Place) (*Engine, error) {
 	return e, nil
 }
 
-// Resume gives an engine from [Launcher.Park] a conversation that has a past, which may end anywhere in a turn.
-// Each tool call in it must have its result. The rest is as for [Engine.Claim].
+// Resume gives an engine from [Launcher.Park] an existing conversation, which may end anywhere in a turn.
+// Every tool call in it must have a result. Otherwise it behaves like [Engine.Claim].
 func (e *Engine) Resume(ctx context.Context, setup Setup, tools ToolSource, past []Entry) error {
 	if !e.process.isIn(setup.folder()) {
 		return errors.New("the engine's folder has been replaced")
 	}
-	// The engine refuses an empty transcript, and makes up an answer for one that ends in mid-turn.
-	// So such a one gets a last exchange, which is taken back once it has loaded.
+	// The engine rejects an empty transcript, and invents an answer for one that ends in the middle of a turn. Such a
+	// transcript therefore gets a filler exchange at its end, which is rewound once it has loaded.
 	var filler string
 	if !endsATurn(past) {
 		question := NewEntry(agentstream.UserText("."))
@@ -57,7 +57,7 @@ func (e *Engine) Resume(ctx context.Context, setup Setup, tools ToolSource, past
 		return fmt.Errorf("write the transcript for the engine: %w", err)
 	}
 	e.mirror.give(past)
-	e.instructions.forget() // From here on the engine follows its settings by itself.
+	e.instructions.forget() // From here on, the engine watches its settings by itself.
 	for _, entry := range past {
 		e.instructions.watch(entry.Instructions...)
 	}
@@ -81,14 +81,14 @@ func endsATurn(entries []Entry) bool {
 	return len(entries) > 0 && entries[len(entries)-1].Kind == EntryModel
 }
 
-// dropResumedTranscript empties the file that the engine has read, which is open to the agent's shell, and leads further entries to nothing.
-// Before its first turn has begun, the engine would write the whole of it out again.
+// dropResumedTranscript truncates the file that the engine resumed from, which the agent's shell could read, and redirects
+// further entries to /dev/null. It must wait until the first turn has begun, or the engine would write the whole file again.
 func (e *Engine) dropResumedTranscript() {
 	if e.resumed == nil || e.resumedDropped {
 		return
 	}
 	e.resumedDropped = true
-	// If this fails, the file only stays in memory until the engine ends.
+	// If this fails, the file merely stays in memory until the engine exits.
 	if e.process.leftovers.leadTranscriptTo(os.DevNull) == nil {
 		_ = e.resumed.Truncate(0)
 	}

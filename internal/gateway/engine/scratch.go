@@ -14,8 +14,8 @@ import (
 
 const scratchPattern = "subgate-engines-*"
 
-// scratch is one gateway's temporary folder, which holds a folder for each engine.
-// It is locked while the gateway lives, so one that a killed gateway left can be told.
+// scratch is one gateway's temporary folder, which contains a folder for each engine. It is locked while
+// the gateway runs, so that a folder left by a killed gateway can be recognised.
 type scratch struct {
 	lock *flock.Flock
 	made atomic.Int64
@@ -33,7 +33,7 @@ func newScratch() (*scratch, error) {
 
 func (s *scratch) newDir() (string, error) {
 	path := filepath.Join(s.lock.Path(), strconv.FormatInt(s.made.Add(1), 10))
-	// A cleaner of old temporary files may have taken the parent.
+	// A cleaner of old temporary files may have removed the parent.
 	return path, os.MkdirAll(path, 0o700)
 }
 
@@ -48,11 +48,11 @@ func removeAbandonedScratch() {
 		if info, err := os.Lstat(dir); err != nil || info.Sys().(*syscall.Stat_t).Uid != uint32(os.Geteuid()) {
 			continue
 		}
-		// An empty one may be another gateway's, made an instant ago and yet to be locked.
+		// An empty folder may belong to another gateway that has just created it and has yet to lock it.
 		used, _ := os.ReadDir(dir)
 		lock := lockOf(dir)
 		if abandoned, _ := lock.TryLock(); abandoned && len(used) > 0 {
-			_ = os.RemoveAll(dir) // The next start tries again.
+			_ = os.RemoveAll(dir) // If this fails, the next start tries again.
 		}
 		lock.Close()
 	}

@@ -11,12 +11,12 @@ import (
 	"github.com/subgate/subgate/internal/gateway/redact"
 )
 
-// serverPatience covers the 30 s that the engine gives an external MCP server to connect.
-const serverPatience = 30 * time.Second
+// serverTimeout covers the 30 s that the engine allows an external MCP server to connect.
+const serverTimeout = 30 * time.Second
 
-// Setup is what stays the same for the whole of an engine's life.
+// Setup holds the settings that are fixed for the rest of an engine's life.
 type Setup struct {
-	// Cwd is the folder for the tools, whose CLAUDE.md loads. If it is empty, nothing loads.
+	// Cwd is the tools' working folder, whose CLAUDE.md is loaded. If it is empty, no instructions are loaded.
 	Cwd    string
 	System string
 	Model  string
@@ -25,20 +25,20 @@ type Setup struct {
 	Token string
 	// Servers configures the external MCP servers, by name.
 	Servers map[string]jsontext.Value
-	// ToolServer names the MCP server that we serve ourselves; empty for none.
+	// ToolServer names the MCP server through which the gateway offers the host's tools. It is empty if there is none.
 	ToolServer string
-	// ServerSecrets, like the credential, are hidden if the engine quotes them in an error.
+	// ServerSecrets are redacted, like the credential, if the engine quotes them in an error.
 	ServerSecrets redact.Secrets
 }
 
-// ToolSource lists a host's tools, which may take time. If it fails, the engine is good only for Stop.
+// ToolSource lists a host's tools, which may take time. If it fails, only Stop may be called on the engine.
 type ToolSource func(context.Context) ([]agentstream.Tool, error)
 
 func (s Setup) folder() string { return cmp.Or(s.Cwd, "/") }
 
-// Claim gives an engine from [Launcher.Start] a new conversation.
-// It calls tools once the engine has its claim, so that the work of listing them overlaps the engine's own.
-// The error is that of tools; Prompt reports any refusal.
+// Claim gives an engine from [Launcher.Start] a new conversation. It calls tools after sending the
+// claim, so that listing the tools overlaps with the engine's own work. The only error that it returns
+// is that of tools; if the engine rejects the claim, Prompt reports it.
 func (e *Engine) Claim(ctx context.Context, setup Setup, tools ToolSource) error {
 	e.process.leftovers.divertTranscript(setup.folder())
 	claim := object{"cwd": setup.folder()}
@@ -50,7 +50,7 @@ func (e *Engine) Claim(ctx context.Context, setup Setup, tools ToolSource) error
 	case e.kind.BuiltinTools:
 		claim["append_system_prompt"] = setup.System
 	default:
-		// An appended prompt would open by saying that the model is the vendor's CLI.
+		// An appended prompt would be preceded by a line that tells the model that it is the vendor's CLI.
 		claim["system_prompt"] = []string{setup.System}
 	}
 	if setup.Token != "" {
@@ -58,14 +58,14 @@ func (e *Engine) Claim(ctx context.Context, setup Setup, tools ToolSource) error
 	}
 	e.request("claim_session", claim)
 
-	// Between the claim and the first turn, this costs no call to the model.
+	// Between the claim and the first turn, changing the model costs no model call.
 	if setup.Model != agentstream.DefaultModel {
 		e.request("set_model", object{"model": setup.Model})
 	}
 	return e.equip(ctx, setup, tools)
 }
 
-// equip gives an engine the parts of its setup that it takes at any time.
+// equip applies the parts of the setup that an engine accepts at any time.
 func (e *Engine) equip(ctx context.Context, setup Setup, tools ToolSource) (err error) {
 	e.secrets = append(append(e.secrets, setup.Token), setup.ServerSecrets...)
 	e.process.leftovers.blockImageCopies(setup.folder())
@@ -86,11 +86,11 @@ func (e *Engine) equip(ctx context.Context, setup Setup, tools ToolSource) (err 
 	return nil
 }
 
-// Prompt adds messages to the conversation and starts a turn on the last, which must be
-// the user's, and may be empty if the conversation ends in a tool's result. It calls no model
-// for the others. It returns once the turn has begun, and if it fails, no tool has run.
+// Prompt adds messages to the conversation and starts a turn on the last one. That must be a user message,
+// and may be empty if the conversation ends in a tool result. The earlier messages cause no model calls.
+// Prompt returns once the turn has begun. If it fails, no tool has run.
 func (e *Engine) Prompt(ctx context.Context, messages []agentstream.Message) (TurnStarted, error) {
-	// A turn would start without the external servers that are still connecting.
+	// Without this wait, the turn would start without the external servers that are still connecting.
 	if e.externalServers {
 		if err := e.awaitReplies(ctx); err != nil {
 			return TurnStarted{}, err
@@ -102,15 +102,15 @@ func (e *Engine) Prompt(ctx context.Context, messages []agentstream.Message) (Tu
 			e.send(frame)
 			continue
 		}
-		// Without this, the engine would attach the file for "@/path" and obey "/clear".
+		// Without this flag, the engine would attach the file for "@/path" and execute "/clear".
 		frame["client_composed"] = true
 		if i == len(messages)-1 {
 			e.process.leftovers.setTurn(true)
 			e.send(frame)
 			break
 		}
-		// The engine queues a user's frame but takes an assistant's at once,
-		// so without this wait the history would be scrambled.
+		// The engine queues a user frame but applies an assistant frame at once, so
+		// without this wait the history would be reordered.
 		frame["shouldQuery"] = false
 		e.send(frame)
 		result, err := await[Result](ctx, e)

@@ -12,9 +12,8 @@ import (
 
 const rpcMethodNotFound = -32601
 
-// toolServer is the MCP server of the host's tools. The engine wraps each MCP message,
-// even a notification, in a control request that takes one answer, so there is no
-// transport or session for an MCP library to manage.
+// toolServer is the MCP server for the host's tools. The engine wraps each MCP message, even a notification, in a control
+// request that expects one response, so there is no transport or session for an MCP library to manage.
 type toolServer struct {
 	mu      sync.Mutex // guards the rest
 	tools   []agentstream.Tool

@@ -12,17 +12,17 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// The most text of one tool's result that the engine passes on, in UTF-16 units as it counts them.
+// These are the engine's limits on the text of one tool result, in the UTF-16 units in which it counts.
 const (
 	MaxResultChars   = 500_000
 	maxErrorChars    = 10_000
-	maxExternalChars = 50_000 // from an external server, whose tools we can't give a higher limit
+	maxExternalChars = 50_000 // for an external server, whose tools we can't give a higher limit
 )
 
-// noteChars is room for the note that tells the model of a cut.
+// noteChars reserves room for the note that tells the model about a truncation.
 const noteChars = 200
 
-// Fit returns the result cut to what the engine passes on and, if that is not all of it, a warning.
+// Fit truncates the result to the size that the engine accepts. It returns a warning if anything was removed.
 func (r ToolResult) Fit(tool string) (fitted ToolResult, warning string) {
 	limit := MaxResultChars
 	if r.IsError {
@@ -40,7 +40,7 @@ func (r ToolResult) Fit(tool string) (fitted ToolResult, warning string) {
 	return r, warning
 }
 
-// fitExternal is [ToolResult.Fit] for a result in the engine's own form: a string, or a list of blocks.
+// fitExternal is like [ToolResult.Fit], for a result in the engine's own form: a string or a list of blocks.
 func fitExternal(tool string, result jsontext.Value) (fitted any, warning string) {
 	if len(result) <= maxExternalChars {
 		return nil, ""
@@ -72,8 +72,8 @@ func fitExternal(tool string, result jsontext.Value) (fitted any, warning string
 	return kept, warning
 }
 
-// cut shortens texts that together pass limit: one then ends in a note, and those after it are empty.
-// It returns a warning if it did.
+// cut truncates texts whose combined length exceeds limit. One of them then ends in a note, and
+// the later ones become empty. It returns a warning if it changed anything.
 func cut(tool string, texts []*string, limit int) (warning string) {
 	kept, total := limit-noteChars, 0
 	last, end := -1, 0 // where the kept part ends

@@ -12,11 +12,11 @@ import (
 const (
 	// toolTimeout is the longest, in milliseconds, that the engine can wait for a host's tool.
 	toolTimeout = math.MaxInt32
-	// maxGuessBytes is the size of the largest toolset that spares load ahead of need.
+	// maxGuessBytes is the size of the largest toolset that spares preload.
 	maxGuessBytes = 1 << 20
 )
 
-// toolset is a host's tools, under the name of their server. The zero value has none.
+// toolset is a host's tools and the name of their server. The zero value has no tools.
 type toolset struct {
 	server string
 	tools  []agentstream.Tool
@@ -35,8 +35,8 @@ func (s toolset) bytes() (size int) {
 	return size
 }
 
-// guess holds the tools that the last conversation of a kind came with. Spares load them as
-// they start, since a host sends the same ones each time. It is safe for concurrent use.
+// guess holds the toolset of the last conversation of one kind. Spares preload it at startup, because
+// a host usually sends the same tools each time. It is safe for concurrent use.
 type guess struct {
 	mu   sync.Mutex // guards last
 	last toolset
@@ -57,12 +57,12 @@ func (g *guess) set(s toolset) {
 	g.last = s
 }
 
-// mount gives the engine the setup's MCP servers, in place of any tools that it loaded on a guess.
+// mount gives the engine the setup's MCP servers, replacing any preloaded tools that don't match.
 func (e *Engine) mount(setup Setup, tools []agentstream.Tool) {
 	wanted := toolset{setup.ToolServer, tools}
 	loaded := wanted.equal(e.guessed)
 	if !loaded && e.guessed.server != "" {
-		e.request("mcp_set_servers", object{"servers": object{}}) // A server that keeps its name would keep its tools.
+		e.request("mcp_set_servers", object{"servers": object{}}) // Otherwise a server with the same name would keep its old tools.
 	}
 	servers := object{}
 	for name, config := range setup.Servers {

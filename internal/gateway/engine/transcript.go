@@ -16,21 +16,23 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// Entry is a line of an engine's transcript. From its entries another engine of the same
-// version makes the same request to the model, byte for byte, and so finds it in the cache.
+// Entry is a line of an engine's transcript. Given the same entries, another engine of the same
+// version sends a byte-identical request to the model, and so hits the prompt cache.
 type Entry struct {
 	ID string `json:"id"`
-	// Parent is empty where the model's view starts. If no entry has that ID, the one before is meant.
+	// Parent is the ID of the preceding entry, and is empty where the model's context starts.
+	// If no entry has that ID, the previous entry in the list is meant.
 	Parent string    `json:"parent,omitzero"`
 	Kind   EntryKind `json:"kind"`
-	// Message is the ID of the model's message, of which an [EntryModel] is a part.
+	// Message is the ID of the model's message that an [EntryModel] belongs to.
 	Message string `json:"message,omitzero"`
-	Thinks  bool   `json:"thinks,omitzero"`
+	// Thinks means that the entry contains a thinking block.
+	Thinks bool `json:"thinks,omitzero"`
 	// Calls holds the IDs of the tool calls that the entry makes, or answers.
 	Calls []string `json:"calls,omitzero"`
 	// Instructions holds the paths of the files, such as CLAUDE.md, that the entry gives the model.
 	Instructions []string `json:"instructions,omitzero"`
-	// Data is the engine's own JSON object, without what links it to others.
+	// Data is the engine's own JSON object, without the fields that link it to other entries.
 	Data jsontext.Value `json:"data"`
 }
 
@@ -39,19 +41,19 @@ type EntryKind string
 
 // The kinds of entry.
 const (
-	EntryModel   EntryKind = "model"   // blocks of the model's
-	EntryResults EntryKind = "results" // tools' results
-	EntryBreak   EntryKind = "break"   // a prompt, or the note that we stopped the turn
-	EntryContext EntryKind = "context" // what the engine adds by itself
-	EntryGap     EntryKind = "gap"     // the place of entries that could not be read, after which the transcript is of no use
+	EntryModel   EntryKind = "model"   // blocks of the model's message
+	EntryResults EntryKind = "results" // tool results
+	EntryBreak   EntryKind = "break"   // a prompt, or the note that the gateway stopped the turn
+	EntryContext EntryKind = "context" // context that the engine adds by itself
+	EntryGap     EntryKind = "gap"     // a placeholder for unreadable entries, after which the transcript is unusable
 )
 
-// previous is the Parent of an entry that follows the one before it.
+// previous is the Parent value that means the preceding entry in the list.
 const previous = "previous"
 
 type rawObject = map[string]jsontext.Value
 
-// entryFields is what we read of an entry.
+// entryFields holds the fields of an entry that the gateway reads.
 type entryFields struct {
 	Type         string `json:"type"`
 	ID           string `json:"uuid"`
@@ -76,7 +78,7 @@ type heading struct {
 	ToolUseID string                `json:"tool_use_id"`
 }
 
-// UnmarshalJSONFrom passes over content that is a plain string.
+// UnmarshalJSONFrom skips content that is a plain string.
 func (h *headings) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	if dec.PeekKind() != '[' {
 		return dec.SkipValue()
@@ -88,7 +90,7 @@ func (h heading) thinks() bool {
 	return h.Type == agentstream.BlockThinking || h.Type == agentstream.BlockRedactedThinking
 }
 
-// parseEntry returns an entry with no ID for a line that is the engine's own bookkeeping.
+// parseEntry parses a transcript line. For a line that is only the engine's bookkeeping, it returns an entry with no ID.
 func parseEntry(line jsontext.Value) (entry Entry, err error) {
 	var data rawObject
 	if err := json.Unmarshal(line, &data, jsonx.Options); err != nil || !slices.Contains([]string{`"user"`, `"assistant"`, `"attachment"`, `"system"`}, string(data["type"])) {
@@ -114,13 +116,14 @@ func parseEntry(line jsontext.Value) (entry Entry, err error) {
 	case fields.Attachment.Type == "instructions":
 		entry.Instructions = instructionPaths(fields.Attachment.Files)
 	case fields.Attachment.Type == "environment":
-		// A claimed engine notes its folder as an additional one too, and a resumed one would tell the model that it was removed.
+		// A claimed engine also lists its folder as an additional folder, and a
+		// resumed engine would tell the model that it was removed.
 		err = edit(data, func(snapshot rawObject) error {
 			snapshot["additionalWorkingDirectories"] = jsontext.Value("[]")
 			return nil
 		}, "attachment", "snapshot")
 	}
-	// The last is a second copy of a tool's result, which the model never sees.
+	// toolUseResult is a second copy of a tool's result, which the model never sees.
 	for _, name := range []string{"uuid", "parentUuid", "sessionId", "toolUseResult"} {
 		delete(data, name)
 	}
@@ -130,7 +133,7 @@ func parseEntry(line jsontext.Value) (entry Entry, err error) {
 	return entry, err
 }
 
-// edit changes the object that lies at path in data.
+// edit applies change to the nested object at path within data.
 func edit(data rawObject, change func(rawObject) error, path ...string) (err error) {
 	if len(path) == 0 {
 		return change(data)
@@ -143,8 +146,8 @@ func edit(data rawObject, change func(rawObject) error, path ...string) (err err
 	return err
 }
 
-// WithoutThinking returns entries less the model's thinking, which the vendor
-// takes back only after the very system prompt, tools and messages that it followed.
+// WithoutThinking returns entries without the model's thinking. The vendor accepts a thinking block only
+// after exactly the system prompt, tools and messages that originally preceded it.
 func WithoutThinking(entries []Entry) (kept []Entry, err error) {
 	for _, entry := range entries {
 		var blocks []jsontext.Value
@@ -177,10 +180,10 @@ func WithoutThinking(entries []Entry) (kept []Entry, err error) {
 	return kept, nil
 }
 
-// identified is a message as the engine takes it.
+// identified is a message in the form that the engine accepts.
 type identified struct {
 	agentstream.Message
-	// ID keeps the engine from taking two of the assistant's messages for parts of one.
+	// ID prevents the engine from merging two assistant messages into one.
 	ID string `json:"id,omitzero"`
 }
 
@@ -191,7 +194,7 @@ func withID(message agentstream.Message) identified {
 	return identified{Message: message}
 }
 
-// NewEntry returns the entry for a message that no engine has seen, to follow any other entry.
+// NewEntry returns an entry for a message that no engine has seen. It can be appended after any other entry.
 func NewEntry(message agentstream.Message) Entry {
 	inner := withID(message)
 	entry := Entry{ID: uuid.NewString(), Parent: previous, Kind: EntryBreak, Message: inner.ID}
@@ -207,13 +210,13 @@ func NewEntry(message agentstream.Message) Entry {
 	return entry
 }
 
-// Moved returns the entry, to follow any other.
+// Moved returns a copy of the entry that can be appended after any other entry.
 func (e Entry) Moved() Entry {
 	e.Parent = previous
 	return e
 }
 
-// writeTranscript writes entries in the engine's format. Each link must hold, or the engine loses entries in silence.
+// writeTranscript writes entries in the engine's format. Every parent link must resolve, or the engine silently drops entries.
 func writeTranscript(w io.Writer, sessionID string, entries []Entry) error {
 	written := make(map[string]bool, len(entries))
 	var last *string
@@ -230,7 +233,7 @@ func writeTranscript(w io.Writer, sessionID string, entries []Entry) error {
 			links.Parent = &entry.Parent
 		}
 		written[entry.ID], last = true, &entry.ID
-		// The two objects become one.
+		// This splices the two JSON objects into one.
 		if _, err := fmt.Fprintf(w, "%s,%s\n", bytes.TrimSuffix(encode(links), []byte("}")), bytes.TrimPrefix(entry.Data, []byte("{"))); err != nil {
 			return err
 		}

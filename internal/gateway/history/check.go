@@ -13,7 +13,7 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// maxCallName is the vendor's limit on the name in a past tool call.
+// maxCallName is the vendor's limit on the length of the name in a past tool call.
 const maxCallName = 128
 
 var (
@@ -24,25 +24,25 @@ var (
 		agentstream.RoleAssistant: {agentstream.BlockText, agentstream.BlockToolUse, agentstream.BlockThinking, agentstream.BlockRedactedThinking},
 	}
 
-	// notInName matches what the vendor refuses in a call's name or ID.
+	// notInName matches the characters that the vendor rejects in a tool call's name or ID.
 	notInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
 )
 
-// checker turns one message's blocks into those that the model is to see. It leaves out
-// thinking, and blank text, which the vendor refuses. Its errors start with the field at fault.
+// checker validates one message's blocks, and returns those that the model will see. It drops thinking, and
+// blank text, which the vendor rejects. Its errors start with the name of the invalid field.
 type checker struct {
-	// newest says that the host can still change the message, so a block that can't be sent is
-	// an error. In any other message it gives way to a note, or the conversation could never go on.
+	// newest means that the host can still change the message, so a block that can't be sent is an error. In an older
+	// message, such a block is replaced with a note, because otherwise the conversation could never continue.
 	newest bool
-	// leftOut says which blocks gave way to notes, and why.
+	// leftOut says which blocks were replaced with notes, and why.
 	leftOut []string
 }
 
-// unsendable is the fault of a block that is well formed, but that the vendor would refuse.
+// unsendable is the error for a block that is well formed, but that the vendor would reject.
 type unsendable struct{ error }
 
-// CheckInterjection returns the blocks of a message that the user added during a tool call.
-// An error starts with the field at fault.
+// CheckInterjection validates a message that the user added during a tool call, and
+// returns its blocks. An error starts with the name of the invalid field.
 func CheckInterjection(message agentstream.Message) (agentstream.Content, error) {
 	if message.Role != agentstream.RoleUser {
 		return nil, fmt.Errorf("role must be user, not %.40q", message.Role)
@@ -50,7 +50,7 @@ func CheckInterjection(message agentstream.Message) (agentstream.Content, error)
 	return (&checker{newest: true}).content(message.Content, plainBlocks, nil)
 }
 
-// message checks a message. open counts, by ID, the calls that await a result, and is kept up.
+// message validates a message. open counts, by ID, the tool calls that await a result, and message updates it.
 func (c *checker) message(message agentstream.Message, open map[string]int) (agentstream.Content, error) {
 	allowed, ok := blocksByRole[message.Role]
 	if !ok {
@@ -83,12 +83,12 @@ func (c *checker) content(content agentstream.Content, allowed []agentstream.Blo
 	return kept, nil
 }
 
-// note tells the model of a block that it doesn't get.
+// note returns a text that tells the model about a block that it doesn't receive.
 func note(kind agentstream.BlockType, reason string) agentstream.Block {
 	return agentstream.TextBlock(fmt.Sprintf("[%s left out: %s]", kind, reason))
 }
 
-// block returns only the fields that b's type has, or the zero block if b is to be left out.
+// block returns a copy of b with only the fields of its type, or the zero block if b must be dropped.
 func (c *checker) block(b agentstream.Block, open map[string]int) (kept agentstream.Block, err error) {
 	if jsonx.TooDeep(b.Citations) {
 		return kept, fmt.Errorf("citations may be nested at most %d deep", jsonx.MaxDepth)
@@ -108,7 +108,7 @@ func (c *checker) block(b agentstream.Block, open map[string]int) (kept agentstr
 		return checkCall(b)
 	case agentstream.BlockToolResult:
 		if open[b.ToolUseID] == 0 {
-			// The engine would drop it in silence.
+			// The engine would silently drop such a result.
 			return kept, unsendable{fmt.Errorf("tool_use_id %.80q answers no open tool_use of the assistant's last turn", b.ToolUseID)}
 		}
 		open[b.ToolUseID]--
@@ -122,7 +122,7 @@ func (c *checker) block(b agentstream.Block, open map[string]int) (kept agentstr
 	}
 }
 
-// IsBlank reports whether the vendor would refuse a text block for holding only spaces.
+// IsBlank reports whether text is only white space, which the vendor rejects in a text block.
 func IsBlank(text string) bool { return strings.TrimSpace(text) == "" }
 
 func checkCall(b agentstream.Block) (agentstream.Block, error) {

@@ -1,5 +1,5 @@
-// Package history checks a caller's conversation, mends what the vendor would refuse in it,
-// and tells whether an engine has already seen it.
+// Package history validates a caller's conversation, repairs what the vendor would reject
+// in it, and determines how much of it an engine has already seen.
 package history
 
 import (
@@ -12,32 +12,32 @@ import (
 )
 
 const (
-	// MaxVendorBytes is the vendor's limit on a request.
+	// MaxVendorBytes is the vendor's limit on the size of a request.
 	MaxVendorBytes = 32_000_000
-	// maxWarnings keeps a long history of losses from burying the answer.
+	// maxWarnings prevents a long history with many omissions from burying the answer in warnings.
 	maxWarnings = 5
 )
 
-// History is a conversation in one canonical form, however its host splits it into messages.
+// History is a conversation in canonical form, which doesn't depend on how its host splits it into messages.
 type History struct {
 	// System holds the text of the system messages.
 	System []string
 
-	// messages alternate between the roles and end with the user's. They hold no thinking and no blank text.
+	// messages alternate between the two roles and end with a user message. They contain no thinking and no blank text.
 	messages []agentstream.Message
-	// digests holds, for each block, a digest of the conversation up to it.
+	// digests holds, for each block, a digest of the conversation up to and including that block.
 	digests []digest
 	losses  []loss
 }
 
-// loss is something that the caller sent and the model doesn't get.
+// loss describes something that the caller sent and the model doesn't receive.
 type loss struct {
 	// message is the index, in the canonical form, of the message that caused it.
 	message int
 	warning string
 }
 
-// New checks messages, and names the field at fault if they aren't a conversation that awaits an answer.
+// New validates messages, which must be a conversation that awaits an answer. An error names the invalid field.
 func New(messages []agentstream.Message) (*History, error) {
 	h := &History{}
 	open := map[string]int{}
@@ -66,12 +66,12 @@ func New(messages []agentstream.Message) (*History, error) {
 	return h, nil
 }
 
-// isSent reports whether a block of the assistant's reaches the model.
+// isSent reports whether an assistant block reaches the model.
 func isSent(b agentstream.Block) bool {
 	return b.Type == agentstream.BlockToolUse || b.Type == agentstream.BlockText && !IsBlank(b.Text)
 }
 
-// resultsFirst is the order that the vendor demands in the message after a call.
+// resultsFirst sorts tool results before other blocks, as the vendor requires in the message that follows a tool call.
 func resultsFirst(a, b agentstream.Block) int {
 	rank := func(block agentstream.Block) int {
 		if block.Type == agentstream.BlockToolResult {
@@ -107,7 +107,8 @@ func (h *History) add(role agentstream.Role, content agentstream.Content) {
 // Continues reports whether the conversation has an earlier answer.
 func (h *History) Continues() bool { return len(h.messages) > 1 }
 
-// Warnings says what the model doesn't get of the conversation, or only of what follows its last answer.
+// Warnings describes what the model doesn't receive of the conversation. With
+// onlyNew, it covers only what follows the last answer.
 func (h *History) Warnings(onlyNew bool) []string {
 	var warnings []string
 	for _, loss := range h.losses {
@@ -121,7 +122,7 @@ func (h *History) Warnings(onlyNew bool) []string {
 	return warnings
 }
 
-// VendorBytes is about the most that the conversation adds to a request to the vendor.
+// VendorBytes estimates the most that the conversation adds to the size of a request to the vendor.
 func (h *History) VendorBytes() (size int) {
 	for _, message := range h.messages {
 		for block := range nested(message.Content) {

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// maxMedia is the vendor's limit on the images of one request, for a model with the smaller context.
+	// maxMedia is the vendor's limit on the number of images in one request, for the models with the smaller context.
 	maxMedia = 100
-	// maxMediaBytes leaves, of [MaxVendorBytes], room for a full context of text.
+	// maxMediaBytes leaves enough of [MaxVendorBytes] for a full context of text.
 	maxMediaBytes = 26_000_000
 )
 
@@ -29,7 +29,7 @@ func checkImage(b agentstream.Block) (agentstream.Block, error) {
 	if err != nil {
 		return kept, unsendable{fmt.Errorf("source.data %w", err)}
 	}
-	// A file's name often tells a host the wrong type, and the vendor refuses that.
+	// A host often infers the wrong type from a file's name, and the vendor rejects a mismatch.
 	kept.Source = &agentstream.Source{Type: "base64", MediaType: info.MediaType, Data: b.Source.Data}
 	return kept, nil
 }
@@ -57,7 +57,7 @@ func (c *checker) document(b agentstream.Block) (kept agentstream.Block, err err
 	return kept, err
 }
 
-// decodeDocument returns a document in base64 as one of the two kinds that the vendor takes.
+// decodeDocument converts a base64 document to one of the two kinds that the vendor accepts: a PDF or plain text.
 func decodeDocument(source agentstream.Source) (agentstream.Source, error) {
 	const pdfStart = "JVBERi" // "%PDF-" in base64
 	if strings.HasPrefix(source.Data, pdfStart) {
@@ -73,7 +73,7 @@ func decodeDocument(source agentstream.Source) (agentstream.Source, error) {
 	return agentstream.Source{Type: "text", MediaType: "text/plain", Data: text}, nil
 }
 
-// DecodeText returns the text of a file in base64.
+// DecodeText returns the text of a base64-encoded file.
 func DecodeText(encoded string) (string, error) {
 	data, err := base64.StdEncoding.DecodeString(encoded)
 	if err != nil {
@@ -95,9 +95,9 @@ func checkSource(source *agentstream.Source, types ...string) error {
 	}
 }
 
-// budgetMedia puts notes in place of the oldest images and PDFs, until the rest fit in one request.
-// Each time it must, it frees a quarter of the budget, and what it decides depends on nothing later.
-// So a growing conversation changes its past, and loses its cache, only now and then.
+// budgetMedia replaces the oldest images and PDFs with notes until the rest fit in one request. Whenever it has
+// to, it frees a quarter of the budget, and its decisions never depend on later messages. A growing conversation
+// therefore changes its earlier messages, and misses the cache, only occasionally.
 func (h *History) budgetMedia() {
 	var kept []*agentstream.Block
 	var size, dropped int
@@ -124,7 +124,7 @@ func (h *History) budgetMedia() {
 	}
 }
 
-// vendorBytes is about the most that a block, less those inside it, adds to a request to the vendor.
+// vendorBytes estimates the most that a block, excluding nested blocks, adds to the size of a request to the vendor.
 func vendorBytes(b *agentstream.Block) int {
 	size := len(b.Text) + len(b.Input)
 	switch {
@@ -137,7 +137,7 @@ func vendorBytes(b *agentstream.Block) int {
 	}
 }
 
-// nested yields each block of content, and after it those inside it.
+// nested yields each block of content, followed by the blocks nested in it.
 func nested(content agentstream.Content) iter.Seq[*agentstream.Block] {
 	return func(yield func(*agentstream.Block) bool) { walk(content, yield) }
 }

@@ -13,13 +13,13 @@ import (
 
 type digest [sha256.Size]byte
 
-// Mark stands for the start of a conversation, and holds none of its words.
+// Mark identifies a prefix of a conversation by its length and digest. It contains none of the conversation's text.
 type Mark struct {
 	Blocks int    `json:"blocks"`
 	Digest digest `json:"digest"`
 }
 
-// MarkAt returns the mark of h's first blocks. It is the zero Mark if h hasn't that many.
+// MarkAt returns the mark of the given number of h's first blocks. It returns the zero Mark if h has fewer blocks.
 func (h *History) MarkAt(blocks int) Mark {
 	if blocks < 1 || blocks > len(h.digests) {
 		return Mark{}
@@ -30,10 +30,10 @@ func (h *History) MarkAt(blocks int) Mark {
 // End returns the mark of the whole of h.
 func (h *History) End() Mark { return h.MarkAt(len(h.digests)) }
 
-// StartsWith reports whether h is what m stands for, or goes on from there.
+// StartsWith reports whether the prefix that m identifies is a prefix of h, or all of it.
 func (h *History) StartsWith(m Mark) bool { return m.Blocks > 0 && h.MarkAt(m.Blocks) == m }
 
-// With returns the conversation that has h's blocks up to m, and then messages.
+// With returns the conversation that consists of h's blocks up to m, followed by messages.
 func (h *History) With(m Mark, messages []agentstream.Message) *History {
 	other, taken := &History{}, 0
 	for role, block := range h.blocksFrom(0) {
@@ -73,8 +73,8 @@ func (h *History) blocksFrom(skip int) iter.Seq2[agentstream.Role, *agentstream.
 	}
 }
 
-// writeBlock writes each field of a block, with its length so that no two blocks write the same.
-// It is several times faster than encoding the block as JSON.
+// writeBlock writes each field of a block with a length prefix, so that different blocks never produce
+// the same bytes. It is several times faster than encoding the block as JSON.
 func writeBlock(w *bufio.Writer, b *agentstream.Block) {
 	var source agentstream.Source
 	if b.Source != nil {
@@ -85,7 +85,7 @@ func writeBlock(w *bufio.Writer, b *agentstream.Block) {
 		strconv.FormatBool(b.IsError), source.Type, source.MediaType, source.Data, source.URL,
 	} {
 		writeLength(w, len(field))
-		_, _ = w.WriteString(field) // A hash never fails.
+		_, _ = w.WriteString(field) // A write to a hash never fails.
 	}
 	for _, content := range [...]agentstream.Content{b.Content, source.Content} {
 		writeLength(w, len(content))

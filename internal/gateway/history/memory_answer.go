@@ -2,10 +2,10 @@ package history
 
 import "github.com/subgate/subgate/agentstream"
 
-// Answer is what one run has said to a request, as far as its host could have seen it.
+// Answer is one run's response to a request, limited to what its host could have seen.
 type Answer struct {
 	Request Mark
-	// Earlier holds the parts of the unfinished runs that this one went on from, which the request didn't echo.
+	// Earlier holds the parts of the unfinished runs that this run resumed, if the request didn't echo them.
 	Earlier []Part
 	Parts   []Part
 	// Finished means that the model ended the turn.
@@ -15,32 +15,32 @@ type Answer struct {
 // Part is one event of an [Answer].
 type Part struct {
 	Kind PartKind `json:"kind"`
-	// Message is the ID of the model's message, for [Said].
+	// Message is the ID of the model's message. It is set for [Said].
 	Message string `json:"message,omitzero"`
-	// Block is for [Said] and [Interjected].
+	// Block is set for [Said] and [Interjected].
 	Block agentstream.Block `json:"block,omitzero"`
-	// Call is the ID of a tool call, for the other kinds.
+	// Call is the ID of a tool call. It is set for the other kinds.
 	Call string `json:"call,omitzero"`
-	// Bytes is the size of the result, for [Returned].
+	// Bytes is the size of the result. It is set for [Returned].
 	Bytes int `json:"bytes,omitzero"`
 }
 
-// PartKind says what a [Part] tells of.
+// PartKind says what kind of event a [Part] is.
 type PartKind string
 
 // The kinds of part.
 const (
 	Said        PartKind = "said"        // the main agent wrote a block of text, or a tool call
 	Delegated   PartKind = "delegated"   // a sub-agent made a tool call
-	Bridged     PartKind = "bridged"     // a call is for the host to run
+	Bridged     PartKind = "bridged"     // a call was passed to the host
 	Returned    PartKind = "returned"    // the engine was given that call's result
-	Interjected PartKind = "interjected" // the user added a block in mid-run
+	Interjected PartKind = "interjected" // the user added a block during the run
 )
 
-// Step is a whole message of an answer: the model's, or what the user said in mid-run.
+// Step is a complete message of an answer: either the model's, or one that the user sent during the run.
 type Step struct {
 	agentstream.Message
-	// ID is that of the model's message.
+	// ID is the ID of the model's message.
 	ID string
 }
 
@@ -54,17 +54,17 @@ func (s Step) Calls() (ids []string) {
 	return ids
 }
 
-// knownCall is what is known of one tool call of an answer.
+// knownCall holds what is known about one tool call of an answer.
 type knownCall struct {
 	step              int
 	bridged, returned bool
 	resultBytes       int
 }
 
-// outline is an answer by its steps. Step 0 is empty, and stands for all that earlier runs said.
+// outline is an answer divided into steps. Step 0 is empty, and represents everything that earlier runs produced.
 type outline struct {
 	steps []Step
-	// parts holds every part with its step, the earlier ones first.
+	// parts holds every part with the number of its step, starting with those of earlier runs.
 	parts []numbered
 	calls map[string]*knownCall
 }
@@ -131,8 +131,8 @@ func (o *outline) lastWithCalls(limit int) int {
 // Steps returns the messages of the answer.
 func (a *Answer) Steps() []Step { return a.outline().steps[1:] }
 
-// HostLacksResults reports whether the answer has a tool's result that only the engine saw,
-// or that a host which posts the same messages again would leave out.
+// HostLacksResults reports whether the answer has a tool result that only the engine saw, or
+// that would be missing if the host posted the same messages again.
 func (a *Answer) HostLacksResults() bool {
 	for _, call := range a.outline().calls {
 		if !call.bridged || !a.Finished {

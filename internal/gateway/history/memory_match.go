@@ -12,22 +12,22 @@ import (
 
 // Match says how much of an [Answer] a later request builds on.
 type Match struct {
-	// Whole means that the request builds on all of a finished answer.
+	// Whole means that the request builds on the whole of a finished answer.
 	Whole bool
-	// Steps are those that it builds on. Unless Whole, the last has tool calls.
+	// Steps are the steps that the request builds on. Unless Whole is set, the last of them has tool calls.
 	Steps []Step
-	// Results holds the request's results of bridged calls in Steps, by the call's ID.
+	// Results holds the request's results for the bridged calls in Steps, by call ID.
 	Results map[string]Result
-	// Rest is what the request has beyond Steps and their results. It is empty, or ends with the user's message.
+	// Rest is what follows Steps and their results in the request. It is either empty or ends with a user message.
 	Rest []agentstream.Message
-	// Unechoed is for [Answer.Earlier] of the next run.
+	// Unechoed becomes [Answer.Earlier] of the next run.
 	Unechoed []Part
 }
 
-// Result is a tool's result as the host has it.
+// Result is the host's version of a tool result.
 type Result struct {
 	agentstream.Block
-	// Differs means that the engine never got it, or got a longer one.
+	// Differs means that the engine never received this result, or received a longer one.
 	Differs bool
 }
 
@@ -46,57 +46,58 @@ func countBlocks(messages []agentstream.Message) (n int) {
 	return n
 }
 
-// Match returns what h builds on of an answer to one of its starts, or nil if that is nothing.
+// Match returns the part of an answer that h builds on, or nil if there is none. The answer's request must be a prefix of h.
 //
-// A host may split the model's text as it likes, and may echo any of the tool calls and their
-// results, which are known by ID. A step counts as far as h shows that the host has kept it.
-// With goOn, every step counts that h doesn't contradict: the run was cut short, and its tools have run.
-func (h *History) Match(a *Answer, goOn bool) *Match {
+// A host may split the model's text in any way, and may echo any of the tool calls and their results, which are
+// matched by ID. A step counts only as far as h shows that the host has kept it. If resume is set, every step counts
+// unless h contradicts it, because the run was interrupted after its tools had run.
+func (h *History) Match(a *Answer, resume bool) *Match {
 	if !h.StartsWith(a.Request) {
 		return nil
 	}
 	o := a.outline()
-	best := h.readEcho(a.Request, &o, 1).match(a.Finished, goOn)
-	// The host may have kept the words of the earlier runs as well.
+	best := h.readEcho(a.Request, &o, 1).match(a.Finished, resume)
+	// The host may also have kept the text of the earlier runs.
 	if len(a.Earlier) > 0 {
-		if other := h.readEcho(a.Request, &o, 0).match(a.Finished, goOn); best == nil || other != nil && other.Covers(best) {
+		if other := h.readEcho(a.Request, &o, 0).match(a.Finished, resume); best == nil || other != nil && other.Covers(best) {
 			best = other
 		}
 	}
 	return best
 }
 
-// beyond is the step of a block that is no part of the answer.
+// beyond is the step number of a block that is not part of the answer.
 const beyond = math.MaxInt
 
-// echo compares what follows a request with the answer that it got.
+// echo compares the blocks that follow a request with the answer that the request received.
 type echo struct {
 	*outline
-	// awaited holds the text and the interjections that the host has yet to echo. Of the first, matched bytes have come.
+	// awaited holds the texts and interjections that the host has yet to echo.
 	awaited []numbered
+	// matched is how many bytes of the first awaited text have been echoed.
 	matched int
-	// ended means that a block has come that is neither the answer's, nor a tool call or its result.
+	// ended means that a block has been seen that is neither part of the answer, nor a tool call or a result.
 	ended bool
-	// shown is the last step that the host has echoed any of, and agreed the last that it hasn't contradicted.
+	// shown is the last step that the host has echoed any part of, and agreed is the last step that it hasn't contradicted.
 	shown, agreed int
 
 	pieces  []piece
-	stepOf  map[string]int // for each tool call that has come
+	stepOf  map[string]int // the step of each tool call that has been seen
 	results map[string]Result
-	orphan  bool // a result has come for a call that lies before the answer
+	orphan  bool // whether a result was seen for a call that precedes the answer
 }
 
 // piece is a block of the request, and the step to which it belongs.
 type piece struct {
 	role  agentstream.Role
 	block *agentstream.Block
-	// A text may span steps. Each span runs from its offset to the next one's.
+	// spans divides the block among steps, since a text may cover several. Each span ends where the next begins.
 	spans []span
 }
 
 type span struct{ offset, step int }
 
-// readEcho reads h from the end of request, and awaits the words of the steps from first on.
+// readEcho reads h from the end of request, and expects the text of the steps from first onwards.
 func (h *History) readEcho(request Mark, o *outline, first int) *echo {
 	e := &echo{outline: o, agreed: beyond, stepOf: map[string]int{}, results: map[string]Result{}}
 	for _, part := range o.parts {
@@ -145,12 +146,12 @@ func (e *echo) result(block *agentstream.Block) (step int) {
 	return step
 }
 
-// shortened reports whether a host has pruned a result that had size bytes. It may spell one a little differently.
+// shortened reports whether a host has pruned a result that had size bytes. It allows for small differences in formatting.
 func shortened(result agentstream.Content, size int) bool {
 	const slack = 256
 	for _, block := range result {
 		if block.Source != nil {
-			return false // It may have scaled the image.
+			return false // The host may have scaled the image.
 		}
 	}
 	left := 0
@@ -181,7 +182,7 @@ func sameBlock(a, b *agentstream.Block) bool {
 	return spell(a) == spell(b)
 }
 
-// text reads the assistant's text. Space at the ends of a block, the host's or the model's, doesn't count.
+// text matches a block of the assistant's text. White space at the ends of blocks is ignored, on both sides of the comparison.
 func (e *echo) text(text string) (spans []span) {
 	for left := strings.TrimSpace(text); left != ""; {
 		offset := len(strings.TrimRightFunc(text, unicode.IsSpace)) - len(left)
@@ -205,14 +206,14 @@ func (e *echo) text(text string) (spans []span) {
 	return spans
 }
 
-// match decides how many steps stand.
-func (e *echo) match(finished, goOn bool) *Match {
+// match decides how many steps remain valid.
+func (e *echo) match(finished, resume bool) *Match {
 	if e.orphan {
 		return nil
 	}
 	last := len(e.steps) - 1
 	if finished && len(e.awaited) == 0 && e.agreed == beyond {
-		// What follows must open a new turn, or the model would be asked to go on from its own last word.
+		// What follows must start a new turn, or the model would be asked to continue its own last message.
 		if m := e.upTo(last); len(m.Rest) > 0 && m.Rest[0].Role == agentstream.RoleUser {
 			m.Whole = true
 			return m
@@ -220,7 +221,7 @@ func (e *echo) match(finished, goOn bool) *Match {
 	}
 
 	stands := e.lastWithCalls(last)
-	if goOn = goOn && stands <= e.agreed; !goOn {
+	if resume = resume && stands <= e.agreed; !resume {
 		limit := min(e.shown, e.agreed)
 		if len(e.awaited) > 0 {
 			limit = min(limit, e.awaited[0].step-1)
@@ -231,13 +232,13 @@ func (e *echo) match(finished, goOn bool) *Match {
 	if stands == 0 || len(m.Rest) > 0 && m.Rest[len(m.Rest)-1].Role != agentstream.RoleUser {
 		return nil
 	}
-	if goOn {
+	if resume {
 		e.carryOver(m, stands)
 	}
 	return m
 }
 
-// upTo returns the match in which the steps up to last stand.
+// upTo returns the match in which the steps up to last remain valid.
 func (e *echo) upTo(last int) *Match {
 	var rest History
 	for _, piece := range e.pieces {
@@ -252,8 +253,8 @@ func (e *echo) upTo(last int) *Match {
 	return &Match{Steps: e.steps[1 : last+1], Results: e.results, Rest: rest.messages}
 }
 
-// carryOver notes what the host may yet echo of the steps up to last. If it has added nothing
-// of its own, it also gives back what the user said after that step.
+// carryOver records the parts of the steps up to last that the host may still echo later. If the host has added
+// nothing of its own, carryOver also restores the message that the user sent after that step.
 func (e *echo) carryOver(m *Match, last int) {
 	if len(m.Rest) == 0 && last+1 < len(e.steps) && e.steps[last+1].Role == agentstream.RoleUser {
 		last++
@@ -266,7 +267,7 @@ func (e *echo) carryOver(m *Match, last int) {
 	}
 }
 
-// ReplayAfter is [History.Replay] for messages that follow a past, which has taken some call IDs.
+// ReplayAfter is like [History.Replay], for messages that follow an earlier transcript in which some call IDs are already taken.
 func ReplayAfter(taken []string, messages []agentstream.Message) []agentstream.Message {
 	past := agentstream.Message{Role: agentstream.RoleAssistant}
 	for _, id := range taken {

@@ -9,22 +9,22 @@ import (
 	"github.com/subgate/subgate/internal/gateway/picture"
 )
 
-// Replay returns the conversation for an engine that has seen none of it, with call IDs
-// that the engine and the vendor take. What an engine gets of it must first pass [FitImages].
+// Replay returns the conversation for an engine that has seen none of it, with call IDs that the engine and the
+// vendor accept. The messages must pass through [FitImages] before an engine receives them.
 func (h *History) Replay() []agentstream.Message {
 	replay := slices.Clone(h.messages)
 	for i := range replay {
 		replay[i].Content = slices.Clone(replay[i].Content)
 	}
-	mendCallIDs(replay)
+	repairCallIDs(replay)
 	return replay
 }
 
-// mendCallIDs replaces an ID that is used again, or that the vendor wouldn't take.
-// Other providers make such IDs, and the engine drops a repeated call in silence.
-func mendCallIDs(messages []agentstream.Message) {
+// repairCallIDs replaces the IDs that are repeated, or that the vendor would reject. Other providers
+// generate such IDs, and the engine silently drops a call with a repeated one.
+func repairCallIDs(messages []agentstream.Message) {
 	used := map[string]bool{}
-	open := map[string][]string{} // the new IDs of the calls that await a result, by the old
+	open := map[string][]string{} // the new IDs of the calls that await a result, by their old ID
 	for i, message := range messages {
 		if message.Role == agentstream.RoleAssistant {
 			clear(open)
@@ -45,9 +45,9 @@ func mendCallIDs(messages []agentstream.Message) {
 	}
 }
 
-// FitImages returns messages with each image as a live engine would have sent it. The engine
-// scales only those of a prompt and of a live tool's result, and not those of a past that it is given.
-// An image that turns out to be damaged gives way to a note, with a warning. It fails only if ctx ends.
+// FitImages returns messages with each image scaled as a live engine would have scaled it. The engine scales the
+// images in a prompt and in a live tool result, but not those in a history that it is given. A damaged image is
+// replaced with a note, and produces a warning. FitImages fails only if ctx ends.
 func FitImages(ctx context.Context, messages []agentstream.Message) (fitted []agentstream.Message, warnings []string, err error) {
 	var fit func(agentstream.Content) agentstream.Content
 	fit = func(content agentstream.Content) agentstream.Content {

@@ -13,8 +13,8 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// The cost of checking one call. A step is one subschema tried on one value; a recursive
-// schema can need exponentially many. Sound ones need a few for each token of the arguments.
+// These limit the cost of validating one call. A step is one subschema applied to one value. A recursive schema can need
+// exponentially many steps, while a reasonable one needs a few for each token of the arguments.
 const (
 	baseSteps     = 50_000
 	stepsPerToken = 20
@@ -23,7 +23,7 @@ const (
 
 var errTooCostly = errors.New("it takes too many steps or too long")
 
-// checkArguments fails unless args match a schema, and that can be shown within the limits.
+// checkArguments validates args against a schema. It also fails if that can't be done within the limits.
 func checkArguments(ctx context.Context, rawSchema, args jsontext.Value) error {
 	shape := jsonx.Measure(args)
 	if err := checkShape(shape); err != nil {
@@ -41,7 +41,7 @@ func checkArguments(ctx context.Context, rawSchema, args jsontext.Value) error {
 		return err
 	}
 
-	// Under "not" the validator stops at a first fault and keeps no reasons, which saves most of its work.
+	// Under "not", the validator stops at the first error and records no reasons, which saves most of its work.
 	matches := negated.Validate(value) != nil
 	switch {
 	case work.err != nil:
@@ -49,7 +49,7 @@ func checkArguments(ctx context.Context, rawSchema, args jsontext.Value) error {
 	case matches:
 		return nil
 	}
-	work.steps = baseSteps/10 + 2*shape.Tokens // Each step now keeps a reason, of about a kilobyte.
+	work.steps = baseSteps/10 + 2*shape.Tokens // Each step now records a reason of about a kilobyte.
 	if err = schema.Validate(value); err == nil || work.err != nil {
 		return errors.New("the arguments don't match the tool's schema")
 	}
@@ -67,8 +67,8 @@ func checkShape(shape jsonx.Shape) error {
 	}
 }
 
-// allowance is the work that a check may still do. The validator can't be cancelled,
-// so once the allowance is spent every subschema fails at once, and the verdict is void.
+// allowance is the work that a validation may still do. The validator can't be cancelled, so once the
+// allowance is spent, every subschema fails at once and the result is discarded.
 type allowance struct {
 	ctx   context.Context
 	steps int
@@ -85,7 +85,7 @@ func (a *allowance) spend() error {
 	return a.err
 }
 
-// compile returns a schema and its negation, whose every step is spent from the allowance.
+// compile returns a schema and its negation. Each step of validating against either is charged to the allowance.
 func (a *allowance) compile(raw jsontext.Value) (schema, negated *jsonschema.Schema, err error) {
 	const negatedURL = "tool:///negated"
 	_, document, err := parseSchema(raw)
@@ -94,7 +94,7 @@ func (a *allowance) compile(raw jsontext.Value) (schema, negated *jsonschema.Sch
 	}
 	compiler := newCompiler(a)
 
-	// A vocabulary is the one way to meet each subschema, however it is reached.
+	// Registering a vocabulary is the only way to visit every subschema, however it is referenced.
 	var subschemas []*jsonschema.Schema
 	compiler.AssertVocabs()
 	compiler.RegisterVocabulary(&jsonschema.Vocabulary{
@@ -110,7 +110,7 @@ func (a *allowance) compile(raw jsontext.Value) (schema, negated *jsonschema.Sch
 	if negated, err = compileDocument(compiler, negatedURL, map[string]any{"not": map[string]any{"$ref": schemaURL}}); err != nil {
 		return nil, nil, err
 	}
-	// A format is the one callback that the validator makes before it descends.
+	// A format check is the only callback that the validator makes before it descends into a subschema.
 	for _, subschema := range subschemas {
 		own := subschema.Format
 		metered := jsonschema.Format{Validate: func(value any) error {

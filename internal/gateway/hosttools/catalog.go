@@ -1,5 +1,5 @@
-// Package hosttools offers a host's tools to the engine, checks the model's arguments,
-// and posts each call back to the host. It never knows what a tool does.
+// Package hosttools offers a host's tools to the engine, validates the model's arguments, and
+// posts each call back to the host. It knows nothing about what a tool does.
 package hosttools
 
 import (
@@ -16,31 +16,30 @@ import (
 
 const (
 	defaultServer = "dsh"
-	// maxName is the longest name, prefix included, that the engine passes on.
+	// maxName is the longest tool name, including its prefix, that the engine accepts.
 	maxName       = 128
 	maxServerName = 64
-	// A token is a name, a value or a bracket. DSH's whole catalog has about 2,000.
+	// These limits count JSON tokens: names, values and brackets. DSH's whole catalog has about 2,000.
 	maxSchemaTokens  = 20_000
 	maxCatalogTokens = 200_000
 )
 
 var notInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
 
-// Catalog is the tools of one request, under names that the engine will keep.
-// The zero value has none.
+// Catalog holds the tools of one request, under names that the engine accepts unchanged. The zero value has no tools.
 type Catalog struct {
 	server string
 	tools  []agentstream.Tool
-	names  []string // of each tool, as the engine knows it
+	names  []string // each tool's name, as the engine knows it
 	byName map[string]*agentstream.Tool
 
-	// vetted counts the tools that are in usable or leftOut.
+	// vetted counts the tools that have been sorted into usable or leftOut.
 	vetted  int
 	usable  []agentstream.Tool
 	leftOut []string
 }
 
-// NewCatalog names the tools of a server. An error starts with the field at fault.
+// NewCatalog assigns names to the tools of a server. An error starts with the name of the invalid field.
 func NewCatalog(server string, tools []agentstream.Tool) (*Catalog, error) {
 	if len(server) > maxServerName {
 		return nil, fmt.Errorf("name must have at most %d characters", maxServerName)
@@ -55,7 +54,7 @@ func NewCatalog(server string, tools []agentstream.Tool) (*Catalog, error) {
 		byName: make(map[string]*agentstream.Tool, len(tools)),
 	}
 	room := maxName - len(c.Prefix())
-	// Names that are good as they stand go first, so that no mended name takes one.
+	// Valid names are assigned first, so that a repaired name never takes one of them.
 	for i, tool := range tools {
 		if tool.Name == "" {
 			return nil, fmt.Errorf("tools[%d].name is required", i)
@@ -67,7 +66,7 @@ func NewCatalog(server string, tools []agentstream.Tool) (*Catalog, error) {
 	seen := make(map[string]bool, len(tools))
 	for i, tool := range tools {
 		if c.names[i] == "" && !seen[tool.Name] {
-			c.names[i] = c.mendName(tool.Name, room)
+			c.names[i] = c.repairName(tool.Name, room)
 			c.byName[c.names[i]] = &tools[i]
 		}
 		seen[tool.Name] = true
@@ -75,7 +74,7 @@ func NewCatalog(server string, tools []agentstream.Tool) (*Catalog, error) {
 	return c, nil
 }
 
-// checkSchemaSizes refuses schemas that would be costly to compile, before any is.
+// checkSchemaSizes rejects schemas that would be expensive to compile, before any schema is compiled.
 func checkSchemaSizes(tools []agentstream.Tool) error {
 	total := 0
 	for i, tool := range tools {
@@ -90,14 +89,14 @@ func checkSchemaSizes(tools []agentstream.Tool) error {
 	return nil
 }
 
-func (c *Catalog) mendName(name string, room int) string {
+func (c *Catalog) repairName(name string, room int) string {
 	plain := notInName.ReplaceAllString(name, "_")
-	mended := plain
-	for sum := sha256.Sum256([]byte(name)); len(mended) > room || c.byName[mended] != nil; sum = sha256.Sum256(sum[:]) {
+	repaired := plain
+	for sum := sha256.Sum256([]byte(name)); len(repaired) > room || c.byName[repaired] != nil; sum = sha256.Sum256(sum[:]) {
 		suffix := fmt.Sprintf("_%x", sum[:4])
-		mended = plain[:min(len(plain), room-len(suffix))] + suffix
+		repaired = plain[:min(len(plain), room-len(suffix))] + suffix
 	}
-	return mended
+	return repaired
 }
 
 // Server returns the MCP server's name, or "" if there are no tools to serve.
@@ -108,22 +107,22 @@ func (c *Catalog) Server() string {
 	return c.server
 }
 
-// Clashes reports whether the model would know another server's tools by this one's prefix.
+// Clashes reports whether the tools of another server would have the same prefix as this catalog's.
 func (c *Catalog) Clashes(server string) bool {
 	return notInName.ReplaceAllString(server, "_") == c.server
 }
 
-// Prefix starts the name by which the model knows each tool.
+// Prefix returns the prefix of the names by which the model knows the tools.
 func (c *Catalog) Prefix() string { return "mcp__" + c.server + "__" }
 
-// Has reports whether the engine knows a tool of this catalog by name, which has no prefix.
+// Has reports whether the catalog has a tool that the engine knows by name, without the prefix.
 func (c *Catalog) Has(name string) bool { return c.byName[name] != nil }
 
 // Tools returns the tools as the host sent them.
 func (c *Catalog) Tools() []agentstream.Tool { return c.tools }
 
-// Usable returns the tools to offer the engine. The first call compiles every schema, which can
-// take seconds, and fails only if ctx ends meanwhile. It is not safe for concurrent use.
+// Usable returns the tools to offer to the engine. The first call compiles every schema, which can take
+// seconds, and fails only if ctx ends meanwhile. It is not safe for concurrent use.
 func (c *Catalog) Usable(ctx context.Context) ([]agentstream.Tool, error) {
 	for ; c.vetted < len(c.tools); c.vetted++ {
 		if ctx.Err() != nil {
@@ -134,8 +133,8 @@ func (c *Catalog) Usable(ctx context.Context) ([]agentstream.Tool, error) {
 	return c.usable, nil
 }
 
-// Warnings says which tools the model doesn't get, and why, once Usable has succeeded. offered is the engine's own
-// list, which shows what it dropped for reasons of its own, such as the user's deny rules.
+// Warnings says which tools the model doesn't receive, and why. Call it after Usable has succeeded. offered is the engine's
+// own list, which reveals the tools that it dropped for its own reasons, such as the user's deny rules.
 func (c *Catalog) Warnings(offered []string) []string {
 	kept := make(map[string]bool, len(offered))
 	for _, name := range offered {

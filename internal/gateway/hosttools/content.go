@@ -16,7 +16,7 @@ import (
 
 const imageMarker = "<dsh-read-image-v1>"
 
-// outcomeOf returns what the model is to see of a host's reply: text and images that the vendor takes.
+// outcomeOf converts a host's reply to what the model will see: text and images that the vendor accepts.
 func outcomeOf(reply agentstream.Reply, tool string) (outcome Outcome) {
 	blocks := reply.MCPContent
 	switch {
@@ -46,7 +46,7 @@ func outcomeOf(reply agentstream.Reply, tool string) (outcome Outcome) {
 	return outcome
 }
 
-// carry returns one block of MCP content as text or an image. Its error describes a block that can be neither.
+// carry converts one block of MCP content to text or an image. If that isn't possible, its error describes the block.
 func carry(block agentstream.MCPBlock) ([]agentstream.MCPBlock, error) {
 	switch resource := block.Resource; {
 	case block.Type == agentstream.BlockText && history.IsBlank(block.Text):

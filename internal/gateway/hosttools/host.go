@@ -19,13 +19,13 @@ import (
 	"github.com/subgate/subgate/internal/loopback"
 )
 
-// Host is where one request's tool calls go.
+// Host is the destination of one request's tool calls.
 type Host struct {
 	client      *http.Client
 	url, ticket string
 }
 
-// NewHost checks a bridge's address and ticket. An error starts with the field at fault.
+// NewHost validates a bridge's address and ticket. An error starts with the name of the invalid field.
 func NewHost(client *http.Client, bridge *agentstream.Bridge) (*Host, error) {
 	if _, err := loopback.ParseURL(bridge.URL); err != nil {
 		return nil, fmt.Errorf("url %w", err)
@@ -36,8 +36,8 @@ func NewHost(client *http.Client, bridge *agentstream.Bridge) (*Host, error) {
 	return &Host{client: client, url: bridge.URL, ticket: bridge.Ticket}, nil
 }
 
-// Prepare checks a call of the tool that the engine knows as name, and returns what to post for it.
-// With a costly schema that can take seconds.
+// Prepare validates a call of the tool that the engine knows as name, and returns the
+// invocation to post. With an expensive schema, that can take seconds.
 func (c *Catalog) Prepare(ctx context.Context, name, callID string, args jsontext.Value) (agentstream.Invocation, error) {
 	tool := c.byName[name]
 	if tool == nil {
@@ -50,13 +50,13 @@ func (c *Catalog) Prepare(ctx context.Context, name, callID string, args jsontex
 	return invocation, checkArguments(ctx, tool.InputSchema, args)
 }
 
-// Outcome is the end of a call, as the model is to see it.
+// Outcome is the result of a call, as the model will see it.
 type Outcome struct {
 	Content []agentstream.MCPBlock
 	Refused bool
-	// Warning, if set, tells the caller of a part of the result that the model doesn't get.
+	// Warning, if set, tells the caller about a part of the result that the model doesn't receive.
 	Warning string
-	// Messages arrived from the user during the call.
+	// Messages are those that the user sent during the call.
 	Messages []agentstream.Message
 }
 
@@ -65,7 +65,7 @@ func Refusal(reason error) Outcome {
 	return Outcome{Content: text("REFUSED: " + reason.Error()), Refused: true}
 }
 
-// Invoke posts a call to the host, and waits for as long as it takes.
+// Invoke posts a call to the host, and waits for the reply with no timeout.
 func (h *Host) Invoke(ctx context.Context, invocation agentstream.Invocation) Outcome {
 	reply, err := h.post(ctx, invocation)
 	if err != nil {

@@ -20,16 +20,18 @@ import (
 
 const schemaURL = "tool:///input"
 
-// patternTimeout stops a pattern that backtracks without end. A test shortens it.
+// patternTimeout stops a regular expression that backtracks excessively. It is a variable so that a test can shorten it.
 var patternTimeout = time.Second
 
-// propertyName is what the engine demands of a top-level property.
+// propertyName matches the names that the engine accepts for a top-level property.
 var propertyName = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,64}$`)
 
-// soundSchemas holds the digests of schemas that are good as they stand. A host sends the same ones with each conversation.
+// soundSchemas caches the digests of schemas that are valid without changes,
+// since a host sends the same ones with each conversation.
 var soundSchemas, _ = lru.New[[sha256.Size]byte, struct{}](4 * agentstream.MaxTools) // It fails only for a size below 1.
 
-// vetSchema returns a tool's schema as the engine is to get it, if arguments can be checked against it.
+// vetSchema returns a tool's schema in the form that the engine needs. It
+// fails if arguments can't be validated against the schema.
 func vetSchema(raw jsontext.Value) (jsontext.Value, error) {
 	digest := sha256.Sum256(raw)
 	if soundSchemas.Contains(digest) {
@@ -45,7 +47,7 @@ func vetSchema(raw jsontext.Value) (jsontext.Value, error) {
 	return vetted, err
 }
 
-// parseSchema returns a schema as the engine is to get it, and decoded. The only change
+// parseSchema returns a schema both in the form that the engine needs and decoded. Its only change
 // is to add a missing top-level type, without which the engine drops the tool.
 func parseSchema(raw jsontext.Value) (jsontext.Value, map[string]any, error) {
 	if raw == nil || raw.Kind() == 'n' || raw.Kind() == 't' {
@@ -76,10 +78,10 @@ func parseSchema(raw jsontext.Value) (jsontext.Value, map[string]any, error) {
 	return raw, document, nil
 }
 
-// newCompiler returns a compiler whose patterns spend from work, which is nil if they will match nothing.
+// newCompiler returns a compiler whose patterns charge their matches to work. work may be nil if no pattern will be matched.
 func newCompiler(work *allowance) *jsonschema.Compiler {
 	compiler := jsonschema.NewCompiler()
-	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // No scheme, so no file and no network.
+	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // With no schemes, it can load nothing from files or the network.
 	compiler.UseRegexpEngine(func(source string) (jsonschema.Regexp, error) { return compilePattern(source, work) })
 	return compiler
 }
@@ -95,7 +97,7 @@ func compileDocument(compiler *jsonschema.Compiler, url string, document map[str
 	return schema, nil
 }
 
-// reasons puts a validation error on one line, without the heading that names our made-up URL.
+// reasons formats a validation error on one line, without the heading that names our internal URL.
 func reasons(err error) string {
 	text := err.Error()
 	if _, list, ok := strings.Cut(text, "\n"); ok {
@@ -104,7 +106,7 @@ func reasons(err error) string {
 	return fmt.Sprintf("%.2000s", strings.TrimPrefix(strings.Join(strings.Fields(text), " "), "- "))
 }
 
-// pattern is a regular expression in the dialect of JSON Schema, ECMA-262, which Go's own is not.
+// pattern is a regular expression in ECMA-262, the dialect of JSON Schema, which Go's regexp package doesn't implement.
 type pattern struct {
 	*regexp2.Regexp
 	work *allowance

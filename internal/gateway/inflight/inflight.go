@@ -1,4 +1,4 @@
-// Package inflight bounds the memory that large bodies take at one time.
+// Package inflight limits the total memory that large HTTP bodies use at one time.
 package inflight
 
 import (
@@ -13,34 +13,34 @@ import (
 )
 
 const (
-	// FreeBytes is the size up to which a body takes no share, and so never waits behind a large one.
+	// FreeBytes is the size up to which a body needs no share of the budget, and so never waits behind a large one.
 	FreeBytes = 1 << 20
-	// copies is about how many times a body is in memory while it is decoded and passed on.
+	// copies is roughly how many copies of a body are in memory while it is decoded and forwarded.
 	copies = 4
 )
 
-// ErrFull means that a body's turn didn't come in time.
+// ErrFull means that a body didn't get its share of the budget in time.
 var ErrFull = errors.New("other large bodies are using the memory that is set aside for them")
 
-// Budget is memory that bodies share. The first to ask is the first to get it.
+// Budget is memory that bodies share. It is granted in the order of asking.
 type Budget struct{ bytes *semaphore.Weighted }
 
-// New returns a budget under which so many bodies of the largest size can be decoded at once.
+// New returns a budget under which the given number of maximum-size bodies can be decoded at once.
 func New(largestAtOnce int) Budget {
 	return Budget{semaphore.NewWeighted(int64(largestAtOnce) * copies * agentstream.MaxBodyBytes)}
 }
 
-// Body reads a body, and waits for its share before it reads past [FreeBytes]. It is for one goroutine.
+// Body reads a body, and waits for its share of the budget before it reads past [FreeBytes]. It is not safe for concurrent use.
 type Body struct {
 	io.ReadCloser
 	budget Budget
 	ctx    context.Context
-	// length is the most that may come, read what has, and share what is taken from the budget.
+	// length is the body's maximum size, read is how much has been read, and share is how much of the budget it holds.
 	length, read, share int64
 }
 
-// Admit wraps a body of that length, which is negative if unknown. If ctx ends
-// while the body waits for its share, reading it fails with [ErrFull].
+// Admit wraps a body of the given length, which is negative if it is unknown. If ctx ends
+// while the body waits for its share, the read fails with [ErrFull].
 func (b Budget) Admit(ctx context.Context, body io.ReadCloser, length int64) *Body {
 	if length < 0 || length > agentstream.MaxBodyBytes {
 		length = agentstream.MaxBodyBytes
@@ -60,13 +60,13 @@ func (b *Body) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Settle gives back all of the share but that for one copy. The body must have been read and passed on.
+// Settle releases the share, except for the size of one copy. Call it after the body has been read and forwarded.
 func (b *Body) Settle() { b.keep(min(b.share, b.read)) }
 
-// Release gives back the share. Unlike Close, it never waits for the rest of a body.
+// Release releases the whole share. Unlike Close, it never waits for the rest of a body.
 func (b *Body) Release() { b.keep(0) }
 
-// Close gives back the share, and closes the body.
+// Close releases the share, and closes the body.
 func (b *Body) Close() error {
 	b.Release()
 	return b.ReadCloser.Close()
@@ -77,7 +77,7 @@ func (b *Body) keep(share int64) {
 	b.share = share
 }
 
-// Transport puts the bodies of a client's responses under the budget, until each is closed.
+// Transport charges the bodies of a client's responses to the budget, until each is closed.
 func (b Budget) Transport(next http.RoundTripper) http.RoundTripper { return transport{next, b} }
 
 type transport struct {

@@ -1,4 +1,4 @@
-// Package picture checks images, and scales them to what a live engine would send.
+// Package picture validates images, and scales them as a live engine would.
 package picture
 
 import (
@@ -20,24 +20,24 @@ import (
 )
 
 const (
-	// MaxChars is the most base64 that a live engine sends for one image.
+	// MaxChars is the length of the longest base64 text that a live engine sends for one image.
 	MaxChars = 512_000 * 4 / 3
-	// maxSide is the vendor's limit in a request with over 20 images, and the engine's in any.
+	// maxSide, in pixels, is the vendor's limit for a request with over 20 images. The engine applies it to every request.
 	maxSide = 2000
 	// maxPixels is the vendor's limit of 8,000 by 8,000.
 	maxPixels = 8000 * 8000
 )
 
-// decoding admits as many pixels at once as the largest image has.
+// decoding limits the pixels that are being decoded at once to those of one image of the maximum size.
 var decoding = semaphore.NewWeighted(maxPixels)
 
-// Info is what an image's header says.
+// Info holds the facts in an image's header.
 type Info struct {
 	MediaType     string
 	Width, Height int
 }
 
-// Inspect reads the header of an image in base64.
+// Inspect reads the header of a base64-encoded image.
 func Inspect(data string) (Info, error) {
 	config, format, err := image.DecodeConfig(decodeBase64(data))
 	switch {
@@ -50,7 +50,7 @@ func Inspect(data string) (Info, error) {
 	}
 }
 
-// Fit returns an image that is within the engine's limits: the same one if it is, and else a JPEG.
+// Fit returns an image that is within the engine's limits. That is the same image if possible, and otherwise a smaller JPEG.
 func Fit(ctx context.Context, data string) (string, Info, error) {
 	info, err := Inspect(data)
 	if err != nil || len(data) <= MaxChars && max(info.Width, info.Height) <= maxSide {
@@ -79,7 +79,7 @@ func Fit(ctx context.Context, data string) (string, Info, error) {
 	}
 }
 
-// scale returns the image with side as its longer side, on white, since a JPEG has no transparency.
+// scale resizes an image so that its longer side has the given length. It draws on white, because JPEG has no transparency.
 func scale(original image.Image, side int) *image.RGBA {
 	from := original.Bounds()
 	longer := max(from.Dx(), from.Dy())

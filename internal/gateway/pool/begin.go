@@ -20,34 +20,34 @@ import (
 )
 
 const (
-	// requestTime is ample for an engine that has begun a turn to call the model.
+	// requestTime is more than enough for an engine that has begun a turn to send its model request.
 	requestTime = 400 * time.Millisecond
 
-	// A spare runs a whole turn, less the model call, for each exchange that is replayed to it. These are the
-	// lengths, in messages, from which a transcript is faster: on a parked engine, and on one that has yet to start.
+	// A spare runs a whole turn, except for the model call, for each exchange that is replayed to it. These are the history
+	// lengths, in messages, from which loading a transcript is faster: on a parked engine, and on one that has yet to start.
 	resumeParkedFrom = 24
 	resumeColdFrom   = 112
 )
 
-// Request is what an engine is needed for.
+// Request describes the engine and the conversation that a run needs.
 type Request struct {
 	Kind    engine.Kind
 	Setup   engine.Setup
 	Tools   *hosttools.Catalog
 	History *history.History
-	// Owner, Guest and ConversationID keep conversations apart: an engine never serves two values of any.
+	// Owner, Guest and ConversationID isolate conversations: an engine never serves requests that differ in any of them.
 	Owner          string
 	Guest          bool
 	ConversationID string
 	// ForkOf names another of the owner's conversations, which this one may continue.
 	ForkOf string
-	// OneShot keeps the engine from serving any other request.
+	// OneShot prevents the engine from being reused for another request.
 	OneShot bool
 	// Secrets are kept out of the transcripts on disk.
 	Secrets redact.Secrets
 }
 
-// binding returns a digest of all that is fixed for an engine's life, but for its credential.
+// binding returns a digest of everything that is fixed for an engine's life, except for its credential.
 func (r *Request) binding() (string, error) {
 	hash, setup := sha256.New(), r.Setup
 	fixed := []any{r.Kind.BuiltinTools, r.Kind.SearchOnly, setup.Cwd, setup.System, setup.Model, setup.Effort, setup.Servers, setup.ToolServer, r.Tools.Tools()}
@@ -57,8 +57,8 @@ func (r *Request) binding() (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)[:16]), nil
 }
 
-// Begin starts a turn on the warmest engine that fits. An idle engine that turns out
-// to be broken has called no model yet, so the next best takes its place.
+// Begin starts a turn on the suitable engine that needs the least preparation. An idle engine that turns
+// out to be broken has not called the model yet, so Begin falls back to the next best.
 func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
 	binding, err := request.binding()
 	if err != nil {
@@ -90,7 +90,7 @@ func (p *Pool) Begin(ctx context.Context, request Request) (*Lease, error) {
 	return l, nil
 }
 
-// followUp reports whether the turn has begun on a live engine.
+// followUp tries to begin the turn on a live engine, and reports whether it did.
 func (p *Pool) followUp(ctx context.Context, l *Lease) bool {
 	s, words := p.claimLive(l)
 	if s == nil {
@@ -103,7 +103,7 @@ func (p *Pool) followUp(ctx context.Context, l *Lease) bool {
 	c := s.conversation
 	l.Warmth, l.Warnings, l.toolWarnings, l.holdsMore = agentstream.EngineLive, c.warnings, c.warnings, c.holdsMore
 	return p.try(ctx, l, s, func() error {
-		// A file that went on from none would pass for the whole conversation.
+		// If the earlier turns weren't stored, a file with only this turn would be mistaken for the whole conversation.
 		l.open(ctx, &transcripts.Past{From: c.end}, c.end.File != "")
 		return l.ask(ctx, []agentstream.Message{{Role: agentstream.RoleUser, Content: words}})
 	})
@@ -121,7 +121,7 @@ func (p *Pool) beginAfresh(ctx context.Context, l *Lease) error {
 	if err == nil || past.From.File == "" || ctx.Err() != nil {
 		return err
 	}
-	p.log.Warn("a kept transcript could not be resumed, and the conversation is rebuilt", "reason", err)
+	p.log.Warn("a kept transcript could not be resumed, so the conversation is being rebuilt", "reason", err)
 	return p.beginFrom(ctx, l, p.store.Rebuild(l.kept))
 }
 
@@ -158,7 +158,7 @@ func (p *Pool) beginFrom(ctx context.Context, l *Lease, past *transcripts.Past) 
 	return nil
 }
 
-// fitImages is [history.FitImages] but for the user's last words, whose images the engine fits sooner.
+// fitImages applies [history.FitImages] to everything except the user's last message, whose images the engine resizes faster.
 func fitImages(ctx context.Context, messages []agentstream.Message) ([]agentstream.Message, []string, error) {
 	if len(messages) == 0 {
 		return nil, nil, context.Cause(ctx)
@@ -176,7 +176,7 @@ func fitImages(ctx context.Context, messages []agentstream.Message) ([]agentstre
 	return fitted, warnings, err
 }
 
-// try reports whether begin succeeded on the engine of s.
+// try runs begin on the engine of s, and reports whether it succeeded.
 func (p *Pool) try(ctx context.Context, l *Lease, s *slot, begin func() error) bool {
 	var err error
 	if l.process, err = p.take(ctx, s); err == nil {
@@ -185,12 +185,12 @@ func (p *Pool) try(ctx context.Context, l *Lease, s *slot, begin func() error) b
 		}
 	}
 	if err != nil && ctx.Err() == nil {
-		p.log.Warn("an idle engine failed, and another takes its place", "engine", l.Warmth, "reason", err)
+		p.log.Warn("an idle engine failed, so another is used instead", "engine", l.Warmth, "reason", err)
 	}
 	return err == nil
 }
 
-// claim begins on a spare, to which it replays the messages.
+// claim begins the turn on a spare, and replays the messages to it.
 func (l *Lease) claim(ctx context.Context, past *transcripts.Past, messages []agentstream.Message) error {
 	if err := l.process.Claim(ctx, l.request.Setup, l.request.Tools.Usable); err != nil {
 		return err
@@ -199,7 +199,7 @@ func (l *Lease) claim(ctx context.Context, past *transcripts.Past, messages []ag
 	return l.ask(ctx, messages)
 }
 
-// resume begins on a parked engine, which gets all but the user's last words as a transcript.
+// resume begins the turn on a parked engine, which receives everything before the user's last message as a transcript.
 func (l *Lease) resume(ctx context.Context, past *transcripts.Past, messages []agentstream.Message) error {
 	added, words := transcripts.Split(messages)
 	added = slices.Concat(past.Added, added)
@@ -207,7 +207,7 @@ func (l *Lease) resume(ctx context.Context, past *transcripts.Past, messages []a
 		return err
 	}
 	if version := l.process.Version(); past.From.File != "" && version != past.EngineVersion {
-		return fmt.Errorf("it was made by the engine's version %s, and this is %s", past.EngineVersion, version)
+		return fmt.Errorf("it was written by engine version %s, and this engine is version %s", past.EngineVersion, version)
 	}
 	l.open(ctx, past, true)
 	l.file.Add(added)

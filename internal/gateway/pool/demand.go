@@ -8,18 +8,20 @@ import (
 )
 
 const (
-	// inUseFor is how long a conversation's last request keeps spares of its kind, unless it was the last of all.
+	// inUseFor is how long spares of a kind are kept after a conversation's last request.
+	// Spares for the most recent conversation are kept indefinitely.
 	inUseFor = time.Hour
-	// askedFor is how long one spare of a kind is kept after a request with no follow-up, and one of the default kind after the gateway's start.
+	// askedFor is how long one spare of a kind is kept after a one-shot request,
+	// and one of the default kind after the gateway starts.
 	askedFor = 5 * time.Minute
 	maxUses  = 16
 )
 
-// demand is what has been asked of a pool lately, from which it knows which engines to keep ready.
+// demand records the pool's recent requests, which determine the engines to keep ready.
 type demand struct {
-	// uses holds the engines that conversations have had, newest first.
+	// uses holds the kinds of engine that conversations have used, newest first.
 	uses []use
-	// asked holds the last request for each kind. The first is the kind that a request gets by default.
+	// asked holds the last request for each kind. The default kind comes first.
 	asked []use
 }
 
@@ -49,14 +51,14 @@ func (d *demand) note(e transcripts.Engine, oneShot bool) {
 	}
 }
 
-// stopParking wants no more parked engines for e, until a conversation has had it again.
+// stopParking stops keeping parked engines for e, until a conversation uses it again.
 func (d *demand) stopParking(e transcripts.Engine) {
 	for i := range d.uses {
 		d.uses[i].unparked = d.uses[i].unparked || d.uses[i].Engine == e
 	}
 }
 
-// wanted returns how many engines to keep ready: spares by their kind, and parked ones by kind and place.
+// wanted returns how many engines to keep ready: spares by kind, and parked engines by kind and place.
 func (d *demand) wanted(spares int) map[transcripts.Engine]int {
 	wanted := map[transcripts.Engine]int{}
 	if len(d.uses) == 0 {

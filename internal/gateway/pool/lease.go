@@ -13,8 +13,8 @@ import (
 	"github.com/subgate/subgate/internal/gateway/transcripts"
 )
 
-// Lease is the use of an engine whose turn has begun. It stands in for that engine, and so learns
-// what the run's host is told. It must end with End.
+// Lease is the exclusive use of an engine whose turn has begun. It wraps the engine, so that
+// it can record what the run's host is told. The caller must call End.
 type Lease struct {
 	Warmth agentstream.Warmth
 	Turn   engine.TurnStarted
@@ -30,16 +30,16 @@ type Lease struct {
 	process process
 	tenant  *tenant
 	file    *transcripts.Writer
-	// holdsMore is as for a [conversation].
+	// holdsMore has the same meaning as in [conversation].
 	holdsMore bool
-	// toolWarnings are those of Warnings that hold for as long as the engine lives.
+	// toolWarnings are the Warnings that stay true for as long as the engine lives.
 	toolWarnings []string
 
 	mu     sync.Mutex // guards answer, since a tool's result may come from any goroutine
 	answer *history.Answer
 }
 
-// open starts the record of a run that goes on from past. keepable is false if past isn't the whole of it.
+// open starts recording a run that continues from past. keepable is false if past is not the whole earlier conversation.
 func (l *Lease) open(ctx context.Context, past *transcripts.Past, keepable bool) {
 	p, request := l.pool, l.request
 	l.answer = &history.Answer{Request: request.History.End(), Earlier: past.Earlier}
@@ -61,7 +61,7 @@ func (l *Lease) ask(ctx context.Context, messages []agentstream.Message) (err er
 	return err
 }
 
-// abandon lets go of an engine whose turn didn't begin.
+// abandon stops an engine whose turn failed to begin.
 func (l *Lease) abandon() {
 	process, tenant := l.process, l.tenant
 	process.Record(nil)
@@ -76,7 +76,7 @@ func (l *Lease) abandon() {
 	})
 }
 
-// Next is as for [engine.Engine].
+// Next wraps [engine.Engine.Next], and records the output.
 func (l *Lease) Next(ctx context.Context) (engine.Output, error) {
 	output, err := l.process.Next(ctx)
 	switch output := output.(type) {
@@ -111,7 +111,7 @@ func (l *Lease) noteBlock(block engine.Block) {
 	}
 }
 
-// Prompt is as for [engine.Engine]. It takes what the user has said in mid-run.
+// Prompt wraps [engine.Engine.Prompt], and records the messages as ones that the user sent during the run.
 func (l *Lease) Prompt(ctx context.Context, messages []agentstream.Message) (engine.TurnStarted, error) {
 	for _, message := range messages {
 		for _, block := range message.Content {
@@ -121,7 +121,7 @@ func (l *Lease) Prompt(ctx context.Context, messages []agentstream.Message) (eng
 	return l.process.Prompt(ctx, messages)
 }
 
-// Probe is as for [engine.Engine].
+// Probe wraps [engine.Engine.Probe].
 func (l *Lease) Probe() { l.process.Probe() }
 
 func (l *Lease) note(part history.Part) {
@@ -131,9 +131,10 @@ func (l *Lease) note(part history.Part) {
 	l.file.Note(part)
 }
 
-// End takes the run's error, once every tool call has been answered or given up. Without one, the engine
-// is held for a follow-up. With one it is stopped, with its model call and its tools, and End reports
-// whether the run is kept, so that the same messages would go on from its last whole model call.
+// End finishes the lease with the run's error. Call it once every tool call has been answered or abandoned.
+//
+// If err is nil, the engine stays alive for a follow-up. Otherwise it is stopped, together with its model call and its tools, and
+// End reports whether posting the same messages again would resume from the run's last complete model call.
 func (l *Lease) End(err error) (kept bool) {
 	l.allowRefill()
 	p := l.pool
@@ -142,7 +143,7 @@ func (l *Lease) End(err error) (kept bool) {
 		ending := l.ending(err)
 		kept = l.file.Sync() && ending != transcripts.Rejected && (l.request.ConversationID != "" || canRetrySoon(err))
 		p.workers.Go(func() {
-			p.stop(l.process) // It may add to its transcript as it ends.
+			p.stop(l.process) // The engine may add to its transcript as it exits.
 			l.closeFile(ending)
 			p.dismiss(l.tenant)
 		})
@@ -152,7 +153,7 @@ func (l *Lease) End(err error) (kept bool) {
 	l.answer.Finished = true
 	end := l.closeFile(transcripts.Finished)
 	if !l.request.OneShot {
-		p.hold(l.process, &conversation{
+		p.keepLive(l.process, &conversation{
 			home: l.home, binding: l.kept.Binding, credential: l.request.credential(),
 			answer: l.answer, end: end, holdsMore: l.holdsMore || l.process.SavedResults(), warnings: l.toolWarnings,
 		})
@@ -185,7 +186,7 @@ func (l *Lease) closeFile(ending transcripts.Ending) transcripts.Point {
 	return l.file.Close(l.answer, ending)
 }
 
-// ending says how a run that failed with err has ended.
+// ending classifies a run that failed with err.
 func (l *Lease) ending(err error) transcripts.Ending {
 	failure, ok := errors.AsType[*agentstream.Error](err)
 	if ok && len(l.answer.Parts) == 0 && (failure.Code == agentstream.CodeInvalidRequest || failure.Code == agentstream.CodeContextOverflow) {

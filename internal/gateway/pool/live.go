@@ -10,34 +10,34 @@ import (
 	"github.com/subgate/subgate/internal/gateway/transcripts"
 )
 
-// briefIdle is how long an engine waits for a follow-up if another could resume its conversation and lose nothing.
+// briefIdle is how long an engine waits for a follow-up if another engine could resume its conversation without loss.
 const briefIdle = 3 * time.Minute
 
-// credential is what an engine pays with. It has one for life.
+// credential is the secret with which an engine pays. It never changes during the engine's life.
 type credential struct{ apiKey, token string }
 
 func (r *Request) credential() credential { return credential{r.Kind.APIKey, r.Setup.Token} }
 
-// conversation is what a live engine has been given.
+// conversation is the state of a live engine.
 type conversation struct {
 	home       home
 	binding    string
 	credential credential
 	answer     *history.Answer
-	// end is the end of its transcript in the store. It is zero if that isn't kept.
+	// end is the end of the engine's transcript in the store. It is zero if the transcript isn't stored.
 	end transcripts.Point
-	// holdsMore means that the engine has what no transcript does: an external MCP server
-	// that the model has called, which may have something open, or results that it saved in files.
+	// holdsMore means that the engine has state that a transcript can't restore: either results that it saved in
+	// files, or an external MCP server that the model has called and that may have something open.
 	holdsMore bool
 	warnings  []string
 }
 
-// replaceable reports whether a kept transcript holds all that the engine does.
+// replaceable reports whether the stored transcript holds all of the engine's state.
 func (c *conversation) replaceable() bool { return c.end.File != "" && !c.holdsMore }
 
-// claimLive takes the one live engine that the request continues, if there is just one: two with
-// the same words may have made different tool calls. It returns the user's words that are new to it.
-// The other engines of a conversation with an ID are out of date, and go.
+// claimLive takes the live engine that the request continues, and returns the user's new content. It takes
+// none if several match, because engines with the same text may have made different tool calls. If the
+// conversation has an ID, its other engines are out of date and are stopped.
 func (p *Pool) claimLive(l *Lease) (found *slot, words agentstream.Content) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -62,15 +62,15 @@ func (p *Pool) claimLive(l *Lease) (found *slot, words agentstream.Content) {
 	return found, words
 }
 
-// retire stops a live engine that has been claimed and can't be used.
+// retire stops a live engine that was claimed but can't be used.
 func (p *Pool) retire(s *slot) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.evictLocked(&p.live, s)
 }
 
-// useCredentialLocked retires the idle engines that hold any other. A run that
-// outlasted a rotation may have left one since the last request.
+// useCredentialLocked stops the idle engines that hold any other credential. A run that outlasted a
+// rotation of the credential may have added such an engine since the last request.
 func (p *Pool) useCredentialLocked(c credential) {
 	if c.apiKey != p.apiKey {
 		p.apiKey = c.apiKey
@@ -83,8 +83,8 @@ func (p *Pool) useCredentialLocked(c credential) {
 	}
 }
 
-// hold keeps an engine for a follow-up. If there is no room, the oldest goes of those that another can replace.
-func (p *Pool) hold(e process, c *conversation) {
+// keepLive keeps an engine for a follow-up. If the pool is full, it evicts the oldest replaceable engine, or else the oldest.
+func (p *Pool) keepLive(e process, c *conversation) {
 	limit := p.config.LiveIdle
 	if c.replaceable() {
 		limit = min(limit, briefIdle)

@@ -1,9 +1,9 @@
-// Package pool finds the engine for each request, so that none waits for a process to start
-// and the vendor reads nothing twice.
+// Package pool chooses the engine for each request, so that requests don't wait
+// for a process to start and hit the vendor's prompt cache.
 //
-// A follow-up goes to the live engine that gave the last answer. Any other request goes on from the longest
-// kept transcript that it continues, on an engine that is parked for that. What is left, which for a new
-// conversation is all, is replayed. A short replay with no transcript goes to a spare, which is ready sooner.
+// A follow-up goes to the live engine that gave the last answer. Any other request resumes, on a parked engine, the
+// longest stored transcript that it continues. The remaining messages, which for a new conversation are all of them,
+// are replayed. A short replay with no transcript goes to a spare, which is ready sooner.
 package pool
 
 import (
@@ -18,24 +18,27 @@ import (
 	"github.com/subgate/subgate/internal/gateway/transcripts"
 )
 
-// Config sizes a pool.
+// Config holds a pool's limits and settings.
 type Config struct {
-	// Spares is the number of each kind that is in use: with built-in tools, and without.
-	Spares  int
+	// Spares is the number of spares for each kind that is in use: with built-in tools, and without.
+	Spares int
+	// MaxLive is the most engines that may wait for a follow-up.
 	MaxLive int
 	// LiveIdle is the longest that an engine waits for a follow-up.
 	LiveIdle time.Duration
-	// NoBuiltinTools keeps no spares with built-in tools.
+	// NoBuiltinTools means that no spares with built-in tools are kept.
 	NoBuiltinTools bool
-	// APIKey is the key for the first spares, if the credential is one.
+	// APIKey is the key for the first spares, if the credential is an API key.
 	APIKey string
-	// StateDir holds the kept transcripts, each for Keep, and KeepBytes in all.
-	StateDir  string
-	Keep      time.Duration
+	// StateDir is the folder that holds the stored transcripts.
+	StateDir string
+	// Keep is how long a transcript is stored after its last use.
+	Keep time.Duration
+	// KeepBytes limits the total size of the stored transcripts.
 	KeepBytes int64
 }
 
-// process is what a pool needs of an [*engine.Engine].
+// process is the part of an [*engine.Engine] that a pool uses.
 type process interface {
 	Claim(context.Context, engine.Setup, engine.ToolSource) error
 	Resume(context.Context, engine.Setup, engine.ToolSource, []engine.Entry) error
@@ -52,7 +55,7 @@ type process interface {
 	Models() []agentstream.Model
 }
 
-// shape is all that is fixed as an engine starts. One with no place is a spare, which takes a claim.
+// shape holds everything that is fixed when an engine starts. A shape with no place describes a spare, which waits for a claim.
 type shape struct {
 	engine.Kind
 	engine.Place
@@ -70,21 +73,21 @@ type Pool struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
-	// starts admits as many starting engines as there are cores, so that
-	// in a burst the first requests don't wait for the last.
+	// starts is a semaphore that admits one starting engine per core, so that in a
+	// burst the first requests aren't slowed by the last.
 	starts chan struct{}
-	// probed is closed once an engine of the default kind has started, or failed to.
+	// probed is closed once an engine of the default kind has started or has failed to start.
 	probed   chan struct{}
 	endProbe func()
 
 	mu           sync.Mutex // guards the rest
-	spares, live []*slot    // oldest first; spares holds the parked engines too
+	spares, live []*slot    // oldest first; spares includes the parked engines
 	tenants      []*tenant
 	demand       demand
-	apiKey       string // the one that spares are started with
-	settingUp    int    // the requests with which a starting spare would compete
-	// withTools and withoutTools are how the starts have gone of spares with and without built-in tools.
-	withTools, withoutTools record
+	apiKey       string // the key with which spares are started
+	settingUp    int    // the number of requests with which a starting spare would compete for a core
+	// withTools and withoutTools record the outcomes of starting spares with and without built-in tools.
+	withTools, withoutTools startHistory
 	backoff                 time.Duration
 	retry                   *time.Timer // non-nil while backing off
 	version                 string
@@ -127,14 +130,14 @@ func (p *Pool) Close() {
 	p.store.Close()
 }
 
-// Models returns the models that the last engine to start listed.
+// Models returns the models that the most recently started engine listed.
 func (p *Pool) Models() []agentstream.Model {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.models
 }
 
-// Status counts the idle engines, and gives the version that the last one to start reported.
+// Status counts the idle engines, and returns the version that the most recently started engine reported.
 func (p *Pool) Status() (counts agentstream.EngineCounts, version string) {
 	counts.KeepProblem = p.store.Problem()
 	p.mu.Lock()
@@ -153,8 +156,8 @@ func (p *Pool) Status() (counts agentstream.EngineCounts, version string) {
 		counts.Problem = "the engine is still starting"
 	}
 	for _, builtinTools := range p.config.kinds() {
-		if record := p.recordLocked(builtinTools); record.broken() {
-			counts.Problem = record.err.Error()
+		if starts := p.startsLocked(builtinTools); starts.broken() {
+			counts.Problem = starts.err.Error()
 		}
 	}
 	return counts, p.version

@@ -5,20 +5,20 @@ import (
 	"slices"
 )
 
-// slot is an idle engine, and the goroutine that watches it.
+// slot holds an idle engine while a goroutine monitors it.
 type slot struct {
 	shape        shape
 	ready        bool          // guarded by the pool's mutex; false while the engine starts
 	conversation *conversation // nil for a spare
 
 	wake    context.CancelFunc
-	settled chan struct{} // closed once the watcher has let go of engine and err
+	settled chan struct{} // closed once the monitoring goroutine has stopped using engine and err
 	engine  process
 	err     error
 }
 
-// watchLocked adds s to list and keeps it there until it is taken, its engine fails or idle ends.
-// It starts the engine if s has none.
+// watchLocked adds s to list, and keeps it there until it is taken, its engine fails
+// or the context idle ends. It starts the engine if s has none.
 func (p *Pool) watchLocked(idle context.Context, list *[]*slot, s *slot) {
 	s.settled = make(chan struct{})
 	*list = append(*list, s)
@@ -47,7 +47,7 @@ func (p *Pool) watchLocked(idle context.Context, list *[]*slot, s *slot) {
 	})
 }
 
-// take waits for the engine of a slot that has left its list.
+// take returns the engine of a slot that has been removed from its list, waiting for the engine to start if necessary.
 func (p *Pool) take(ctx context.Context, s *slot) (process, error) {
 	s.wake()
 	select {
@@ -63,7 +63,7 @@ func (p *Pool) take(ctx context.Context, s *slot) (process, error) {
 	}
 }
 
-// discard stops the engine of a slot that has left its list, and then dismisses its tenant, if it has one.
+// discard stops the engine of a slot that has been removed from its list, and then dismisses t, if that isn't nil.
 func (p *Pool) discard(s *slot, t *tenant) {
 	s.wake()
 	p.workers.Go(func() {

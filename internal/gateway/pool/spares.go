@@ -13,7 +13,7 @@ import (
 const (
 	firstBackoff = 250 * time.Millisecond
 	lastBackoff  = 30 * time.Second
-	// longestHold is how long one request's setting up may keep spares from starting.
+	// longestHold is the longest that one request's set-up may delay the start of spares.
 	longestHold = time.Second
 )
 
@@ -29,7 +29,7 @@ func (s shape) use() transcripts.Engine {
 	return transcripts.Engine{BuiltinTools: s.BuiltinTools, Place: s.Place}
 }
 
-// followDemand lets spares go as they fall out of use. It starts from the last use before this gateway's start.
+// followDemand stops spares as they fall out of use. It begins with the last use that was stored before the gateway started.
 func (p *Pool) followDemand() {
 	if last, ok := p.store.LastEngine(); ok {
 		p.mu.Lock()
@@ -51,12 +51,12 @@ func (p *Pool) balance() {
 	p.balanceLocked()
 }
 
-// balanceLocked stops the spares that aren't wanted, and starts those that are missing.
+// balanceLocked stops the spares that are no longer wanted, and starts those that are missing.
 func (p *Pool) balanceLocked() {
 	missing := p.demand.wanted(p.config.Spares)
 	for i, builtinTools := range p.config.kinds() {
-		// Even with no spares wanted, one engine is started to learn whether engines can.
-		if kind, record := (transcripts.Engine{BuiltinTools: builtinTools}), p.recordLocked(builtinTools); i == 0 && !record.worked || record.failures > 0 {
+		// Even if no spares are wanted, one engine is started to find out whether engines can start.
+		if kind, starts := (transcripts.Engine{BuiltinTools: builtinTools}), p.startsLocked(builtinTools); i == 0 && !starts.worked || starts.failures > 0 {
 			missing[kind] = max(missing[kind], 1)
 		}
 	}
@@ -84,17 +84,17 @@ func (p *Pool) spareStarted(s *slot) {
 	}
 }
 
-// spareLostLocked keeps a spare that can't live from being started over and over.
+// spareLostLocked prevents a spare that keeps dying from being restarted in a tight loop.
 func (p *Pool) spareLostLocked(s *slot) {
 	if s.shape.parked() {
-		// Its folder may be gone, which is no fault of other engines.
+		// Its folder may have been deleted, which doesn't affect other engines.
 		p.demand.stopParking(s.shape.use())
 	} else {
 		p.backOffLocked()
 	}
 }
 
-// claimSpare takes an engine off the list: one that is ready, or else one that is on its way.
+// claimSpare removes a matching engine from the list. It prefers one that is ready to one that is still starting.
 func (p *Pool) claimSpare(wanted shape) *slot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -113,7 +113,7 @@ func (p *Pool) hasSpare(wanted shape) bool {
 	return slices.ContainsFunc(p.spares, func(s *slot) bool { return s.shape == wanted })
 }
 
-// holdRefill keeps spares from starting, since they would take cores from a request that is setting up.
+// holdRefill delays the start of spares until release is called, because they would take CPU time from a request's set-up.
 func (p *Pool) holdRefill() (release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -128,7 +128,7 @@ func (p *Pool) holdRefill() (release func()) {
 	return release
 }
 
-// backOffLocked delays the next refill, for longer each time until a request gets going.
+// backOffLocked delays the next refill. The delay doubles each time, until a request starts successfully.
 func (p *Pool) backOffLocked() {
 	if p.retry != nil || p.ctx.Err() != nil {
 		return

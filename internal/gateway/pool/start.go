@@ -7,25 +7,25 @@ import (
 )
 
 const (
-	// usualStart is about how long an engine keeps a core busy as it starts.
+	// usualStart is roughly how long a starting engine keeps a core busy.
 	usualStart = 100 * time.Millisecond
-	// slowStart is how long an engine that hangs at start may keep others from starting.
+	// slowStart is the longest that an engine which hangs at startup may block others from starting.
 	slowStart = time.Second
 )
 
-// record is how the starts of one kind of engine have gone.
-type record struct {
-	worked   bool // ever
-	failures int  // in a row
+// startHistory records the outcomes of starting one kind of engine.
+type startHistory struct {
+	worked   bool // whether a start has ever succeeded
+	failures int  // the number of consecutive failures
 	err      error
 }
 
-func (r record) untried() bool { return !r.worked && r.failures == 0 }
+func (r startHistory) untried() bool { return !r.worked && r.failures == 0 }
 
-// broken allows for one failure, which may be no more than an engine that someone killed.
-func (r record) broken() bool { return r.failures > 1 || r.failures == 1 && !r.worked }
+// broken tolerates one failure after a success, because someone may simply have killed that engine.
+func (r startHistory) broken() bool { return r.failures > 1 || r.failures == 1 && !r.worked }
 
-// awaitCore waits until a core is free to start an engine on.
+// awaitCore waits until a core is free for starting an engine.
 func (p *Pool) awaitCore(ctx context.Context) (release func(), err error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -40,7 +40,7 @@ func (p *Pool) awaitCore(ctx context.Context) (release func(), err error) {
 	return release, nil
 }
 
-// start starts an engine. Of a spare it notes whether it could; another's failure may be its request's doing.
+// start starts an engine. It records the outcome only for a spare, because another engine's failure may be caused by its request.
 func (p *Pool) start(ctx context.Context, s shape) (process, error) {
 	release, err := p.awaitCore(ctx)
 	if err != nil {
@@ -48,10 +48,10 @@ func (p *Pool) start(ctx context.Context, s shape) (process, error) {
 	}
 	e, err := p.launch(ctx, s)
 	if err != nil {
-		e = nil // It holds a nil pointer.
+		e = nil // The interface holds a nil pointer.
 	}
 	if s.parked() && err == nil {
-		time.AfterFunc(usualStart, release) // It says nothing when it has loaded.
+		time.AfterFunc(usualStart, release) // A parked engine gives no sign when it has loaded.
 		return e, nil
 	}
 	release()
@@ -64,11 +64,11 @@ func (p *Pool) start(ctx context.Context, s shape) (process, error) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if last := p.recordLocked(s.BuiltinTools); err == nil {
-		*last, p.version, p.models = record{worked: true}, e.Version(), e.Models()
+	if last := p.startsLocked(s.BuiltinTools); err == nil {
+		*last, p.version, p.models = startHistory{worked: true}, e.Version(), e.Models()
 	} else {
 		p.log.Error("the engine failed to start", "reason", err)
-		*last = record{worked: last.worked, failures: last.failures + 1, err: err}
+		*last = startHistory{worked: last.worked, failures: last.failures + 1, err: err}
 	}
 	if !p.probingLocked() {
 		p.endProbe()
@@ -76,7 +76,7 @@ func (p *Pool) start(ctx context.Context, s shape) (process, error) {
 	return e, err
 }
 
-func (p *Pool) recordLocked(builtinTools bool) *record {
+func (p *Pool) startsLocked(builtinTools bool) *startHistory {
 	if builtinTools {
 		return &p.withTools
 	}
@@ -84,8 +84,8 @@ func (p *Pool) recordLocked(builtinTools bool) *record {
 }
 
 func (p *Pool) probingLocked() bool {
-	return p.recordLocked(p.config.kinds()[0]).untried()
+	return p.startsLocked(p.config.kinds()[0]).untried()
 }
 
-// Probed is closed once it is known whether engines can start.
+// Probed returns a channel that is closed once it is known whether engines can start.
 func (p *Pool) Probed() <-chan struct{} { return p.probed }

@@ -8,26 +8,27 @@ import (
 	"github.com/subgate/subgate/internal/gateway/history"
 )
 
-// hangUpTime is how long a request waits to learn that its host has hung up on the run before it.
+// hangUpTime is how long a request waits to learn whether its host has cancelled the previous run.
 const hangUpTime = time.Second
 
-// home is whose conversation an engine holds.
+// home identifies the conversation that an engine holds.
 type home struct {
-	// folder is that of its transcripts, which tells the owner and the ID.
+	// folder is the conversation's transcript folder, whose name is derived from the owner and the ID.
 	folder string
 	guest  bool
 }
 
-// tenant is an engine of some conversation that isn't idle: it is at work, or on its way out.
-// The conversation's next engine may have to wait for it.
+// tenant represents a conversation's engine that is not idle: it is either working or being
+// stopped. The conversation's next engine may have to wait for it.
 type tenant struct {
 	home
-	// request is what its run answers, as long as the next may want to go on from that. The pool's mutex guards it.
+	// request identifies the history that the run answers, for as long as a later
+	// run could resume from it. The pool's mutex guards it.
 	request history.Mark
-	// leaving is done once the engine is to stop, or is idle again.
+	// leaving is done once the engine is being stopped or is idle again.
 	leaving context.Context
 	leave   context.CancelFunc
-	// gone is closed once it has stopped and its transcript is whole, or it is idle again.
+	// gone is closed once the engine has stopped and its transcript is complete, or once it is idle again.
 	gone chan struct{}
 }
 
@@ -49,8 +50,8 @@ func (p *Pool) dismiss(t *tenant) {
 	close(t.gone)
 }
 
-// awaitPredecessors waits for the engines that a request takes over from: those whose run was stopped
-// a moment ago and whose transcript it goes on with, and those whose MCP servers may hold what its own will need.
+// awaitPredecessors waits for the engines that a request takes over from. Those are the engines whose run has just been stopped
+// and whose transcript it resumes, and those whose MCP servers may still hold resources that its own will need.
 func (p *Pool) awaitPredecessors(ctx context.Context, l *Lease) {
 	named := l.request.ConversationID != ""
 	forked := home{l.kept.ForkFolder(), l.request.Guest}
@@ -68,13 +69,13 @@ func (p *Pool) awaitPredecessors(ctx context.Context, l *Lease) {
 	}
 	p.mu.Unlock()
 
-	// A host hangs up and posts afresh on two connections, which we may hear of in either order.
-	patience, cancel := context.WithTimeout(ctx, hangUpTime)
+	// A host cancels one request and posts the next on separate connections, so we may see them in either order.
+	deadline, cancel := context.WithTimeout(ctx, hangUpTime)
 	defer cancel()
 	for _, t := range unsure {
 		select {
 		case <-t.leaving.Done():
-		case <-patience.Done():
+		case <-deadline.Done():
 		}
 	}
 	for _, t := range append(leaving, slices.DeleteFunc(unsure, func(t *tenant) bool { return t.leaving.Err() == nil })...) {

@@ -9,13 +9,13 @@ import (
 	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
-// What the model reads of a sub-agent or a search that was given no more model calls.
+// The model sees these as the result of a sub-agent or a search that was denied further model calls.
 const (
 	stopReason  = "Stopped by the gateway, which allowed no more model calls for a time. If the turn goes on, do what was left undone."
 	limitReason = "Stopped by the gateway, at the limit on a sub-agent's model calls."
 )
 
-// CheckTurnLimit fails if a turn that has made so many model calls may make no more.
+// CheckTurnLimit returns an error if a turn that has made the given number of model calls may make no more.
 func CheckTurnLimit(calls, limit int) error {
 	if calls < limit {
 		return nil
@@ -26,7 +26,7 @@ func CheckTurnLimit(calls, limit int) error {
 	}
 }
 
-// admit reports whether model may be called once more. After one refusal it admits no call.
+// admit reports whether model may be called once more. After one denial, it denies every call.
 func (r *run) admit(ctx context.Context, model string) bool {
 	if r.ending == nil {
 		r.ending = r.Permit(ctx, cmp.Or(model, r.Turn.Model))
@@ -34,7 +34,7 @@ func (r *run) admit(ctx context.Context, model string) bool {
 	return r.ending == nil
 }
 
-// admitMain is admit for the main agent, whose calls are counted.
+// admitMain is like admit for the main agent, whose calls also count against the turn limit.
 func (r *run) admitMain(ctx context.Context) bool {
 	if r.ending == nil {
 		r.ending = CheckTurnLimit(r.modelCalls, r.MaxTurns)
@@ -43,8 +43,8 @@ func (r *run) admitMain(ctx context.Context) bool {
 	return r.permitted
 }
 
-// requesting checks a call that the engine makes unasked, to finish an answer that was cut or empty.
-// The engine can't be made to wait, so a refusal ends the run at once. No tool is running then.
+// requesting checks a call that the engine makes without asking, to finish a truncated or empty answer. The engine
+// can't be made to wait, so a denial ends the run at once. No tool is running at that point.
 func (r *run) requesting(ctx context.Context, request engine.Requesting) error {
 	if request.ContextFull {
 		return engine.ContextFull.Failure()
@@ -75,7 +75,7 @@ func (r *run) batchEnded(ctx context.Context, batch engine.BatchEnded) {
 
 func (r *run) subagentBatchEnded(ctx context.Context, batch engine.BatchEnded) {
 	r.endCalls(batch)
-	// The engine may have refused every call without asking us, and may show a result only after this.
+	// The engine may have rejected every call without asking us, and may report a result only after this point.
 	r.delegations.answered(batch.Parent)
 	for _, block := range batch.Calls {
 		r.delegations.answered(block.ID)

@@ -6,11 +6,11 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// answer sends the model's words, so that what was sent, less what was
-// retracted, is always the whole blocks and then the start of the next.
+// answer emits the model's text and thinking. It maintains the invariant that what was sent, minus
+// what was retracted, is the complete blocks followed by a prefix of the next one.
 type answer struct {
 	emit func(agentstream.Event)
-	// text and thinking have been sent, but their block isn't whole yet.
+	// text and thinking hold what has been sent of the blocks that are not yet complete.
 	text, thinking strings.Builder
 }
 
@@ -36,7 +36,7 @@ func (a *answer) delta(kind agentstream.BlockType, words string) {
 	a.send(kind, words)
 }
 
-// whole sends what is left of a block: all of it, if it came with no deltas.
+// whole sends the rest of a complete block. If the block had no deltas, that is all of it.
 func (a *answer) whole(kind agentstream.BlockType, words string) {
 	rest, fits := strings.CutPrefix(words, a.open(kind).String())
 	if !fits {
@@ -46,7 +46,7 @@ func (a *answer) whole(kind agentstream.BlockType, words string) {
 	a.send(kind, rest)
 }
 
-// retract takes back the deltas of a block that will never be whole.
+// retract withdraws the deltas of a block that will never be completed.
 func (a *answer) retract() {
 	if a.text.Len()+a.thinking.Len() > 0 {
 		a.emit(agentstream.Retract{Text: a.text.String(), Thinking: a.thinking.String()})

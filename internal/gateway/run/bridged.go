@@ -14,17 +14,18 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// posting is a bridged call that the host gets.
+// posting is a bridged call that is sent to the host.
 type posting struct {
 	invocation agentstream.Invocation
 	cancel     context.CancelFunc
-	// result takes the one result, when the host has replied.
+	// result receives the call's result when the host replies.
 	result chan engine.ToolResult
 	// asked means that the engine has asked for the result.
 	asked bool
 }
 
-// toolRequest answers the engine with the host's result, and posts the call unless that was done with an earlier one.
+// toolRequest answers the engine with the host's result. It posts the call
+// first, unless that was posted together with an earlier call.
 func (r *run) toolRequest(ctx context.Context, request engine.ToolRequest) {
 	c := r.track(agentstream.Block{ID: request.CallID, Name: r.Tools.Prefix() + request.Tool, Input: request.Args})
 	var group []*call
@@ -42,26 +43,26 @@ func (r *run) toolRequest(ctx context.Context, request engine.ToolRequest) {
 	}
 	posted, fromMain := c.posted, !c.Subagent
 	posted.asked = true
-	// The engine runs nothing of an agent's beside a bridged call, but other sub-agents may be at work.
+	// An agent runs nothing else during its bridged call, but other sub-agents may be working.
 	agents, _ := r.running()
 	endWait := func() {}
 	if fromMain || agents == 1 {
 		endWait = r.hostWaits.begin()
 	}
-	r.post(ctx, group) // Only now, since the host's tool may at once post a run of its own.
+	r.post(ctx, group) // This must come after the wait has begun, since the host's tool may immediately post a run of its own.
 	r.invocations.Go(func() {
 		defer context.AfterFunc(request.Withdrawn, posted.cancel)()
 		result := <-posted.result
 		endWait()
 		if ctx.Err() != nil {
-			return // An answer would only set off another model call.
+			return // An answer would only trigger another model call.
 		}
 		result.EndTurn = fromMain && !result.IsError && r.interjection.endsTurn()
 		request.Answer(result)
 	})
 }
 
-// prepare checks a call's arguments, as the engine parsed them, and readies it for posting.
+// prepare validates a call's arguments, as the engine parsed them, and makes the call ready to be posted.
 func (r *run) prepare(ctx context.Context, c *call, parsed jsontext.Value) error {
 	args, err := exactArguments(c.Written, parsed)
 	if err != nil {
@@ -75,10 +76,10 @@ func (r *run) prepare(ctx context.Context, c *call, parsed jsontext.Value) error
 	return nil
 }
 
-// group returns the calls to post with first. The engine asks for one call at a time, so for a host
-// that takes them together, those that follow in the message go ahead of its asking. A built-in tool's
-// call ends the group, to keep the order. A call that would be refused is left until the engine asks,
-// since a user's hook may repair it. By then the calls after it may have been posted.
+// group returns the calls to post together with first. The engine asks for one call at a time, so for a host that
+// accepts parallel calls, the later calls in the message are posted before the engine asks for them. A built-in
+// tool's call ends the group, to preserve the order. An invalid call is left until the engine asks for it, because a
+// user's hook may repair it; the calls after it may have been posted by then.
 func (r *run) group(ctx context.Context, first *call) []*call {
 	group := []*call{first}
 	for c := first.next; r.Parallel && c != nil && c.tool != ""; c = c.next {
@@ -121,7 +122,7 @@ func (r *run) invoke(ctx context.Context, invocation agentstream.Invocation) eng
 	return result
 }
 
-// hostWaits tells [Job.Waiting] of the first wait for the host to begin, and of the last to end.
+// hostWaits counts the waits for the host, and notifies [Job.Waiting] when the first begins and when the last ends.
 type hostWaits struct {
 	tell func(bool)
 

@@ -2,24 +2,24 @@ package run
 
 import "github.com/subgate/subgate/internal/gateway/engine"
 
-// delegationQueue gives the sub-agents and searches of a run one model call at a time.
-// Each is known by the ID of the tool call that began it.
+// delegationQueue lets the sub-agents and searches of a run make one model call at a
+// time. Each is identified by the ID of the tool call that started it.
 type delegationQueue struct {
-	// calling is the one whose model call is in progress, if any.
+	// calling identifies the delegation whose model call is in progress, if there is one.
 	calling string
 	waiting []delegation
 }
 
 type delegation struct {
 	callID string
-	// decide lets it call the model or stops it, and reports whether it may call.
+	// decide either lets the delegation call the model or stops it, and reports whether it may call.
 	decide func() bool
 }
 
-// delegate calls decide now or, in a run that makes one model call at a time, when it is that delegation's turn.
+// delegate calls decide now or, in a run that makes one model call at a time, when that delegation's turn comes.
 //
-// An agent that the engine hides never waits, and nor do its searches. It may be compacting
-// the context of the one whose turn it is, and we wouldn't learn when its own turn was over.
+// An agent that the engine hides never waits, and neither do its searches. It may be compacting the context of
+// the delegation whose turn it is, and we would not learn when its own turn had ended.
 func (r *run) delegate(from engine.Origin, callID string, decide func() bool) {
 	if hidden := from.Subagent != "" && from.Parent == ""; hidden || !r.OneCallAtATime() {
 		decide()
@@ -29,7 +29,7 @@ func (r *run) delegate(from engine.Origin, callID string, decide func() bool) {
 	r.delegations.advance()
 }
 
-// answered notes that a delegation has asked for a tool or has ended, so that its model call is as good as over.
+// answered records that a delegation has requested a tool or has ended, which means that its model call is nearly over.
 func (q *delegationQueue) answered(callID string) {
 	if q.calling == callID {
 		q.calling = ""

@@ -7,9 +7,8 @@ import (
 	"github.com/subgate/subgate/internal/gateway/history"
 )
 
-// interjection holds what the user said during a tool call. The engine would pass that on
-// as a note of its own, or inside the tool's result. So the turn is ended after the
-// batch, and the words open the next.
+// interjection holds the messages that the user sent during a tool call. The engine would deliver them as a note of its own, or
+// inside the tool's result. Instead, the turn is ended after the batch, and the messages start the next turn.
 type interjection struct {
 	mu    sync.Mutex // guards the fields below
 	words agentstream.Content
@@ -25,7 +24,7 @@ func (in *interjection) add(message agentstream.Message) error {
 	return err
 }
 
-// endsTurn reports whether the result being sent should end the turn, and notes that it will.
+// endsTurn reports whether the result that is being sent should end the turn, and records that decision.
 func (in *interjection) endsTurn() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -33,8 +32,8 @@ func (in *interjection) endsTurn() bool {
 	return in.ending
 }
 
-// needsStop reports whether the user has spoken and no result has ended the turn, as a failed one can't.
-// The turn must then be stopped, which is the second choice because the engine tells the model of it.
+// needsStop reports whether the user has sent a message and no result has ended the turn, which a failed result can't do. The
+// turn must then be stopped. That is the second choice, because the engine tells the model about the stop.
 func (in *interjection) needsStop() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()

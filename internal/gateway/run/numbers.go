@@ -11,18 +11,18 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// maxExact is the largest integer that the engine, which reads each number as a float64, can tell from the next.
+// maxExact is the largest integer that the engine, which parses every number as a float64, can distinguish from the next.
 const maxExact = 1<<53 - 1
 
 var errRounded = errors.New("a number above 9007199254740991 can't be passed to this tool exactly; pass it as a string")
 
-// exactArguments returns a call's arguments with no large number rounded, or errRounded.
-// parsed is the engine's reading of them, and written is the model's text, if that is known.
+// exactArguments returns a call's arguments without any rounding of large numbers, or errRounded if it can't. parsed is
+// the engine's version of the arguments, and written is the model's original text, if that is known.
 func exactArguments(written, parsed jsontext.Value) (jsontext.Value, error) {
 	if !hasLargeNumber(written) && !hasLargeNumber(parsed) {
 		return parsed, nil
 	}
-	// The canonical form rounds as the engine does, so this shows that it changed nothing else.
+	// The canonical form rounds as the engine does, so equality shows that the engine changed nothing else.
 	ours, theirs := written.Clone(), parsed.Clone()
 	if ours.Canonicalize() != nil || theirs.Canonicalize() != nil || !bytes.Equal(ours, theirs) {
 		return nil, errRounded

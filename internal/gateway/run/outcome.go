@@ -6,20 +6,20 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// Outcome is what is known of a run, however it ended.
+// Outcome is what is known about a run, however it ended.
 type Outcome struct {
 	Usage agentstream.Usage
-	// ToolsRan means that running the request again could repeat their effects.
+	// ToolsRan means that tools have run, so running the request again could repeat their effects.
 	ToolsRan bool
-	// Kept means that the same messages go on from the last whole model call. It is for the caller of [Follow] to set.
+	// Kept means that posting the same messages resumes from the last complete model call. The caller of [Follow] sets it.
 	Kept bool
-	// Rejection says why the vendor takes no request with the credential, and what to do. It is empty if that wasn't seen.
+	// Rejection says why the vendor rejects every request with the credential, and what to do. It is empty if that didn't happen.
 	Rejection string
 }
 
-// Failure words the error that ended a run as its last event.
+// Failure converts the error that ended a run to the run's final event.
 func (o Outcome) Failure(err error) *agentstream.Error {
-	// An engine that broke is replaced, and a gateway that shuts down comes back.
+	// These failures are transient: a broken engine is replaced, and a gateway that shuts down is restarted.
 	failure := agentstream.Error{Code: agentstream.CodeEngineFailed, Message: err.Error(), Passing: true}
 	if typed, ok := errors.AsType[*agentstream.Error](err); ok {
 		failure = *typed

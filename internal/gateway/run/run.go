@@ -1,4 +1,4 @@
-// Package run follows one request's turn on an engine, and tells it as events.
+// Package run follows one request's turn on an engine, and reports it as events.
 package run
 
 import (
@@ -14,20 +14,20 @@ import (
 	"github.com/subgate/subgate/internal/gateway/redact"
 )
 
-// Engine is what a run needs of an [*engine.Engine].
+// Engine is the part of an [*engine.Engine] that a run uses.
 type Engine interface {
 	Next(context.Context) (engine.Output, error)
 	Prompt(context.Context, []agentstream.Message) (engine.TurnStarted, error)
 	Probe()
 }
 
-// Job is a turn that has begun, and how to tell it.
+// Job describes a turn that has begun, its limits, and where its events go.
 type Job struct {
 	Engine Engine
 	Turn   engine.TurnStarted
 	Tools  *hosttools.Catalog
 	Host   *hosttools.Host
-	// Auth decides what advice a refused credential gets.
+	// Auth determines the advice that is given when the vendor rejects the credential.
 	Auth    credential.Kind
 	Secrets redact.Secrets
 
@@ -35,39 +35,39 @@ type Job struct {
 	MaxTurns, SubagentTurns int
 	// EarlierCalls is how many of MaxTurns the turn has used in earlier runs.
 	EarlierCalls int
-	// Stream sends text as it comes, and not in whole blocks.
+	// Stream sends text as it arrives, rather than in complete blocks.
 	Stream bool
 	// Parallel posts the bridged calls of one message together.
 	Parallel bool
 	// OneCallAtATime reports whether sub-agents and searches must take turns to call the model, so
 	// that each call is permitted in the light of the last. Their tools still run side by side.
 	OneCallAtATime func() bool
-	// RefuseTools lets no tool run.
+	// RefuseTools prevents every tool from running.
 	RefuseTools bool
 
-	// Emit takes every event but the last. It may be called from several goroutines.
+	// Emit receives every event except the last. It may be called from several goroutines.
 	Emit func(agentstream.Event)
 	// Observe sees each of the engine's outputs before the run acts on it.
 	Observe func(engine.Output)
-	// Permit is asked before each model call after the first. Its error ends the run, once the tools
-	// that are running have finished. It may block, and the run observes nothing meanwhile.
+	// Permit is called before each model call after the first. Its error ends the run once the running
+	// tools have finished. It may block, and the run reads no outputs meanwhile.
 	Permit func(ctx context.Context, model string) error
-	// Waiting is told true when the run begins to wait for nothing but its host, and false
-	// when that is over. The two alternate, and the last is false.
+	// Waiting is called with true when the run starts to wait only for its host, and with false when
+	// that wait ends. The two alternate, and the last call is always false.
 	Waiting func(bool)
 }
 
-// run belongs to the goroutine that calls [Follow]. The goroutines
-// of the bridged calls use only Job, interjection and hostWaits.
+// run is the state of one turn. It belongs to the goroutine that calls [Follow]. The
+// goroutines of bridged calls use only Job, interjection and hostWaits.
 type run struct {
 	Job
 	outcome Outcome
 
 	answer answer
-	// streamID and countedID are those of the main agent's last message that was streamed, and counted.
+	// streamID is the ID of the main agent's last streamed message, and countedID is that of its last counted message.
 	streamID, countedID string
 	phase               phase
-	unreported          agentstream.Usage // since the last result
+	unreported          agentstream.Usage // usage since the last result
 	failingSince        time.Time
 	silence             silence
 
@@ -75,12 +75,12 @@ type run struct {
 	permitted     bool
 	modelCalls    int
 	subagentCalls map[string]int
-	// ending, once set, admits no more model calls, and is the run's error.
+	// ending, once it is set, denies all further model calls and becomes the run's error.
 	ending  error
-	refused bool // by the vendor's safeguards
+	refused bool // whether the vendor's safeguards stopped an answer
 
 	calls map[string]*call // by ID, until their batch ends
-	// lastCall is the main agent's latest, in its current message.
+	// lastCall is the latest tool call in the main agent's current message.
 	lastCall *call
 	// deferred holds the requests that wait for the end of the stream.
 	deferred     []func()
@@ -90,7 +90,7 @@ type run struct {
 	delegations  delegationQueue
 }
 
-// phase is where the main agent is in a model call.
+// phase is the main agent's position within a model call.
 type phase int
 
 const (
@@ -191,8 +191,8 @@ func (r *run) streamEnded(end engine.StreamEnded) {
 	r.deferred = nil
 }
 
-// afterStream acts now or, if the main agent's message is still streaming, at its end.
-// Only then is it known whether the message stands, and only then has the host its text and usage.
+// afterStream calls act now or, if the main agent's message is still streaming, at the end of that message. Only then is
+// it certain that the message is valid, and only then has the host received its text and usage.
 func (r *run) afterStream(act func()) {
 	if r.phase == streaming {
 		r.deferred = append(r.deferred, act)
@@ -206,7 +206,7 @@ func (r *run) usage(usage agentstream.Usage) {
 	r.Emit(usage)
 }
 
-// result reports whether the run is over. It isn't if the user has cut in.
+// result handles the end of a turn, and reports whether the run is over. It is not over if the user has sent a message meanwhile.
 func (r *run) result(ctx context.Context, result engine.Result) (over bool, err error) {
 	r.outcome.Usage.Add(result.Usage())
 	r.unreported = agentstream.Usage{}

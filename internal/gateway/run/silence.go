@@ -10,30 +10,30 @@ import (
 	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
-// An engine that has said nothing for probeAfter is asked for a sign of life, and has probePatience to give it.
+// An engine that has been silent for probeAfter is sent a liveness check, and has probeTimeout to respond.
 const (
-	probeAfter    = 15 * time.Second
-	probePatience = 45 * time.Second
+	probeAfter   = 15 * time.Second
+	probeTimeout = 45 * time.Second
 )
 
-// How long the vendor may send nothing but pings.
+// These limit how long the vendor may send nothing but pings.
 const (
-	startPatience = 5 * time.Minute
-	// streamPatience spares thinking that shows no words, a compaction, and a call that is repeated without a stream.
-	streamPatience = 10 * time.Minute
-	// subagentPatience is longer, since we see only the whole blocks of a sub-agent's answer.
-	subagentPatience = 30 * time.Minute
+	startTimeout = 5 * time.Minute
+	// streamTimeout allows for hidden thinking, for a compaction, and for a call that is retried without streaming.
+	streamTimeout = 10 * time.Minute
+	// subagentTimeout is longer, because only the complete blocks of a sub-agent's answer are visible.
+	subagentTimeout = 30 * time.Minute
 )
 
-// silence is how long the vendor has sent nothing.
+// silence measures how long the vendor has sent nothing.
 type silence struct {
 	current time.Duration
-	// earlier is what the failed tries of this model call ended in. The engine gives up a
-	// stream that stalls and asks again, and each try may begin well and then stall.
+	// earlier is the silence with which the failed attempts at this model call ended. The engine abandons
+	// a stalled stream and retries, and each attempt may start well and then stall.
 	earlier time.Duration
 }
 
-// endWith ends the silence if output shows that the vendor is at work.
+// endWith resets the silence if output shows that the vendor is working.
 func (s *silence) endWith(output engine.Output) {
 	switch output := output.(type) {
 	case engine.Requesting, engine.StreamStarted, engine.Delta, engine.Progress, engine.Block:
@@ -51,8 +51,8 @@ func (s *silence) endWith(output engine.Output) {
 
 var errQuiet = errors.New("the engine said nothing")
 
-// next returns the engine's next output, or the error for a silence that has lasted too long.
-// Only the time that it waits is counted, so a slow caller or a slow Permit is no silence.
+// next returns the engine's next output, or an error if a silence has lasted too long. Only the time spent
+// waiting here is counted, so a slow caller or a slow Permit doesn't count as silence.
 func (r *run) next(ctx context.Context) (engine.Output, error) {
 	output, err := r.nextWithin(ctx, probeAfter)
 	if errors.Is(err, errQuiet) {
@@ -60,10 +60,10 @@ func (r *run) next(ctx context.Context) (engine.Output, error) {
 			return nil, err
 		}
 		r.Engine.Probe()
-		output, err = r.nextWithin(ctx, probePatience)
+		output, err = r.nextWithin(ctx, probeTimeout)
 	}
 	if errors.Is(err, errQuiet) {
-		return nil, fmt.Errorf("the engine gave no sign of life for %s, and was stopped", probeAfter+probePatience)
+		return nil, fmt.Errorf("the engine gave no sign of life for %s, and was stopped", probeAfter+probeTimeout)
 	}
 	r.silence.endWith(output)
 	return output, err
@@ -75,7 +75,7 @@ func (r *run) nextWithin(ctx context.Context, wait time.Duration) (engine.Output
 	return r.Engine.Next(ctx)
 }
 
-// noteSilence adds to the vendor's silence, unless the run is waiting for a tool, which may take any time.
+// noteSilence adds to the vendor's silence, unless the run is waiting for a tool, which may take any amount of time.
 func (r *run) noteSilence(more time.Duration) error {
 	agents, commands := r.running()
 	if r.phase == betweenCalls && commands > 0 {
@@ -84,20 +84,20 @@ func (r *run) noteSilence(more time.Duration) error {
 	r.silence.current += more
 	switch {
 	case r.phase == betweenCalls && agents > 0:
-		return checkSilence(r.silence.current, subagentPatience, "sent nothing to a sub-agent or a search")
-	case r.phase == requesting && r.silence.current >= startPatience:
-		return checkSilence(r.silence.current, startPatience, "did not begin its answer")
+		return checkSilence(r.silence.current, subagentTimeout, "sent nothing to a sub-agent or a search")
+	case r.phase == requesting && r.silence.current >= startTimeout:
+		return checkSilence(r.silence.current, startTimeout, "did not begin its answer")
 	default:
-		return checkSilence(r.silence.earlier+r.silence.current, streamPatience, "sent nothing more of its answer")
+		return checkSilence(r.silence.earlier+r.silence.current, streamTimeout, "sent nothing more of its answer")
 	}
 }
 
-func checkSilence(lasted, patience time.Duration, what string) error {
-	if lasted < patience {
+func checkSilence(lasted, timeout time.Duration, what string) error {
+	if lasted < timeout {
 		return nil
 	}
 	return &agentstream.Error{
 		Code: agentstream.CodeUpstream, Passing: true,
-		Message: fmt.Sprintf("the vendor %s for %.0f minutes", what, patience.Minutes()),
+		Message: fmt.Sprintf("the vendor %s for %.0f minutes", what, timeout.Minutes()),
 	}
 }

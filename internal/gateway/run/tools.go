@@ -27,7 +27,7 @@ var (
 // call is a tool call whose batch has not ended.
 type call struct {
 	engine.Block
-	// tool is the name of a bridged tool without its prefix, and empty for any other.
+	// tool is a bridged tool's name without its prefix. It is empty for any other tool.
 	tool      string
 	announced bool
 	// next is the call that follows in the main agent's message.
@@ -36,7 +36,8 @@ type call struct {
 	posted *posting
 }
 
-// track returns the record of a call. The engine may ask about a sub-agent's call before it shows the block.
+// track returns the state of a call, creating it if necessary. The engine may
+// ask about a sub-agent's call before it emits the block.
 func (r *run) track(block agentstream.Block) *call {
 	if r.calls[block.ID] == nil {
 		c := &call{Block: engine.Block{Block: block, Subagent: true}}
@@ -48,7 +49,8 @@ func (r *run) track(block agentstream.Block) *call {
 	return r.calls[block.ID]
 }
 
-// toolUse announces a built-in tool's call. A bridged call waits until it is known whether it will be posted.
+// toolUse records a tool call, and announces it if the tool is built in. A bridged
+// call is announced once it is known whether it will be posted.
 func (r *run) toolUse(block engine.Block) {
 	c := r.track(block.Block)
 	c.Block = block
@@ -63,7 +65,7 @@ func (r *run) toolUse(block engine.Block) {
 	}
 }
 
-// announce tells the caller of a call, once. more says that another bridged call follows.
+// announce emits a call's event, at most once. more means that another bridged call follows.
 func (r *run) announce(c *call, more bool) {
 	if c.announced {
 		return
@@ -75,7 +77,7 @@ func (r *run) announce(c *call, more bool) {
 	})
 }
 
-// forbidden returns the reason, if there is one, why no tool may start.
+// forbidden returns the reason why no tool may start, or nil if tools may.
 func (r *run) forbidden() error {
 	switch {
 	case r.RefuseTools:
@@ -112,11 +114,12 @@ func (r *run) toolCheck(ctx context.Context, check engine.ToolCheck) {
 	}
 }
 
-// endCalls forgets the calls of a batch. The main agent's takes with it all that its sub-agents left.
+// endCalls forgets the calls of a batch. At the end of the main agent's batch,
+// it also forgets any calls that its sub-agents left.
 func (r *run) endCalls(batch engine.BatchEnded) {
 	for _, block := range batch.Calls {
 		c := r.track(block)
-		r.announce(c, false) // One that the engine refused never reached us.
+		r.announce(c, false) // A call that the engine rejected by itself has not been announced yet.
 		if c.posted != nil && !c.posted.asked {
 			c.posted.cancel()
 			r.warn("the engine refused the call %s of %q after it was posted to the host with others, and the model doesn't get its result", c.ID, c.tool)
@@ -128,7 +131,7 @@ func (r *run) endCalls(batch engine.BatchEnded) {
 	}
 }
 
-// running counts the open calls of tools that call the model, and of all others.
+// running counts the open calls: those of tools that call the model, and all others.
 func (r *run) running() (agents, commands int) {
 	for _, c := range r.calls {
 		if engine.Delegates(c.Name) {
@@ -140,10 +143,10 @@ func (r *run) running() (agents, commands int) {
 	return agents, commands
 }
 
-// textField returns the first of the named fields that holds text.
+// textField returns the value of the first of the named fields that is a non-empty string.
 func textField(input jsontext.Value, names ...string) string {
 	var fields map[string]jsontext.Value
-	_ = json.Unmarshal(input, &fields, jsonx.Options) // Input that is no object has no fields.
+	_ = json.Unmarshal(input, &fields, jsonx.Options) // Input that is not an object has no fields.
 	for _, name := range names {
 		var text string
 		if json.Unmarshal(fields[name], &text, jsonx.Options) == nil && text != "" {

@@ -8,7 +8,7 @@ import (
 	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
-// retryBudget bounds the wait for one model call to stop failing.
+// retryBudget limits the total time spent on retrying one model call.
 const retryBudget = 45 * time.Second
 
 func (r *run) retry(retry engine.Retry) error {
@@ -25,7 +25,7 @@ func (r *run) retry(retry engine.Retry) error {
 	return r.fail(ending)
 }
 
-// fail returns an ending's error, and notes what it shows of the credential.
+// fail returns an ending's error, and records whether the vendor rejected the credential.
 func (r *run) fail(ending engine.Ending) error {
 	if !ending.Rejected {
 		return ending.Failure()

@@ -15,8 +15,8 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// codec writes or reads the lines of one file, in order. A line is a checksum, a space and a [record].
-// The checksum covers the lines before it too, so that a missing one shows.
+// codec encodes or decodes the lines of one file, in order. A line consists of a checksum, a space and a
+// [fileLine]. The checksum also covers the preceding lines, so that a missing line is detected.
 type codec struct {
 	mask mask
 	sum  uint32
@@ -27,13 +27,13 @@ func (c *codec) checksum(data []byte) []byte {
 	return fmt.Appendf(nil, "%08x", c.sum)
 }
 
-func (c *codec) encode(r record) ([]byte, error) {
+func (c *codec) encode(r fileLine) ([]byte, error) {
 	data, err := json.Marshal(r, jsonx.Options)
 	data = c.mask.hide(data)
 	return slices.Concat(c.checksum(data), []byte(" "), data, []byte("\n")), err
 }
 
-func (c *codec) decode(line []byte) (r record, err error) {
+func (c *codec) decode(line []byte) (r fileLine, err error) {
 	sum, data, _ := bytes.Cut(line, []byte(" "))
 	if !bytes.Equal(sum, c.checksum(data)) {
 		return r, errors.New("a line is damaged or missing")
@@ -45,22 +45,22 @@ func (c *codec) decode(line []byte) (r record, err error) {
 	return r, err
 }
 
-// maskByte opens the stand-in for a secret. JSON never holds it.
+// maskByte starts the placeholder for a secret. It never occurs in JSON.
 const maskByte = 1
 
-// mask keeps secrets that a tool or the user has quoted out of a file. They are put back as it is read,
-// so that the model sees the same bytes again. A stand-in is too short to tell anything of use about its secret.
-type mask []struct{ secret, standIn []byte }
+// mask keeps the secrets that a tool or the user has quoted out of a file. They are restored when the file is read, so that the
+// model sees the same bytes again. A placeholder is too short to reveal anything useful about its secret.
+type mask []struct{ secret, placeholder []byte }
 
 func newMask(secrets redact.Secrets) (m mask) {
-	// A secret may hold another.
+	// The longest secrets come first, because one secret may contain another.
 	for _, secret := range slices.SortedFunc(slices.Values(secrets), func(a, b string) int { return len(b) - len(a) }) {
 		if secrets.Hide(secret) == secret {
-			continue // It is too short to be one.
+			continue // The value is too short to be a secret.
 		}
-		quoted, _ := jsontext.AppendQuote(nil, secret) // It mends bytes that aren't UTF-8, as the engine would.
+		quoted, _ := jsontext.AppendQuote(nil, secret) // This replaces invalid UTF-8, as the engine would.
 		sum := sha256.Sum256(quoted)
-		m = append(m, struct{ secret, standIn []byte }{quoted[1 : len(quoted)-1], fmt.Appendf([]byte{maskByte}, "%x", sum[:3])})
+		m = append(m, struct{ secret, placeholder []byte }{quoted[1 : len(quoted)-1], fmt.Appendf([]byte{maskByte}, "%x", sum[:3])})
 	}
 	return m
 }
@@ -68,7 +68,7 @@ func newMask(secrets redact.Secrets) (m mask) {
 func (m mask) hide(data []byte) []byte {
 	for _, pair := range m {
 		if bytes.Contains(data, pair.secret) {
-			data = bytes.ReplaceAll(data, pair.secret, pair.standIn)
+			data = bytes.ReplaceAll(data, pair.secret, pair.placeholder)
 		}
 	}
 	return data
@@ -76,8 +76,8 @@ func (m mask) hide(data []byte) []byte {
 
 func (m mask) restore(data []byte) []byte {
 	for _, pair := range m {
-		if bytes.Contains(data, pair.standIn) {
-			data = bytes.ReplaceAll(data, pair.standIn, pair.secret)
+		if bytes.Contains(data, pair.placeholder) {
+			data = bytes.ReplaceAll(data, pair.placeholder, pair.secret)
 		}
 	}
 	return data

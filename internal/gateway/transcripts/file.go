@@ -18,14 +18,15 @@ import (
 )
 
 const (
-	// formatVersion is in the first line of each file.
+	// formatVersion is stored in the first line of each file.
 	formatVersion = 1
-	// closedMode is that of a file whose last line has been written. By it a file that was cut is told from that of a killed run.
+	// closedMode is the mode of a file whose last line has been written. It
+	// distinguishes a truncated file from that of a killed run.
 	closedMode = 0o400
 )
 
-// name is a file's name: BLOCKS.DIGEST.ID.PARENT. The first two are the request's mark. IDs sort by
-// time, and the last is that of the file which this one goes on from, so that a sweep need open none.
+// name is a file's name, in the form BLOCKS.DIGEST.ID.PARENT. The first two fields are the request's mark. IDs sort by time.
+// PARENT is the ID of the file that this one continues, so that a sweep doesn't have to open any file.
 type name struct {
 	blocks       int
 	digest       string
@@ -50,12 +51,12 @@ func (n name) String() string {
 	return fmt.Sprintf("%d.%s.%s.%s", n.blocks, n.digest, n.id, n.parentID)
 }
 
-// Point is a place in a kept transcript. The zero Point is the start of a conversation.
+// Point is a position in a stored transcript. The zero Point is the start of a conversation.
 type Point struct {
-	// File is a path from the store's root, and Entries how many of that file's entries come before the point.
+	// File is a path relative to the store's root, and Entries is how many of that file's entries precede the point.
 	File    string `json:"file,omitzero"`
 	Entries int    `json:"entries,omitzero"`
-	// HostLacksResults means that a tool's result lies before the point which a rebuild would lose.
+	// HostLacksResults means that a tool result precedes the point which would be lost if the conversation were rebuilt.
 	HostLacksResults bool `json:"hostLacksResults,omitzero"`
 }
 
@@ -64,8 +65,8 @@ func (p Point) fileID() string {
 	return n.id
 }
 
-// record is a line of a file. It has one field.
-type record struct {
+// fileLine is one line of a file. Exactly one of its fields is set.
+type fileLine struct {
 	Head  *head         `json:"head,omitzero"`
 	Entry *engine.Entry `json:"entry,omitzero"`
 	Part  *history.Part `json:"part,omitzero"`
@@ -75,7 +76,7 @@ type record struct {
 // head is the first line of a file.
 type head struct {
 	Version int `json:"version"`
-	// File is the file's own path, by which one that has been moved is known.
+	// File is the file's own path, which reveals a file that has been moved.
 	File          string         `json:"file"`
 	EngineVersion string         `json:"engineVersion"`
 	Engine        Engine         `json:"engine"`
@@ -85,17 +86,17 @@ type head struct {
 	Earlier       []history.Part `json:"earlier,omitempty"`
 }
 
-// Ending says how a run ended. A file has none while its run lasts, or if its gateway was killed.
+// Ending says how a run ended. A file has none while its run is in progress, or if its gateway was killed.
 type Ending string
 
 // The ways for a run to end.
 const (
 	Finished Ending = "finished" // the model ended the turn
 	CutShort Ending = "cut"      // it was stopped or held, or failed
-	Rejected Ending = "rejected" // the vendor refused its first call, for which the transcript may be to blame
+	Rejected Ending = "rejected" // the vendor rejected its first call, possibly because of the transcript
 )
 
-// file is a file that has been read.
+// file holds the parsed contents of one file.
 type file struct {
 	head
 	entries  []engine.Entry
@@ -105,7 +106,7 @@ type file struct {
 	modified time.Time
 }
 
-// read returns the file at a path from the root.
+// read parses the file at a path relative to the root.
 func (s *Store) read(relative string, mask mask) (*file, error) {
 	if !filepath.IsLocal(relative) {
 		return nil, fmt.Errorf("%s lies outside the store", relative)
@@ -115,7 +116,7 @@ func (s *Store) read(relative string, mask mask) (*file, error) {
 		return nil, err
 	}
 	defer source.Close()
-	// The writer holds the lock until its last line is out.
+	// The writer holds the lock until it has written the last line.
 	f := &file{running: unix.Flock(int(source.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil}
 	info, err := source.Stat()
 	if err != nil {
@@ -130,7 +131,7 @@ func (s *Store) read(relative string, mask mask) (*file, error) {
 	for line := range bytes.Lines(data.Bytes()) {
 		line, whole := bytes.CutSuffix(line, []byte("\n"))
 		if !whole {
-			break // It is being written, or its writer was killed.
+			break // The line is still being written, or its writer was killed.
 		}
 		r, err := lines.decode(line)
 		if err != nil {

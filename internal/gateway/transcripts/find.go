@@ -20,32 +20,32 @@ import (
 )
 
 const (
-	// maxTwins bounds how many runs of one request are compared.
+	// maxTwins limits how many runs of the same request are compared.
 	maxTwins = 16
 	// UnnamedRetryWindow is how long a run with no conversation ID can be continued by posting its messages again.
 	// After that, the same words are more likely a new task, such as a daily script's.
 	UnnamedRetryWindow = time.Hour
 )
 
-// Past is the longest kept start of a request's conversation, and what the request has beyond it.
+// Past is the longest stored prefix of a request's conversation, together with the part of the request that follows it.
 type Past struct {
 	From Point
 	// Entries is the transcript up to From, which only an engine of EngineVersion can resume.
 	Entries       []engine.Entry
 	EngineVersion string
-	// Added holds the entries that complete the last step, and belong in the next file.
+	// Added holds the entries that complete the last step. They belong in the next file.
 	Added []engine.Entry
-	// Rest is what no engine has seen. It is empty if the model is to go on from its tools' results.
+	// Rest holds the messages that no engine has seen. It is empty if the model is to continue from its tool results.
 	Rest []agentstream.Message
-	// Earlier is for the next run's [history.Answer].
+	// Earlier becomes [history.Answer.Earlier] of the next run.
 	Earlier []history.Part
 }
 
-// Find returns what is kept of a request's conversation. If that is nothing, all of it is in Rest.
+// Find returns the stored part of a request's conversation. If nothing is stored, the whole conversation is in Rest.
 func (s *Store) Find(request *Request) *Past { return s.find(request, true) }
 
-// Rebuild is Find for an engine that can't resume what is kept. All of the conversation
-// is in Rest, and so are the tool calls of its unfinished runs, which the host may lack.
+// Rebuild is like Find, for an engine that can't resume the stored transcript. Rest holds the whole
+// conversation, including the tool calls of unfinished runs, which the host may lack.
 func (s *Store) Rebuild(request *Request) *Past { return s.find(request, false) }
 
 func (s *Store) find(request *Request, resumable bool) *Past {
@@ -62,27 +62,27 @@ func (s *Store) find(request *Request, resumable bool) *Past {
 	return past
 }
 
-// search is the work of one Find.
+// search holds the state of one call of Find.
 type search struct {
 	*Request
 	store *Store
 	// resumable is false if no file's entries can be used.
 	resumable bool
 	mask      mask
-	files     map[string]*file // that have been read, by path; nil for one that can't be used
-	// passedOver is the first reason for which a file could not be used.
+	files     map[string]*file // the files that have been read, by path; nil for an unusable one
+	// passedOver is the first reason why a file had to be skipped.
 	passedOver error
 }
 
-// candidate is a file whose request is a start of the history.
+// candidate is a file whose request is a prefix of the history.
 type candidate struct {
 	name
 	path string
-	// own is false for a file of the conversation that is forked.
+	// own is false for a file of the conversation that the request forks.
 	own bool
 }
 
-// candidates returns the runs of the longest request first, and of those the newest.
+// candidates returns the matching files, sorted by longest request and then by newest.
 func (s *search) candidates() (found []candidate) {
 	for _, folder := range []string{s.Folder(), s.ForkFolder()} {
 		if folder == "" {
@@ -99,7 +99,7 @@ func (s *search) candidates() (found []candidate) {
 	return found
 }
 
-// readAhead reads, on every core, the first candidate and those that it goes on from. A long conversation has hundreds.
+// readAhead reads the first candidate and its ancestors in parallel, because a long conversation has hundreds of them.
 func (s *search) readAhead(candidates []candidate) {
 	var chain []candidate
 	for _, c := range candidates {
@@ -116,7 +116,7 @@ func (s *search) readAhead(candidates []candidate) {
 			return err
 		})
 	}
-	_ = readers.Wait() // A file that failed and is needed is read again, for the reason.
+	_ = readers.Wait() // If a file that failed is needed, it is read again, which reports the reason.
 	for _, f := range files {
 		if f != nil {
 			s.files[f.File] = f
@@ -143,7 +143,7 @@ func (s *search) find(h *history.History, candidates []candidate) *Past {
 				s.passOver(err)
 			}
 			if f.ending != Finished {
-				// Its tools have run even so, and the model must know which.
+				// The run's tools have still run, and the model must be told which.
 				candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.path == f.File })
 				past := s.find(h.With(f.Request, append(retell(match.Steps, match.Results), match.Rest...)), candidates)
 				past.Earlier = match.Unechoed
@@ -155,27 +155,27 @@ func (s *search) find(h *history.History, candidates []candidate) *Past {
 	return &Past{Rest: h.Replay()}
 }
 
-// choose returns the run, among those of one request, that h builds on most.
-// rejected means that the vendor refused the last of them, so that a rebuild is the safer way.
+// choose returns the run, among those of one request, that h builds on most. rejected means that the
+// vendor rejected the latest of them, so that rebuilding the conversation is safer.
 func (s *search) choose(h *history.History, twins []candidate) (best *file, bestMatch *history.Match, rejected bool) {
-	mayGoOn, tied := true, false
+	mayResume, tied := true, false
 	for i, twin := range twins {
 		f := s.file(twin.path)
 		if f == nil {
-			break // The older runs may be ones that it took the place of.
+			break // The unreadable run may have superseded the older ones.
 		}
 		if i == 0 && twin.own && f.ending == Rejected && f.Binding == s.Binding {
 			return nil, nil, true
 		}
 		// Once a run has finished, the same messages are a retry.
-		mayGoOn = mayGoOn && f.ending != Finished
-		if !mayGoOn && f.Request == h.End() {
+		mayResume = mayResume && f.ending != Finished
+		if !mayResume && f.Request == h.End() {
 			break
 		}
-		goOn := mayGoOn && twin.own && !f.running && (s.ConversationID != "" || time.Since(f.modified).Abs() < UnnamedRetryWindow)
-		switch match := h.Match(&f.answer, goOn); {
+		resume := mayResume && twin.own && !f.running && (s.ConversationID != "" || time.Since(f.modified).Abs() < UnnamedRetryWindow)
+		switch match := h.Match(&f.answer, resume); {
 		case match == nil:
-		case goOn:
+		case resume:
 			return f, match, false
 		case best == nil || match.Covers(bestMatch):
 			best, bestMatch, tied = f, match, false
@@ -183,7 +183,7 @@ func (s *search) choose(h *history.History, twins []candidate) (best *file, best
 			tied = true
 		}
 	}
-	// With no ID, two runs with the same words may be two conversations' and have made different tool calls.
+	// Without an ID, two runs with the same text may belong to different conversations, and may have made different tool calls.
 	if tied && s.ConversationID+s.ForkOf == "" {
 		return nil, nil, false
 	}

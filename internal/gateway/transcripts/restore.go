@@ -9,10 +9,10 @@ import (
 	"github.com/subgate/subgate/internal/gateway/history"
 )
 
-// noResult is what the model is told of a call that has no result.
+// noResult is the result that the model sees for a call whose real result was lost.
 const noResult = "This call was cut off and its result is lost. It may have run, wholly or in part: check before you repeat it."
 
-// restore returns the past that ends with the steps of match.
+// restore returns the stored transcript up to the end of the steps in match.
 func (s *search) restore(f *file, match *history.Match) (*Past, error) {
 	// The last steps of a killed run may not have reached its transcript.
 	recorded := len(match.Steps)
@@ -34,7 +34,7 @@ func (s *search) restore(f *file, match *history.Match) (*Past, error) {
 	if past.Entries, err = s.transcript(past.From); err != nil {
 		return nil, err
 	}
-	// What is added comes after a changed result, to which no thinking is bound.
+	// The added entries follow a changed result, so their thinking is no longer valid.
 	if past.Added, err = engine.WithoutThinking(past.Added); err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func (s *search) restore(f *file, match *history.Match) (*Past, error) {
 	return past, nil
 }
 
-// has reports whether the file's entries hold a message of the model's, with all of its calls.
+// has reports whether the file's entries contain a message from the model, with all of its tool calls.
 func (f *file) has(step history.Step) bool {
 	found, missing := false, step.Calls()
 	for _, entry := range f.entries {
@@ -59,8 +59,8 @@ func (f *file) has(step history.Step) bool {
 	return found && len(missing) == 0
 }
 
-// cutAfter returns how many entries stand as they are if a step is the last, and those that must follow
-// for each of its calls to have a result: the host's, where that differs or the engine had none.
+// cutAfter ends the transcript with a step. It returns how many entries stay unchanged, and the entries to append so that each of
+// the step's calls has a result. The host's result is used where it differs, or where the engine had none.
 func (f *file) cutAfter(step history.Step, results map[string]history.Result) (count int, added []engine.Entry) {
 	start := slices.IndexFunc(f.entries, func(entry engine.Entry) bool { return entry.Message == step.ID })
 	open, count := step.Calls(), start
@@ -88,7 +88,7 @@ func (f *file) cutAfter(step history.Step, results map[string]history.Result) (c
 	return count, added
 }
 
-// retell spells steps from what their host could see of them.
+// retell reconstructs steps as messages, from what their host could see of them.
 func retell(steps []history.Step, results map[string]history.Result) (messages []agentstream.Message) {
 	for _, step := range steps {
 		said := step.Message
@@ -121,8 +121,8 @@ func lostResult(call string) agentstream.Block {
 	return agentstream.Block{Type: agentstream.BlockToolResult, ToolUseID: call, IsError: true, Content: agentstream.Content{agentstream.TextBlock(noResult)}}
 }
 
-// Split divides messages that no engine has seen into entries for a transcript, and the user's last words,
-// which may be none. It gives each call a result, since an engine drops one that has none as it resumes.
+// Split divides messages that no engine has seen into transcript entries and the user's last content, which may be
+// empty. It gives each call a result, because a resuming engine drops a call that has none.
 func Split(messages []agentstream.Message) (entries []engine.Entry, words agentstream.Content) {
 	var open []string
 	for i, message := range messages {

@@ -1,11 +1,11 @@
-// Package transcripts keeps engines' transcripts on disk, so that a conversation outlives its engine.
+// Package transcripts stores the engines' transcripts on disk, so that a conversation outlives its engine.
 //
-// Each run adds a file to its conversation's folder. The file is named after the request's digest, and
-// holds what the run added to the transcript, what its host could see of that, and the point of an earlier
-// file that it went on from. The files so make a tree, in which an edit, a retry or a fork is a branch.
+// Each run adds a file to its conversation's folder. The file is named after the request's digest. It holds the entries that
+// the run added to the transcript, the part of them that the host could see, and the position in an earlier file from which the
+// run continued. The files thus form a tree, in which an edit, a retry or a fork is a branch.
 //
-// The store is only a cache. A file that is missing or can't be trusted is passed over, and a file has one
-// writer and never changes after it, so gateways may share a store.
+// The store is only a cache, and a missing or untrustworthy file is skipped. Each file has one
+// writer and never changes afterwards, so gateways can share a store.
 package transcripts
 
 import (
@@ -23,14 +23,14 @@ import (
 	"github.com/subgate/subgate/internal/gateway/redact"
 )
 
-// Config says where transcripts are kept, for how long after their last use, and in how much room.
+// Config says where transcripts are stored, for how long after their last use, and up to what total size.
 type Config struct {
 	StateDir string
 	Keep     time.Duration
 	MaxBytes int64
 }
 
-// Store is the kept transcripts of one user's gateway.
+// Store holds the transcripts of one user's gateway.
 type Store struct {
 	config Config
 	root   string
@@ -38,16 +38,16 @@ type Store struct {
 
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup
-	full    chan struct{} // asks for a sweep
+	full    chan struct{} // requests a sweep
 
 	mu sync.Mutex // guards the rest
-	// bytes is the size of the store at the last sweep, and what has been written since.
+	// bytes is the size of the store at the last sweep, plus what has been written since.
 	bytes int64
 	// problem is why the last file could not be written.
 	problem string
 }
 
-// Open returns a store, which must be closed. With no StateDir, or no time to keep, it keeps nothing.
+// Open returns a store, which the caller must close. If StateDir is empty or Keep is 0, it stores nothing.
 func Open(config Config, log *slog.Logger) *Store {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Store{config: config, root: filepath.Join(config.StateDir, "transcripts"), log: log, stop: stop, full: make(chan struct{}, 1)}
@@ -57,7 +57,7 @@ func Open(config Config, log *slog.Logger) *Store {
 	return s
 }
 
-// Close ends the store's background work. Every [Writer] must have been closed.
+// Close stops the store's background work. Every [Writer] must have been closed first.
 func (s *Store) Close() {
 	s.stop()
 	s.sweeper.Wait()
@@ -65,14 +65,14 @@ func (s *Store) Close() {
 
 func (s *Store) keeps() bool { return s.config.StateDir != "" && s.config.Keep > 0 }
 
-// Problem says why transcripts aren't being kept, if they should be.
+// Problem says why transcripts are failing to be stored. It returns "" if they aren't failing.
 func (s *Store) Problem() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.problem
 }
 
-// report notes how the writing of a file went.
+// report records the outcome of writing a file.
 func (s *Store) report(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -86,25 +86,27 @@ func (s *Store) report(err error) {
 	s.problem = "conversations aren't being kept: " + err.Error()
 }
 
-// Request is a request as the store knows it.
+// Request holds the parts of a request that the store uses.
 type Request struct {
-	// Owner and ConversationID say whose transcripts it may use and add to. It may also use those of ForkOf.
+	// Owner and ConversationID select the transcripts that the request may read and extend. It may also read those of ForkOf.
 	Owner, ConversationID, ForkOf string
 	History                       *history.History
-	// Binding is a digest of all that the model gets ahead of the messages. Thinking is good only under the one that it had.
+	// Binding is a digest of everything that precedes the messages in the prompt.
+	// Thinking is valid only under its original binding.
 	Binding string
 	// Secrets are kept out of the files.
 	Secrets redact.Secrets
 	Engine  Engine
 }
 
-// Engine is what a spare must be to resume a conversation.
+// Engine describes the kind of engine that can resume a conversation.
 type Engine struct {
 	BuiltinTools bool `json:"builtinTools"`
 	engine.Place
 }
 
-// Folder names the folder of the request's conversation. Those with no ID share one if they open alike.
+// Folder names the folder of the request's conversation. Conversations with no
+// ID share a folder if their first block is the same.
 func (r *Request) Folder() string {
 	if r.ConversationID == "" {
 		return folderName(r.Owner, "opening", r.History.MarkAt(1).Digest)
@@ -112,7 +114,7 @@ func (r *Request) Folder() string {
 	return folderName(r.Owner, "id", r.ConversationID)
 }
 
-// ForkFolder names the folder of the conversation that the request forks, if it does.
+// ForkFolder names the folder of the conversation that the request forks. It returns "" if the request is not a fork.
 func (r *Request) ForkFolder() string {
 	if r.ForkOf == "" || r.ForkOf == r.ConversationID {
 		return ""

@@ -17,8 +17,8 @@ import (
 	"github.com/subgate/subgate/internal/gateway/history"
 )
 
-// Writer writes one run's file, in the background so that no answer waits for the disk.
-// Its methods may be called from several goroutines, but none after Close. A nil Writer keeps nothing.
+// Writer writes one run's file in the background, so that an answer never waits for the disk. Its methods may
+// be called from several goroutines, but not after Close. A nil Writer stores nothing.
 type Writer struct {
 	store *Store
 	head  head
@@ -34,7 +34,7 @@ type Writer struct {
 	err     error
 }
 
-// Create starts the file of a run that goes on from past. It returns nil if the store keeps nothing.
+// Create starts the file of a run that continues from past. It returns nil if the store is disabled.
 func (s *Store) Create(request *Request, past *Past, engineVersion string) *Writer {
 	if !s.keeps() {
 		return nil
@@ -48,7 +48,7 @@ func (s *Store) Create(request *Request, past *Past, engineVersion string) *Writ
 	}}
 	w.done.Go(func() {
 		w.err = w.open()
-		w.write(record{Head: &w.head})
+		w.write(fileLine{Head: &w.head})
 		for job := range w.jobs {
 			job()
 			if len(w.jobs) == 0 {
@@ -62,7 +62,7 @@ func (s *Store) Create(request *Request, past *Past, engineVersion string) *Writ
 func (w *Writer) path() string { return filepath.Join(w.store.root, w.head.File) }
 
 func (w *Writer) open() (err error) {
-	// A sweep may remove the folder while it is still empty.
+	// A sweep may remove the folder while it is still empty, so there are two attempts.
 	for range 2 {
 		if err = os.MkdirAll(filepath.Dir(w.path()), 0o700); err != nil {
 			return err
@@ -75,7 +75,7 @@ func (w *Writer) open() (err error) {
 	return err
 }
 
-func (w *Writer) write(r record) {
+func (w *Writer) write(r fileLine) {
 	if w.err != nil {
 		return
 	}
@@ -94,7 +94,7 @@ func (w *Writer) flush() {
 	}
 }
 
-// Add keeps entries of the engine's transcript.
+// Add stores entries of the engine's transcript.
 func (w *Writer) Add(entries []engine.Entry) {
 	if w == nil {
 		return
@@ -104,21 +104,21 @@ func (w *Writer) Add(entries []engine.Entry) {
 			if entries[i].Kind == engine.EntryGap {
 				w.err = errors.New("the engine's transcript has a form that this version of subgate can't read")
 			}
-			w.write(record{Entry: &entries[i]})
+			w.write(fileLine{Entry: &entries[i]})
 		}
 		w.entries += len(entries)
 	}
 }
 
-// Note keeps a part of the answer. The engine tells of its transcript up to 100 ms late, and
-// so these are all that a killed gateway has of the last tool calls.
+// Note stores a part of the answer. The engine reports its transcript up to 100 ms late, so
+// after a kill these parts are the only record of the last tool calls.
 func (w *Writer) Note(part history.Part) {
 	if w != nil {
-		w.jobs <- func() { w.write(record{Part: &part}) }
+		w.jobs <- func() { w.write(fileLine{Part: &part}) }
 	}
 }
 
-// Sync reports whether all that the writer has been given is in its file.
+// Sync waits for pending writes, and reports whether all of them reached the file.
 func (w *Writer) Sync() bool {
 	if w == nil {
 		return false
@@ -131,29 +131,30 @@ func (w *Writer) Sync() bool {
 	return <-written
 }
 
-// Close ends the file, and returns the point at its end, or the zero Point if it isn't kept.
+// Close finishes the file, and returns the position of its end. It returns the zero Point if the file was not stored.
 func (w *Writer) Close(answer *history.Answer, ending Ending) Point {
 	if w == nil {
 		return Point{}
 	}
 	w.jobs <- func() {
-		w.write(record{End: ending})
+		w.write(fileLine{End: ending})
 		if w.flush(); w.err == nil {
-			_ = w.file.Chmod(closedMode) // Not every file system has modes.
+			_ = w.file.Chmod(closedMode) // Not every file system supports modes.
 		}
 	}
 	w.wait()
 	w.store.report(w.err)
-	// No request goes on from a run that was cut short before any tool call, and the many of an outage would hide one that made some.
+	// No request resumes a run that was interrupted before any tool call. An outage
+	// produces many such runs, which would hide one that did make calls.
 	idle := ending == CutShort && !slices.ContainsFunc(answer.Steps(), func(step history.Step) bool { return len(step.Calls()) > 0 })
 	if w.err != nil || idle {
-		_ = os.Remove(w.path()) // If it can't be removed either, it reads as a run that was cut short.
+		_ = os.Remove(w.path()) // A file that can't be removed is read as an interrupted run.
 		return Point{}
 	}
 	end := Point{File: w.head.File, Entries: w.entries, HostLacksResults: w.head.From.HostLacksResults || answer.HostLacksResults()}
 	if !end.HostLacksResults {
 		w.store.expireWithCache(end.File)
-		// A run that was cut short was kept for longer, in case its host would not echo the results.
+		// An interrupted run was stored for longer, in case its host didn't echo the results.
 		if path.Dir(w.head.From.File) == path.Dir(end.File) {
 			w.store.expireWithCache(w.head.From.File)
 		}
@@ -166,7 +167,7 @@ func (w *Writer) Close(answer *history.Answer, ending Ending) Point {
 func (w *Writer) Discard() {
 	if w != nil {
 		w.wait()
-		_ = os.Remove(w.path()) // It has no step, so no request would build on it.
+		_ = os.Remove(w.path()) // The file has no steps, so no request would build on it anyway.
 	}
 }
 

@@ -29,7 +29,7 @@ type Call struct {
 
 	Header http.Header `json:"-"`
 	Body   []byte      `json:"-"`
-	// Breach is set if the call was refused for it. The script is not asked then.
+	// Breach is set if the call was rejected for breaking a rule. The script is not consulted in that case.
 	Breach *Breach `json:"-"`
 
 	ctx      context.Context
@@ -42,7 +42,7 @@ type bill struct {
 	usage agentstream.Usage
 }
 
-// reminderTag opens the text that the engine adds to a user's message.
+// reminderTag starts the text that the engine adds to a user message.
 const reminderTag = "<system-reminder>"
 
 // Tool is a tool as the model sees it.
@@ -52,19 +52,19 @@ type Tool struct {
 	InputSchema jsontext.Value `json:"input_schema"`
 }
 
-// Cost returns what the call's input cost. It is zero until the answer starts.
+// Cost returns the cost of the call's input. It is zero until the answer starts.
 func (c *Call) Cost() Cost { return cmp.Or(c.bill.Load(), &bill{}).cost }
 
-// Usage returns what the answer reports if it runs to its end. It is zero until the answer starts.
+// Usage returns the usage that the answer reports if it completes. It is zero until the answer starts.
 func (c *Call) Usage() agentstream.Usage { return cmp.Or(c.bill.Load(), &bill{}).usage }
 
-// Finished reports whether the model came to the end of an answer.
+// Finished reports whether the model completed its answer.
 func (c *Call) Finished() bool { return c.finished.Load() }
 
-// Thoughts returns the words of the thinking that was sent back to the model.
+// Thoughts returns the text of each thinking block that was sent back to the model.
 func (c *Call) Thoughts() (thoughts []string) {
 	var r request
-	_ = json.Unmarshal(c.Body, &r, jsonx.Options) // A body that doesn't decode is a breach.
+	_ = json.Unmarshal(c.Body, &r, jsonx.Options) // An undecodable body has already been reported as a breach.
 	for _, block := range r.everyBlock() {
 		if block.Type == agentstream.BlockThinking {
 			thoughts = append(thoughts, block.Thinking)
@@ -73,7 +73,7 @@ func (c *Call) Thoughts() (thoughts []string) {
 	return thoughts
 }
 
-// Done is closed when the reply has been written or the engine has hung up.
+// Done returns a channel that is closed when the reply has been written or the engine has disconnected.
 func (c *Call) Done() <-chan struct{} { return c.ctx.Done() }
 
 // Credential returns the token or API key that the engine sent.
@@ -81,7 +81,7 @@ func (c *Call) Credential() string {
 	return cmp.Or(c.Header.Get("X-Api-Key"), strings.TrimPrefix(c.Header.Get("Authorization"), "Bearer "))
 }
 
-// SessionID is the same for all the calls of one engine process.
+// SessionID returns the engine's session ID, which is the same for all the calls of one engine process.
 func (c *Call) SessionID() string { return c.Header.Get("X-Claude-Code-Session-Id") }
 
 // Tool returns the tool of that name, or nil if the model wasn't offered one.
@@ -138,7 +138,7 @@ func (c *Call) Results() agentstream.Content {
 	})
 }
 
-// Text joins the text in content, that of tool results included.
+// Text concatenates the text in content, including that of tool results.
 func Text(content agentstream.Content) string {
 	var text strings.Builder
 	for _, block := range content {

@@ -18,18 +18,18 @@ import (
 const (
 	maxImageBytes = 10 << 20
 	maxEdge       = 8000
-	// A request with more than manyImages has a lower limit for each.
+	// A request with more than manyImages images has a lower limit on the size of each.
 	manyImages    = 20
 	maxEdgeOfMany = 2000
 )
 
-// picture has no media type if the image doesn't decode.
+// picture describes an image. Its media type is empty if the image can't be decoded.
 type picture struct {
 	mediaType     string
 	width, height int
 }
 
-// pictures decodes each image once, since every later call of a conversation sends it again.
+// pictures caches decoded images, since every later call of a conversation sends them again.
 type pictures struct {
 	known sync.Map // from digest to picture
 }
@@ -53,7 +53,7 @@ func decodePicture(encoded string) picture {
 	if err == nil && max(config.Width, config.Height) <= maxEdge {
 		_, _, err = image.Decode(bytes.NewReader(data))
 	}
-	// Real PNGs have wrong checksums on optional chunks, which other decoders than Go's pass over.
+	// Real PNGs can have wrong checksums on optional chunks, which decoders other than Go's ignore.
 	if config.Width == 0 || err != nil && !errors.Is(err, png.FormatError("invalid checksum")) {
 		return picture{}
 	}

@@ -1,9 +1,9 @@
-// Package scripted is a stand-in for the vendor's model, on loopback. The real
-// engine talks to it in the demo, the doctor, the tests and the benchmark.
+// Package scripted is a fake of the vendor's model API, served on loopback. The real
+// engine calls it in the demo, the doctor, the tests and the benchmark.
 //
-// A script decides what the model says. All else is as with the vendor: the model refuses
-// a request that breaks a [Rule], thinks before it answers and signs its thinking, keeps a
-// prompt cache from which it works out usage and [Cost], and may have a [Plan].
+// A script decides what the model says, and everything else follows the vendor's behaviour. The model
+// rejects a request that breaks a [Rule], thinks before it answers and signs its thinking, keeps a prompt
+// cache from which it computes usage and [Cost], and can have a [Plan].
 package scripted
 
 import (
@@ -35,13 +35,13 @@ func Steps(replies ...Reply) Script {
 	}
 }
 
-// Echo answers "re: " and the user's last words.
+// Echo answers with "re: " followed by the user's last text.
 func Echo(call *Call) Reply {
 	return Say("re: " + call.LastText())
 }
 
-// Plain returns a script that answers as script does, but with no [Thought] and at [FixedUsage],
-// for a test that compares whole streams of events.
+// Plain returns a script that answers as script does, but with no [Thought] and with
+// [FixedUsage]. It is for tests that compare whole streams of events.
 func Plain(script Script) Script {
 	return func(call *Call) Reply {
 		reply := script(call)
@@ -50,7 +50,7 @@ func Plain(script Script) Script {
 	}
 }
 
-// Model serves a script, and remembers the calls that it got.
+// Model serves a script, and records the calls that it receives.
 type Model struct {
 	// URL is the value for the engine's ANTHROPIC_BASE_URL.
 	URL string
@@ -88,8 +88,8 @@ func Start(script Script) (*Model, error) {
 	return m, nil
 }
 
-// Close stops the model and cancels the calls in progress. It returns an error if a request broke
-// a rule that was not allowed: the engine often recovers from a refusal, which would hide the fault.
+// Close stops the model and cancels the calls in progress. It returns an error if a request broke a rule that the
+// test didn't allow, because the engine often recovers from a rejection and would hide the bug.
 func (m *Model) Close() error {
 	if err := m.server.Close(); err != nil {
 		return err
@@ -100,14 +100,14 @@ func (m *Model) Close() error {
 	return m.undeclared()
 }
 
-// Play replaces the script, and forgets the calls so far. The cache, the plan and the breaches stay.
+// Play replaces the script, and clears the recorded calls. The cache, the plan and the breaches are kept.
 func (m *Model) Play(script Script) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.script, m.calls = script, nil
 }
 
-// Calls returns the calls so far, oldest first, those that were refused included.
+// Calls returns the recorded calls, oldest first, including those that were rejected.
 func (m *Model) Calls() []*Call {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -124,21 +124,22 @@ func (m *Model) LastCall() *Call {
 	return m.calls[len(m.calls)-1]
 }
 
-// Allow declares that requests may break these rules. The model still refuses them, but [Model.Close] doesn't report it.
+// Allow declares that requests may break these rules. The model still rejects
+// such requests, but [Model.Close] doesn't report them.
 func (m *Model) Allow(rules ...Rule) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.allowed = append(m.allowed, rules...)
 }
 
-// Breaches returns the faults of all the requests that the model has refused, oldest first.
+// Breaches returns the rule violations of all the requests that the model has rejected, oldest first.
 func (m *Model) Breaches() []*Breach {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Clone(m.breaches)
 }
 
-// Warnings describes what the model took though the vendor doesn't promise to.
+// Warnings describes what the model accepted although the vendor doesn't promise to accept it.
 func (m *Model) Warnings() (warnings []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

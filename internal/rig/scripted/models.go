@@ -9,10 +9,10 @@ import (
 	"strings"
 )
 
-// FutureModel exists, and is too new for any engine.
+// FutureModel is a model that exists, but is too new for any engine.
 const FutureModel = "claude-opus-9"
 
-// traits are what differs between the vendor's models.
+// traits are the properties in which the vendor's models differ.
 type traits struct {
 	family string
 	// generation is the version in tenths: 56 for Opus 5.6.
@@ -40,7 +40,7 @@ func Models() (ids []string) {
 	return ids
 }
 
-// oldestEngine holds the least engine version for the models that are known to have one.
+// oldestEngine holds the minimum engine version for the models that are known to require one.
 var oldestEngine = map[traits]string{{"fable", 51}: "2.1.251", {"opus", 55}: "2.1.280", {"opus", 90}: "9.0.0"}
 
 var (
@@ -48,7 +48,7 @@ var (
 	engineVersion = regexp.MustCompile(`^claude-cli/(\d+\.\d+\.\d+)`)
 )
 
-// traitsOf returns the zero value for a model that doesn't exist.
+// traitsOf returns a model's traits, or the zero value if the model doesn't exist.
 func traitsOf(model string) traits {
 	match := modelID.FindStringSubmatch(model)
 	if match == nil {
@@ -65,7 +65,7 @@ func (t traits) alwaysThinks() bool {
 	return t.family == "fable" || t.family == "opus" && t.generation >= 55
 }
 
-// maxImages is lower on the models with a context of 200,000 tokens.
+// maxImages returns the limit on images in one request, which is lower for the models with a context of 200,000 tokens.
 func (t traits) maxImages() int {
 	if t.generation <= 45 {
 		return 100

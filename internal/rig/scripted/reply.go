@@ -11,7 +11,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// OutputTokens is the length of every answer that doesn't state its usage.
+// OutputTokens is the output token count of every reply that doesn't specify its usage.
 const OutputTokens = 42
 
 // FixedUsage is a usage that doesn't depend on the prompt; see [Plain].
@@ -19,26 +19,26 @@ var FixedUsage = agentstream.Usage{InputTokens: 10, OutputTokens: OutputTokens}
 
 // Reply is the model's answer to one call.
 type Reply struct {
-	// Blocks holds text, tool calls and thinking, whose words go in Text.
+	// Blocks holds text, tool calls and thinking. The text of a thinking block goes in Text.
 	Blocks []agentstream.Block
-	// NoThought leaves out the [Thought] that otherwise comes before Blocks, if none of them is thinking.
-	// It also leaves out the blank text block that precedes that thought, as one does in many real answers.
+	// NoThought omits the [Thought] that otherwise precedes Blocks if none of them is thinking. It also
+	// omits the blank text block before that thought, which imitates many real answers.
 	NoThought bool
 	// Search, if set, is a web search that the vendor ran before Blocks.
 	Search *Search
-	// Usage, if set, is reported in place of what the prompt and the cache give.
+	// Usage, if set, is reported instead of the usage that is computed from the prompt and the cache.
 	Usage agentstream.Usage
 	// Model, if set, is the model that the answer names instead of the one that was called.
 	Model string
-	// StopReason defaults to "tool_use" or "end_turn", as Blocks suggests.
+	// StopReason defaults to "tool_use" if Blocks has a tool call, and otherwise to "end_turn".
 	StopReason string
 	Header     http.Header
 
-	// DeltaBytes is the size of each streamed piece; zero sends each block in one.
+	// DeltaBytes is the size of each streamed delta. If it is 0, each block is sent as one delta.
 	DeltaBytes int
-	// Pause comes after each piece.
+	// Pause is the delay after each delta.
 	Pause time.Duration
-	// Fault, if set, strikes before the last block ends.
+	// Fault, if set, occurs before the last block ends.
 	Fault Fault
 
 	// Status, if set, makes the reply an HTTP error with Error as its message, and ErrorCode in its details.
@@ -60,29 +60,29 @@ type Search struct {
 	Pages []Page
 }
 
-// Page is something that a search found.
+// Page is one search result.
 type Page struct{ Title, URL string }
 
 // SearchTool is the name of the vendor's web search.
 const SearchTool = "web_search"
 
-// Found returns a reply that searches for query, finds pages, and sums them up.
+// Found returns a reply that searches for query, finds pages, and summarises them.
 func Found(query, summary string, pages ...Page) Reply {
 	reply := Say(summary)
 	reply.Search, reply.NoThought = &Search{query, pages}, true
 	return reply
 }
 
-// Fault is a way for a stream to go wrong.
+// Fault is a way in which a stream can fail.
 type Fault int
 
 // The faults.
 const (
 	Cut        Fault = iota + 1 // the connection closes
 	ErrorEvent                  // the stream carries an "overloaded" event
-	Stall                       // nothing more comes until the engine hangs up
-	OnlyPings                   // nothing but pings comes until the engine hangs up
-	NoHeaders                   // nothing comes at all, not even the headers, until the engine hangs up
+	Stall                       // nothing more is sent until the engine disconnects
+	OnlyPings                   // only pings are sent until the engine disconnects
+	NoHeaders                   // not even the headers are sent until the engine disconnects
 )
 
 // Say returns a reply that is only text.

@@ -13,8 +13,8 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// request is a call's body as the vendor reads it. Unlike [Call], it keeps all that the
-// rules and the cache depend on, and it is dropped once the call has been judged.
+// request is a call's body as the vendor parses it. Unlike [Call], it has everything that the rules
+// and the cache depend on, and it is discarded once the call has been validated.
 type request struct {
 	Model    string    `json:"model"`
 	Tools    []tool    `json:"tools"`
@@ -61,12 +61,12 @@ type block struct {
 	Rest      jsontext.Value        `json:",embed"`
 }
 
-// mark asks the vendor to cache the prompt up to the block that carries it.
+// mark is a cache breakpoint: it asks the vendor to cache the prompt up to the block that carries it.
 type mark struct {
 	TTL string `json:"ttl"`
 }
 
-// blocks is content. On the wire, a string stands for one text block.
+// blocks is a message's content. On the wire, a string stands for one text block.
 type blocks []block
 
 // UnmarshalJSONFrom implements [json.UnmarshalerFrom].
@@ -82,7 +82,8 @@ func (b *blocks) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	return nil
 }
 
-// everyBlock yields each block of the messages, and those inside tool results, with its path in the vendor's errors.
+// everyBlock yields each block of the messages, including those inside tool
+// results, with the path by which the vendor's errors name it.
 func (r *request) everyBlock() iter.Seq2[string, *block] {
 	return func(yield func(string, *block) bool) {
 		for i, message := range r.Messages {
@@ -103,7 +104,7 @@ func (r *request) everyBlock() iter.Seq2[string, *block] {
 
 type digest [sha256.Size]byte
 
-// then returns the digest of all that d stands for, followed by more.
+// then returns the digest of the data that d covers, followed by more.
 func (d digest) then(more []byte) digest {
 	hash := sha256.New()
 	hash.Write(d[:])
@@ -113,7 +114,7 @@ func (d digest) then(more []byte) digest {
 
 // A part is one tool or one block of the prompt.
 type part struct {
-	// role is empty for the tools and the system prompt. message and index place any other part.
+	// role is empty for the tools and the system prompt. For any other part, message and index give its position.
 	role           agentstream.Role
 	message, index int
 	block          block
@@ -127,7 +128,7 @@ type part struct {
 func (r *request) prompt(pictures *pictures) []part {
 	var parts []part
 	add := func(p part, value any) {
-		encoded, _ := json.Marshal(value, jsonx.Options) // It was decoded from JSON.
+		encoded, _ := json.Marshal(value, jsonx.Options) // The value was decoded from JSON, so it can be encoded.
 		p.content, p.bytes = digest{}.then([]byte(p.role)).then(encoded), len(encoded)
 		p.tokens = countTokens(p.block, p.bytes, pictures)
 		parts = append(parts, p)
@@ -147,7 +148,7 @@ func (r *request) prompt(pictures *pictures) []part {
 		add(p, p.block)
 	}
 	for _, block := range r.System {
-		// The billing line is a header in the guise of a block, and no part of the prompt.
+		// The billing line is metadata in the form of a block, and is not part of the prompt.
 		if !strings.HasPrefix(block.Text, "x-anthropic-billing-header") {
 			addBlock(part{}, block)
 		}
@@ -160,7 +161,7 @@ func (r *request) prompt(pictures *pictures) []part {
 	return parts
 }
 
-// withoutMarks returns a copy of b with no cache mark on it or in it, and those marks.
+// withoutMarks returns a copy of b without the cache marks on it or nested in it, and those marks.
 func (b block) withoutMarks() (block, []mark) {
 	var marks []mark
 	inner := b.Content
@@ -175,7 +176,7 @@ func (b block) withoutMarks() (block, []mark) {
 	return b, marks
 }
 
-// How the model counts tokens. Only the first is visible to tests, which can aim at a size with it.
+// These determine how the model counts tokens. The first is exported so that tests can build a prompt of a given size.
 const (
 	// BytesPerToken is how much of a prompt's JSON makes one token.
 	BytesPerToken = 4
@@ -185,7 +186,7 @@ const (
 	pdfTokens        = 2000
 )
 
-// countTokens counts a block that takes size bytes. Pictures and PDFs don't count by their bytes.
+// countTokens returns the tokens of a block whose JSON has size bytes. Images and PDFs are not counted by their bytes.
 func countTokens(b block, size int, pictures *pictures) int {
 	tokens := 0
 	for _, media := range append(blocks{b}, b.Content...) {

@@ -11,10 +11,10 @@ import (
 	"github.com/subgate/subgate/agentstream"
 )
 
-// A Rule is something that the vendor's API demands of a request.
+// A Rule is a requirement that the vendor's API places on a request.
 type Rule string
 
-// The rules. The engine chooses how to recover from a refusal by its wording, so each is refused in the vendor's.
+// These are the rules. The engine chooses how to recover from a rejection by its message, so each uses the vendor's wording.
 const (
 	RuleJSON          Rule = "the body is a request in JSON"
 	RuleResults       Rule = "each tool call has its result first in the next message, and each result its call"
@@ -39,10 +39,10 @@ const (
 	maxCacheMarks = 4
 )
 
-// A Breach is a request's fault, for which the model refused it.
+// A Breach is a rule violation for which the model rejected a request.
 type Breach struct {
 	Rule Rule
-	// Message is the error that the engine got.
+	// Message is the error that the engine received.
 	Message string
 
 	status int
@@ -77,7 +77,7 @@ func checkRoles(r *request) *Breach {
 		if message.Role != agentstream.RoleSystem {
 			continue
 		}
-		// Several system messages in a row count as one.
+		// Consecutive system messages count as one.
 		if i == 0 || r.Messages[i-1].Role == agentstream.RoleAssistant {
 			return breach(RuleSystemMessage, "messages.%d: role 'system' must follow a 'user' message", i)
 		}
@@ -135,7 +135,7 @@ func checkText(where string, b *block) *Breach {
 	return nil
 }
 
-// checkResults pairs calls and results. As the vendor does, it reads messages in a row from one role as one.
+// checkResults pairs tool calls with their results. Like the vendor, it treats consecutive messages of one role as one message.
 func checkResults(prompt []part) *Breach {
 	var open []string
 	var caller int

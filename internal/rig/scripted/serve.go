@@ -14,11 +14,11 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// accepted is what remains of a request that broke no rule.
+// accepted holds what is needed to answer a request that broke no rule.
 type accepted struct {
 	positions []position
 	thinks    bool
-	// binding is what the answer's thinking is signed with.
+	// binding is the digest with which the answer's thinking is signed.
 	binding digest
 }
 
@@ -45,7 +45,7 @@ func (m *Model) serveCall(w http.ResponseWriter, r *http.Request) {
 			a.Reply = a.withThought()
 		}
 		planHeaders := m.bill(&a, request, held)
-		// A script that speaks for the plan has the last word.
+		// Plan headers that the script sets take precedence over the model's plan.
 		if !slices.ContainsFunc(slices.Collect(maps.Keys(a.Header)), isPlanHeader) {
 			maps.Copy(w.Header(), planHeaders)
 		}
@@ -57,7 +57,7 @@ func isPlanHeader(name string) bool {
 	return strings.HasPrefix(http.CanonicalHeaderKey(name), planHeader)
 }
 
-// judge fills in call from its body, and holds it to the rules.
+// judge fills in call from its body, and checks it against the rules.
 func (m *Model) judge(call *Call) (accepted, *Breach) {
 	r := &request{bytes: len(call.Body), userAgent: call.Header.Get("User-Agent")}
 	if err := cmp.Or(json.Unmarshal(call.Body, call, jsonx.Options), json.Unmarshal(call.Body, r, jsonx.Options)); err != nil {
@@ -72,7 +72,7 @@ func (m *Model) judge(call *Call) (accepted, *Breach) {
 	return accepted{positions(r, prompt), r.thinks(), binding}, nil
 }
 
-// admitLocked records a call, and returns what answers it, and how many of its positions the cache holds.
+// admitLocked records a call. It returns the script that answers it, and how many of its positions are cached.
 func (m *Model) admitLocked(call *Call, request accepted) (script Script, held int) {
 	m.calls = append(m.calls, call)
 	for _, tool := range call.Tools {
@@ -99,7 +99,7 @@ func (m *Model) planOfLocked(call *Call) *Plan {
 	return m.plan
 }
 
-// bill charges for an answer that starts, sets its usage, and returns the plan's headers for it.
+// bill charges for an answer that is starting, sets its usage, and returns the plan's headers for it.
 func (m *Model) bill(a *answer, request accepted, held int) http.Header {
 	m.mu.Lock()
 	defer m.mu.Unlock()

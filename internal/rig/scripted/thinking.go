@@ -26,17 +26,17 @@ func checkThinkingType(r *request) *Breach {
 	return nil
 }
 
-// sign returns a signature in two halves: one for the thinking's words, and one for the prompt that it answers.
+// sign returns a signature with two halves: one covers the thinking's text, and the other the prompt that it answers.
 func sign(thinking string, prompt digest) string {
 	words := digest{}.then([]byte(thinking))
 	return base64.StdEncoding.EncodeToString(append(words[:signatureHalf], prompt[:signatureHalf]...))
 }
 
-// signatureHalf is a multiple of three, so that each half has base64 characters of its own.
+// signatureHalf is a multiple of three, so that the two halves don't share a base64 character.
 const signatureHalf = 12
 
-// checkSignatures checks the thinking that was sent back. It also returns what the answer's thinking is to be bound to.
-// Thinking itself is no part of that, since a client may leave it out.
+// checkSignatures verifies the thinking that was sent back. It also returns the digest to which the answer's
+// thinking will be bound. That digest excludes thinking blocks, since a client may omit them.
 func checkSignatures(prompt []part) (digest, *Breach) {
 	var read, answered digest
 	for _, p := range prompt {

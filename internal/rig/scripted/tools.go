@@ -8,20 +8,20 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// documentedToolName is the longest name that the vendor documents. It is reported to take twice that.
+// documentedToolName is the longest tool name that the vendor documents. Users report that it accepts twice that length.
 const documentedToolName = 64
 
 var toolName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
 
 var metaSchema = sync.OnceValue(func() *jsonschema.Schema {
 	compiler := jsonschema.NewCompiler()
-	// Patterns are JavaScript's, which Go's engine can't judge.
+	// Patterns use JavaScript's syntax, which Go's regexp package can't validate.
 	anything := regexp.MustCompile("")
 	compiler.UseRegexpEngine(func(string) (jsonschema.Regexp, error) { return anything, nil })
-	return compiler.MustCompile("https://json-schema.org/draft/2020-12/schema") // The library has it built in.
+	return compiler.MustCompile("https://json-schema.org/draft/2020-12/schema") // The library has this schema built in, so nothing is fetched.
 })
 
-// schemas judges each schema once, since every call sends it again.
+// schemas caches the result of validating each schema, since every call sends them again.
 type schemas struct {
 	faults sync.Map // from digest to string
 }
@@ -36,7 +36,7 @@ func (s *schemas) fault(schema []byte) string {
 	return fault.(string)
 }
 
-// schemaFault returns the end of the vendor's error, or "" for a good schema.
+// schemaFault returns the end of the vendor's error message, or "" for a valid schema.
 func schemaFault(schema []byte) string {
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(schema))
 	top, _ := value.(object)

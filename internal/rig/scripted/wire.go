@@ -34,17 +34,17 @@ var errorTypes = map[int]string{
 
 type object = map[string]any
 
-// answer is a reply on its way to the engine.
+// answer is a reply that is being sent to the engine.
 type answer struct {
 	Reply
 	call    *Call
 	binding digest
-	// longWriteTokens are those of the cache writes that last an hour.
+	// longWriteTokens is how many of the cache write tokens are stored for an hour.
 	longWriteTokens int64
 }
 
-// write answers in the format of the Messages API. It ignores write errors:
-// the engine is free to hang up.
+// write sends the answer in the format of the Messages API. It ignores write
+// errors, because the engine may disconnect at any time.
 func (a answer) write(w http.ResponseWriter) {
 	maps.Copy(w.Header(), a.Header)
 	switch {
@@ -68,7 +68,7 @@ func (a answer) write(w http.ResponseWriter) {
 }
 
 func (a answer) stream(out events) {
-	// As with the real API, the opening count of output tokens is a placeholder.
+	// As in the real API, the initial count of output tokens is a placeholder.
 	out.send("message_start", object{"message": a.message(1)})
 	content := a.content()
 	for i, block := range content {
@@ -114,7 +114,7 @@ func (e events) send(kind string, event object) {
 
 func (e events) flush() { _ = http.NewResponseController(e.w).Flush() }
 
-// wait flushes the stream, and reports whether the timer fired before the engine hung up.
+// wait flushes the stream, and reports whether the timer fired before the engine disconnected.
 func (e events) wait(timer <-chan time.Time) bool {
 	e.flush()
 	select {
@@ -140,7 +140,7 @@ func (e events) fail(fault Fault) {
 	}
 }
 
-// pieces cuts text into runs of whole characters, of at least size bytes but for the last.
+// pieces splits text at character boundaries into pieces of at least size bytes, except for the last.
 func pieces(text string, size int) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for text != "" {
@@ -181,7 +181,7 @@ func (a answer) message(outputTokens int64) object {
 	}
 }
 
-// wireBlock is a block in both its forms: whole, and as a start that deltas add to.
+// wireBlock is a block in both of its forms: complete, and as a start to which deltas are added.
 type wireBlock struct {
 	whole, start                    object
 	streamed, deltaType, deltaField string

@@ -15,7 +15,7 @@ import (
 	"github.com/subgate/subgate/internal/loopback"
 )
 
-// Host is the smallest host of bridged tools: it answers each call with a function.
+// Host is a minimal host of bridged tools, which answers each call with a function.
 type Host struct {
 	url     string
 	server  *http.Server
@@ -25,7 +25,7 @@ type Host struct {
 	calls []HostCall
 }
 
-// HostFunc answers a call. Its context ends if the gateway hangs up.
+// HostFunc answers a call. Its context ends if the gateway disconnects.
 type HostFunc func(context.Context, agentstream.Invocation) agentstream.Reply
 
 // HostCall is a call that reached a [Host].
@@ -50,9 +50,9 @@ func StartHost(answer HostFunc) (*Host, error) {
 		h.mu.Lock()
 		h.calls = append(h.calls, call)
 		h.mu.Unlock()
-		_ = json.MarshalWrite(w, answer(r.Context(), call.Invocation), jsonx.Options) // The gateway may have hung up.
+		_ = json.MarshalWrite(w, answer(r.Context(), call.Invocation), jsonx.Options) // The gateway may have disconnected.
 	})}
-	h.serving.Go(func() { _ = h.server.Serve(listener) }) // It ends only with Close.
+	h.serving.Go(func() { _ = h.server.Serve(listener) }) // Serve returns only after Close.
 	return h, nil
 }
 

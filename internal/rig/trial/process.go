@@ -26,7 +26,7 @@ type process struct {
 	err    error
 }
 
-// Command returns a subgate command that runs as the gateway does: as its user, in its environment.
+// Command returns a subgate command that runs as the gateway's user, in the gateway's environment.
 func (g *Gateway) Command(args ...string) *exec.Cmd {
 	cmd := exec.Command(g.binary, args...)
 	cmd.Dir, cmd.Env = g.Home, append([]string{"GATEWAY_PORT=" + g.port}, g.Env...)
@@ -37,7 +37,7 @@ func (g *Gateway) Command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Start starts the gateway, and returns once it listens. A later start takes the same port.
+// Start starts the gateway, and returns once it is listening. A later start reuses the same port.
 func (g *Gateway) Start(ctx context.Context) error {
 	logged := len(g.Log())
 	p := &process{cmd: g.Command("serve"), exited: make(chan struct{})}
@@ -71,7 +71,7 @@ func (g *Gateway) Start(ctx context.Context) error {
 	}
 }
 
-// AwaitSpares waits until the gateway has no run, and at least n spares are parked.
+// AwaitSpares waits until the gateway has no run in progress, and at least n spares are ready.
 func (g *Gateway) AwaitSpares(ctx context.Context, n int) error {
 	for {
 		status, err := g.Client.Status(ctx)
@@ -90,13 +90,13 @@ func (g *Gateway) AwaitSpares(ctx context.Context, n int) error {
 // PID returns the gateway's process ID.
 func (g *Gateway) PID() int { return g.process.cmd.Process.Pid }
 
-// Stop sends the gateway SIGTERM, and returns an error unless it then ends cleanly.
+// Stop sends the gateway SIGTERM, and returns an error unless it then exits cleanly.
 func (g *Gateway) Stop() error { return g.end(syscall.SIGTERM) }
 
 // Kill ends the gateway with SIGKILL.
 func (g *Gateway) Kill() { _ = g.end(syscall.SIGKILL) }
 
-// Restart stops the gateway and starts it again, with its port and its files.
+// Restart stops the gateway and starts it again, with the same port and files.
 func (g *Gateway) Restart(ctx context.Context) error {
 	if err := g.Stop(); err != nil {
 		return err
@@ -104,7 +104,7 @@ func (g *Gateway) Restart(ctx context.Context) error {
 	return g.Start(ctx)
 }
 
-// Crash kills the gateway and starts it again, with its port and its files.
+// Crash kills the gateway and starts it again, with the same port and files.
 func (g *Gateway) Crash(ctx context.Context) error {
 	g.Kill()
 	return g.Start(ctx)
@@ -119,7 +119,7 @@ func (g *Gateway) end(signal syscall.Signal) error {
 	if g.Client != nil {
 		g.Client.Close()
 	}
-	_ = p.cmd.Process.Signal(signal) // If it has ended already, p.err says how.
+	_ = p.cmd.Process.Signal(signal) // If it has already exited, p.err says how.
 	defer time.AfterFunc(stopTimeout, func() { _ = p.cmd.Process.Kill() }).Stop()
 	<-p.exited
 	if p.err != nil {

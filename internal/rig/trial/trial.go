@@ -1,6 +1,6 @@
-// Package trial runs a real gateway and the real engine on a scripted model, in a scratch
-// folder, with a made-up credential and an environment built from nothing. It needs no
-// account and can spend nothing. The demo, the doctor, the tests and the benchmark use it.
+// Package trial runs a real gateway and the real engine against a scripted model, in a scratch folder,
+// with a fake credential and an environment that inherits nothing. It needs no account and can't spend
+// anything. The demo, the doctor, the tests and the benchmark use it.
 package trial
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
-// The made-up credentials, which only a scripted model accepts.
+// These are the fake credentials, which only a scripted model accepts.
 const (
 	Token      = "sk-ant-oat01-made-up-token"
 	APIKey     = "sk-ant-api03-made-up-key"
@@ -36,13 +36,14 @@ type Options struct {
 	Binary, Engine string
 	// Script defaults to [scripted.Echo].
 	Script scripted.Script
-	// Model, if set, is used in place of a new one with Script, and is left open. Gateways on one model share its cache and its plan.
+	// Model, if set, is used instead of starting a new model with Script, and Close leaves it
+	// running. Gateways that use one model share its cache and its plan.
 	Model *scripted.Model
 	// Auth defaults to [credential.Token].
 	Auth credential.Kind
 	// Env adds to the gateway's environment, as NAME=value.
 	Env []string
-	// KeepRoot leaves a gateway that root starts running as root.
+	// KeepRoot keeps the gateway running as root if root starts it.
 	KeepRoot bool
 }
 
@@ -52,7 +53,7 @@ type Gateway struct {
 	URL    string
 	Client *agentstream.Client
 	Model  *scripted.Model
-	// UID owns the three folders and the file, and runs the gateway. StateDir outlives a restart, as they all do.
+	// UID is the user who runs the gateway and owns the paths below, all of which survive a restart.
 	UID                                int
 	Home, TempDir, StateDir, TokenFile string
 	// Env is the gateway's environment. A change takes effect at the next Start.
@@ -138,18 +139,18 @@ func (g *Gateway) Close() error {
 	return errors.Join(err, os.RemoveAll(g.dir))
 }
 
-// Owner returns the gateway's user, as [agentstream.Client] takes it.
+// Owner returns the gateway's user, in the form that [agentstream.Client] accepts.
 func (g *Gateway) Owner() string { return strconv.Itoa(g.UID) }
 
-// SignIn writes the file that the engine's own sign-in would, with a made-up token.
+// SignIn writes the file that the engine's own sign-in would write, with a fake token.
 func (g *Gateway) SignIn(token string) error {
 	const format = `{"claudeAiOauth":{"accessToken":%q,"refreshToken":"made-up","expiresAt":4000000000000,` +
 		`"scopes":["user:inference","user:profile"],"subscriptionType":"max"}}`
 	return g.WriteFile(".claude/.credentials.json", fmt.Sprintf(format, token))
 }
 
-// WriteFile writes a file, and any folders above it, for the gateway's user.
-// A relative path starts at Home. A file that opens with "#!" is executable.
+// WriteFile writes a file for the gateway's user, and creates its parent folders. A relative
+// path starts at Home. A file that starts with "#!" is made executable.
 func (g *Gateway) WriteFile(path, content string) error {
 	path = g.Path(path)
 	mode := os.FileMode(0o600)
@@ -162,7 +163,7 @@ func (g *Gateway) WriteFile(path, content string) error {
 	return errors.Join(writeFile(path, strings.NewReader(content), mode), os.Chown(path, g.UID, -1))
 }
 
-// Mkdir makes a folder, and any above it, for the gateway's user. A relative path starts at Home.
+// Mkdir creates a folder and its parents for the gateway's user. A relative path starts at Home.
 func (g *Gateway) Mkdir(path string) error {
 	path = g.Path(path)
 	if _, err := os.Stat(path); err == nil {
@@ -171,7 +172,7 @@ func (g *Gateway) Mkdir(path string) error {
 	return errors.Join(g.Mkdir(filepath.Dir(path)), os.Mkdir(path, 0o700), os.Chown(path, g.UID, -1))
 }
 
-// Path returns path, made absolute from Home.
+// Path makes a relative path absolute, starting from Home.
 func (g *Gateway) Path(path string) string {
 	if filepath.IsAbs(path) {
 		return path
@@ -179,7 +180,7 @@ func (g *Gateway) Path(path string) string {
 	return filepath.Join(g.Home, path)
 }
 
-// copyProgram copies a program out of a place, such as `go run` uses, that only root can reach.
+// copyProgram copies a program out of a folder that only root can read, such as the one that `go run` uses.
 func copyProgram(from, to string) error {
 	source, err := os.Open(from)
 	if err != nil {
@@ -190,7 +191,7 @@ func copyProgram(from, to string) error {
 }
 
 func writeFile(path string, content io.Reader, mode os.FileMode) error {
-	// A child forked meanwhile would hold the file open for writing, and it could not be run.
+	// A child that is forked meanwhile would hold the file open for writing, which would prevent executing it.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	file, err := os.Create(path)

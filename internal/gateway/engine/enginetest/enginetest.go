@@ -1,4 +1,4 @@
-// Package enginetest is an engine in memory, for tests that need a fake clock or an exact order of outputs.
+// Package enginetest provides an in-memory engine, for tests that need a fake clock or an exact order of outputs.
 package enginetest
 
 import (
@@ -11,13 +11,13 @@ import (
 	"github.com/subgate/subgate/internal/gateway/engine"
 )
 
-// Model is the model that an [Engine] says it uses.
+// Model is the model that an [Engine] reports.
 const Model = "claude-in-memory"
 
 // ErrStopped is the error of an engine that has been stopped.
 var ErrStopped = errors.New("the engine was stopped")
 
-// Engine says what a test tells it to. Make it inside the test's synctest bubble, if there is one.
+// Engine produces the outputs that a test queues. If the test uses a synctest bubble, create the engine inside it.
 type Engine struct {
 	outputs chan engine.Output
 	life    context.Context
@@ -28,7 +28,7 @@ type Engine struct {
 	frozen  bool
 }
 
-// New returns an engine that has said nothing yet.
+// New returns an engine with no queued outputs.
 func New() *Engine {
 	const ample = 1024
 	e := &Engine{outputs: make(chan engine.Output, ample)}
@@ -63,7 +63,7 @@ func (e *Engine) Prompts() [][]agentstream.Message {
 // Ended reports whether the engine has crashed or been stopped.
 func (e *Engine) Ended() bool { return e.life.Err() != nil }
 
-// Prompt is as for [engine.Engine].
+// Prompt records the messages, and otherwise behaves like [engine.Engine.Prompt].
 func (e *Engine) Prompt(_ context.Context, messages []agentstream.Message) (engine.TurnStarted, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -71,7 +71,7 @@ func (e *Engine) Prompt(_ context.Context, messages []agentstream.Message) (engi
 	return engine.TurnStarted{Model: Model}, context.Cause(e.life)
 }
 
-// Next is as for [engine.Engine]. What was said before a crash still comes first.
+// Next behaves like [engine.Engine.Next]. Outputs that were queued before a crash are still returned first.
 func (e *Engine) Next(ctx context.Context) (engine.Output, error) {
 	if len(e.outputs) > 0 {
 		return <-e.outputs, nil
@@ -86,7 +86,7 @@ func (e *Engine) Next(ctx context.Context) (engine.Output, error) {
 	}
 }
 
-// Probe is as for [engine.Engine].
+// Probe behaves like [engine.Engine.Probe], unless the engine is frozen.
 func (e *Engine) Probe() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -97,7 +97,7 @@ func (e *Engine) Probe() {
 
 type signOfLife struct{ engine.Output }
 
-// Idle is as for [engine.Engine].
+// Idle behaves like [engine.Engine.Idle].
 func (e *Engine) Idle(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
@@ -107,5 +107,5 @@ func (e *Engine) Idle(ctx context.Context) error {
 	}
 }
 
-// Stop is as for [engine.Engine].
+// Stop behaves like [engine.Engine.Stop].
 func (e *Engine) Stop() { e.end(ErrStopped) }

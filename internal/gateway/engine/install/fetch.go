@@ -29,7 +29,7 @@ const (
 	member           = "package/claude"
 )
 
-// install puts the engine at path in one rename, so that it is whole or absent.
+// install downloads the engine and moves it to path atomically, so that it is either complete or absent.
 func (p pin) install(ctx context.Context, path string, progress io.Writer) error {
 	dir := filepath.Dir(path)
 	if err := fileio.MakeOpenFolder(dir); err != nil {
@@ -44,7 +44,7 @@ func (p pin) install(ctx context.Context, path string, progress io.Writer) error
 		return nil
 	}
 
-	// The name is fixed so that the next attempt clears what a killed one left.
+	// The folder's name is fixed, so that the next attempt removes what a killed one left behind.
 	work := filepath.Join(dir, "download")
 	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o700)); err != nil {
 		return err
@@ -74,7 +74,7 @@ func (p pin) download(ctx context.Context, work string, progress io.Writer) (*os
 	npm.Dir, npm.Stdout, npm.Stderr = work, &stdout, &stderr
 	npm.Env = withheld.Remove(os.Environ())
 	if err := npm.Start(); err != nil {
-		return nil, fmt.Errorf("it comes through the npm client, so install npm (Debian: apt install npm): %w", err)
+		return nil, fmt.Errorf("it is downloaded with the npm client, so install npm (Debian: apt install npm): %w", err)
 	}
 
 	fmt.Fprintf(progress, "Downloading %s with npm (about 170 MB)\n", spec)
@@ -99,7 +99,7 @@ func (p pin) verify(tarball io.ReadSeeker) error {
 		return err
 	}
 	if got := base64.StdEncoding.EncodeToString(hash.Sum(nil)); got != p.digest {
-		return fmt.Errorf("npm gave a package whose digest is sha512-%s, not the pinned sha512-%s", got, p.digest)
+		return fmt.Errorf("npm delivered a package whose digest is sha512-%s, not the pinned sha512-%s", got, p.digest)
 	}
 	_, err := tarball.Seek(0, io.SeekStart)
 	return err

@@ -1,5 +1,5 @@
-// Package install finds the pinned engine, and fetches it with the npm client.
-// The engine is the vendor's, and not ours to ship.
+// Package install locates the pinned engine, and downloads it with the npm client.
+// The engine belongs to the vendor, so subgate can't ship it.
 package install
 
 import (
@@ -18,11 +18,11 @@ const (
 	// EngineVersion is the version of the engine in that package.
 	EngineVersion = "2.1.358"
 
-	// systemDir takes root's copy, which every user can run.
+	// systemDir holds the copy that root installs, which every user can run.
 	systemDir = "/usr/local/lib/subgate"
 )
 
-// pin is an npm package and the SHA-512 of its tarball, in base64.
+// pin identifies an npm package by its name and the base64 SHA-512 digest of its tarball.
 type pin struct{ name, digest string }
 
 var pins = map[string]pin{
@@ -30,8 +30,8 @@ var pins = map[string]pin{
 	"arm64": {"@anthropic-ai/claude-agent-sdk-linux-arm64", "QsDHgSqk7X3BJf5Vuk3qsPPb1LrvL2U3efaSw3fhiFeIB+XZLW+UbVLf3Yn1NiYLw9IAKuDnAtAKi0VjtBqb/g=="},
 }
 
-// Path returns where the pinned engine is, or else where [Ensure] would put it.
-// Root's copy comes before the user's own. PATH is never searched.
+// Path returns where the pinned engine is installed, or else where [Ensure] would install it.
+// Root's copy takes precedence over the user's own. PATH is never searched.
 func Path() (path string, installed bool, err error) {
 	path = enginePath(systemDir)
 	if isFile(path) || os.Geteuid() == 0 {
@@ -41,7 +41,7 @@ func Path() (path string, installed bool, err error) {
 	if data == "" {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return "", false, fmt.Errorf("find a place for the engine: %w", err)
+			return "", false, fmt.Errorf("find a folder for the engine: %w", err)
 		}
 		data = filepath.Join(home, ".local", "share")
 	}
@@ -66,7 +66,7 @@ func Ensure(ctx context.Context, progress io.Writer) (string, error) {
 	return path, nil
 }
 
-// Resolve returns the configured engine if there is one, and otherwise does as [Ensure].
+// Resolve returns the configured engine's path if there is one, and otherwise calls [Ensure].
 func Resolve(ctx context.Context, configured string, progress io.Writer) (string, error) {
 	if configured != "" {
 		return filepath.Abs(configured)

@@ -1,4 +1,4 @@
-// Package withheld says which variables the programs that subgate starts must not inherit.
+// Package withheld lists the environment variables that the programs started by subgate must not inherit.
 package withheld
 
 import (
@@ -9,7 +9,7 @@ import (
 	"github.com/subgate/subgate/internal/gateway/settings"
 )
 
-// Identity lists the variables that would change who pays, or how the client names itself.
+// Identity lists the variables that would change who pays, or how the client identifies itself.
 // Neither the service's environment nor the user's settings may set them.
 var Identity = []string{
 	"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_PROFILE",
@@ -20,7 +20,7 @@ var Identity = []string{
 	"CLAUDE_AGENT_SDK_VERSION",
 }
 
-// patterns match the rest of that family, and what is meant for the gateway alone.
+// patterns match the other variables of that kind, and those that are meant only for the gateway.
 var patterns = []string{
 	"ANTHROPIC_*_KEY", "ANTHROPIC_*_TOKEN", "CLAUDE_*_TOKEN", "CLAUDE_*_FILE_DESCRIPTOR", "CLAUDE_CODE_OAUTH_*",
 	"CLAUDE_CODE_ENTRYPOINT*", "CLAUDE_CODE_ATTRIBUTION_HEADER", "CLAUDE_AGENT_SDK_*", "CLAUDE_CODE_HOST_*",
