@@ -9,7 +9,7 @@ setup-engine:
 
 # The long tests of holds keep the processor busy, and have a target of their own.
 test-slow: setup say-root ## Run the tests that wait for minutes
-	go test -race -count=1 -parallel 8 -timeout 30m -tags slow -run '^TestSlow' $$(go list ./... | grep -v /dsh/guard)
+	$(GO_TEST) -race -parallel 8 -timeout 30m -tags slow -run '^TestSlow' $$(go list ./... | grep -v $(HOLDS_PACKAGE))
 
 soak: setup-engine ## Send 2,000 mixed requests, 16 at once, under faults
 	go test -count=1 -timeout 60m -run TestSoak -v ./internal/gateway -soak.requests 2000 -soak.at-once 16

@@ -45,11 +45,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-slow, test-holds, soak, fuzz, test-systemd, vulncheck]
+        target: [test-slow, test-holds, chaos, soak, fuzz, test-systemd, vulncheck]
     container:
       image: node:24-bookworm
-      # The systemd test boots a container of its own.
-      options: --init ${{ matrix.target == 'test-systemd' && '--privileged' || '' }}
+      # The systemd test boots a container of its own, and the chaos test mounts file systems.
+      options: --init ${{ (matrix.target == 'test-systemd' || matrix.target == 'chaos') && '--privileged' || '' }}
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
