@@ -15,6 +15,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/alert"
+	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/peer"
 )
 
@@ -121,13 +122,23 @@ func (a *Agent) CheckAlertCommand(ctx context.Context, program string) error {
 // startWatcher makes sure that the watcher is enabled and runs this build. If always is set, it restarts one that seems up to date.
 func (m Machine) startWatcher(ctx context.Context, always bool, out io.Writer) error {
 	unit, err := m.describeWatcher(ctx)
-	if err != nil || !always && unit.Enabled && unit.IsActive() && changedSince(unit.Started, append(unit.Files, m.program())) == "" {
+	// The watcher would find a new agent by itself, but the next command should find the agent covered.
+	inputs := append(unit.Files, m.program(), m.path(settings.ConfigDir))
+	if err != nil || !always && unit.Enabled && unit.IsActive() && changedSince(unit.Started, inputs) == "" {
 		return err
 	}
 	if _, err := m.systemctl(ctx, "enable", "--no-reload", WatchUnitName); err != nil {
 		return err
 	}
 	return m.restartUnit(ctx, out, WatchUnitName, func() error { return nil }) // The unit notifies systemd when it is ready.
+}
+
+// RestartWatcher returns once a running watcher has made a check with the present settings.
+func (m Machine) RestartWatcher(ctx context.Context) (err error) {
+	if m.hasSystemd() {
+		_, err = m.systemctl(ctx, "try-restart", WatchUnitName)
+	}
+	return err
 }
 
 // stopIdleWatcher stops the watcher once the last agent has been removed, and leaves alerts to any bridge that is run by hand.

@@ -165,6 +165,9 @@ func Set(ctx context.Context, m instance.Machine, values map[string]string, out 
 		if _, err := fileio.WriteIfChanged(settingsPath(m), []byte(file.String()), 0o600); err != nil {
 			return err
 		}
+		if err := m.RestartWatcher(ctx); err != nil {
+			return fmt.Errorf("the settings are stored, but the watcher doesn't run: %w", err)
+		}
 	}
 	_, err = io.WriteString(out, s.describe(agents))
 	return err
