@@ -22,9 +22,8 @@ const inheritedKey = eventKey + "inherited/"
 const (
 	// inheritedEndTime leaves a restarted bridge the time to publish its holds again.
 	inheritedEndTime = 10 * time.Minute
-	// maxHandoverBytes bounds the file that the machine's watcher reads from a home, and maxInherited the events that it takes.
-	maxHandoverBytes = 4 << 20
-	maxInherited     = 2000
+	// maxInherited bounds the events that the machine's watcher takes from one home.
+	maxInherited = 2000
 
 	// handedOverMark is when a bridge left its home to the machine's watcher.
 	handedOverMark = "handed-over"
@@ -73,7 +72,7 @@ type Legacy struct {
 // Refresh reads the bridge's memory if it has changed. A file that can't be read silences nothing.
 func (l *Legacy) Refresh(home string, uid *int) {
 	info, err := os.Lstat(filepath.Join(home, FileName))
-	if err != nil || info.Size() > maxHandoverBytes {
+	if err != nil {
 		*l = Legacy{}
 		return
 	}

@@ -64,6 +64,9 @@ type Raised struct {
 	Text string `json:"text"`
 }
 
+// maxAgentsMemory bounds what is read of a memory in an agent's home.
+const maxAgentsMemory = 8 << 20
+
 // Memory is a read-only copy of what a watcher remembers.
 type Memory struct{ entries map[string]entry }
 
@@ -71,9 +74,11 @@ type Memory struct{ entries map[string]entry }
 // After an error the memory holds what could be read.
 func ReadMemory(dir string, uid *int) (Memory, error) {
 	m, reader := Memory{map[string]entry{}}, memoryFile.NewReader(dir)
-	reader.Owner = uid
+	if reader.Owner = uid; uid != nil {
+		reader.MaxWeight = maxAgentsMemory
+	}
 	err := reader.Read(func() {}, func(key string, value *entry) {
-		if delete(m.entries, key); value != nil && len(m.entries) < 2*maxEvents {
+		if delete(m.entries, key); value != nil {
 			m.entries[key] = *value
 		}
 	})

@@ -24,6 +24,8 @@ import (
 const (
 	maxFileWeight = 64 << 20
 	maxLineWeight = 2 << 20
+	// maxWholeWeight is for a file of an earlier version, all of which is in memory at once.
+	maxWholeWeight = 16 << 20
 )
 
 // maxErrorRunes is how much of a decoder's error is shown, since it may quote the file.
@@ -36,6 +38,8 @@ type Reader[V any] struct {
 	Modified time.Time
 	// Owner, if set, is the uid that must own the file. Its folder may be a link to another user's.
 	Owner *int
+	// MaxWeight bounds the file, as [jsonx.Weigh] measures it. A caller that keeps all that it reads should lower it.
+	MaxWeight int
 
 	format  Format[V]
 	path    string
@@ -62,7 +66,7 @@ func (f Format[V]) NewReader(dir string) *Reader[V] {
 		return err
 	})
 	options := json.JoinOptions(jsonx.Options, json.WithUnmarshalers(asLine))
-	return &Reader[V]{format: f, path: filepath.Join(dir, f.Name), options: options, isBounded: true}
+	return &Reader[V]{format: f, path: filepath.Join(dir, f.Name), options: options, isBounded: true, MaxWeight: maxFileWeight}
 }
 
 // Read calls visit for each change since the last read, with a nil value for a deleted key.
@@ -84,20 +88,22 @@ func (r *Reader[V]) read(reset func(), visit func(c change[V], line []byte)) err
 	if r.Owner != nil && int(info.Sys().(*syscall.Stat_t).Uid) != *r.Owner {
 		return fmt.Errorf("%s belongs to another user, and is not read", r.path)
 	}
-	if r.isBounded && info.Size() > maxFileWeight {
+	if r.isBounded && info.Size() > int64(r.MaxWeight) {
 		return r.tooLarge()
 	}
 	r.Modified = info.ModTime()
-	head, start, err := readHeader(io.NewSectionReader(file, 0, info.Size()), r.format.ImpliedVersion)
+	head, start, err := readHeader(r.whole(file, info.Size()), r.format.ImpliedVersion)
 	switch {
 	case errors.As(err, new(*fs.PathError)):
 		return err
+	case errors.Is(err, jsonx.ErrTooHeavy):
+		return r.tooLarge()
 	case err != nil:
 		return r.damaged(err)
 	case head.Version > r.format.Version:
 		return fmt.Errorf("%s has version %d, which needs a newer subgate", r.path, head.Version)
 	case head.Version < r.format.Version:
-		upgraded, err := r.upgrade(head.Version, io.NewSectionReader(file, 0, info.Size()))
+		upgraded, err := r.upgrade(head.Version, r.whole(file, info.Size()))
 		if err != nil {
 			return err
 		}
@@ -109,6 +115,14 @@ func (r *Reader[V]) read(reset func(), visit func(c change[V], line []byte)) err
 		reset()
 	}
 	return r.readLines(io.NewSectionReader(file, r.offset, info.Size()-r.offset), visit)
+}
+
+// whole returns a reader for what can't be decoded line by line: the header, or a file of an earlier version.
+func (r *Reader[V]) whole(file io.ReaderAt, size int64) io.Reader {
+	if !r.isBounded {
+		return io.NewSectionReader(file, 0, size)
+	}
+	return jsonx.LimitWeight(io.NewSectionReader(file, 0, size), min(r.MaxWeight, maxWholeWeight))
 }
 
 // readHeader decodes a file's first value, and returns the offset of its end.
@@ -125,10 +139,10 @@ func readHeader(file io.Reader, impliedVersion int) (head header, end int64, err
 func (r *Reader[V]) upgrade(version int, file io.Reader) (lines []byte, err error) {
 	data, err := io.ReadAll(file)
 	switch {
+	case errors.Is(err, jsonx.ErrTooHeavy):
+		return nil, r.tooLarge()
 	case err != nil:
 		return nil, err
-	case r.isBounded && jsonx.Weigh(data) > maxFileWeight:
-		return nil, r.tooLarge()
 	case r.format.Upgrade == nil:
 		return nil, r.damaged(fmt.Errorf("it has the unknown version %d", version))
 	}
@@ -157,7 +171,7 @@ func (r *Reader[V]) readLines(file io.Reader, visit func(c change[V], line []byt
 	for lines.Scan() {
 		line := lines.Bytes()
 		weight := jsonx.Weigh(line)
-		if r.isBounded && (weight > maxLineWeight || r.weight+weight > maxFileWeight) {
+		if r.isBounded && (weight > maxLineWeight || r.weight+weight > r.MaxWeight) {
 			return r.tooLarge()
 		}
 		r.offset, r.weight, r.hasLines = r.offset+int64(len(line)), r.weight+weight, true

@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
@@ -18,6 +16,12 @@ import (
 	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/ops/usage"
 	"github.com/subgate/subgate/internal/printable"
+)
+
+const (
+	// gatherTimeout keeps one agent's gateway or file system from holding up the report on the others.
+	gatherTimeout = 30 * time.Second
+	maxReaders    = 4
 )
 
 // Query selects the machine and the period of a report.
@@ -99,20 +103,30 @@ type hour struct {
 // Gather makes the report on some agents. Whatever it can't learn of one is among that agent's problems.
 func Gather(ctx context.Context, agents []*instance.Agent, query Query) *Report {
 	r := &Report{Since: query.Since, Until: query.Now, Agents: make([]*Agent, len(agents))}
-	var workers sync.WaitGroup
+	ctx, cancel := context.WithTimeout(ctx, gatherTimeout)
+	defer cancel()
 	// Reading is limited to bound the memory. Waiting for gateways is not, so that one that hangs delays no other.
-	reading := make(chan struct{}, min(runtime.GOMAXPROCS(0), 4))
+	reading, results := make(chan struct{}, maxReaders), make([]chan *Agent, len(agents))
 	for i, agent := range agents {
-		a := &Agent{Name: agent.User}
-		r.Agents[i] = a
-		workers.Go(func() {
+		results[i] = make(chan *Agent, 1)
+		go func() {
+			a := &Agent{Name: agent.User}
 			a.askGateway(ctx, agent, query)
 			reading <- struct{}{}
-			defer func() { <-reading }()
 			a.readHome(agent, query)
-		})
+			<-reading
+			results[i] <- a
+		}()
 	}
-	workers.Wait()
+	for i, result := range results {
+		select {
+		case r.Agents[i] = <-result:
+		case <-ctx.Done():
+			if r.Agents[i] = (&Agent{Name: agents[i].User, Problems: []string{"its gateway or its files don't respond"}}); len(result) > 0 {
+				r.Agents[i] = <-result
+			}
+		}
+	}
 	r.summarizeWeek()
 
 	// Only root can read the watcher's memory.
