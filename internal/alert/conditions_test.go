@@ -94,6 +94,10 @@ var events = map[string]struct {
 		a.DSH.Sessions[0].Hold.HalfDone = true
 	}, workDelay, "half-done urgent.*Water them"},
 	"a reminder doesn't fire": {func(a *Agent) { a.set(reminded(agenda.Session{})) }, workDelay, `overdue urgent.*"Water them", due at 00:00`},
+	"a reminder doesn't fire while the pace holds a goal": {func(a *Agent) {
+		holdAtGateway(a, agentstream.HoldPace)
+		a.DSH.Sessions[0].Reminders[0].ID, a.DSH.Sessions[0].Hold.Work = "schedule-1", []string{"the goal"}
+	}, workDelay, "overdue urgent.*Water them"},
 	"a goal makes no rounds": {
 		func(a *Agent) {
 			a.set(agenda.Session{ID: "s", Goal: &agenda.Goal{Text: "Tidy", Running: true, Due: epoch}})

@@ -20,6 +20,8 @@ const (
 	holdOutage     = "outage"
 	holdCredential = "credential"
 	holdStreak     = "streak"
+	holdStuck      = "stuck"
+	holdUnreadable = "unreadable-log"
 	holdEarlier    = "earlier"
 )
 
@@ -82,16 +84,23 @@ func workOverdue(a *Agent, s *agenda.Session, now time.Time) []Finding {
 			due, work = append(due, at), append(work, name+", due at "+printable.Time(at, now))
 		}
 	}
+	addReminders := func(held []string) {
+		for _, r := range s.Reminders {
+			if !slices.ContainsFunc(held, func(name string) bool { return strings.Contains(name, r.ID) }) {
+				add(r.Due, fmt.Sprintf("the reminder %q", r.Text))
+			}
+		}
+	}
 	switch h := s.Hold; {
 	case s.Question != nil:
+	case h != nil && h.Reason == string(agentstream.HoldPace) && !s.Busy && len(h.Work) < maxWorkNames:
+		addReminders(h.Work) // The pace may hold a goal for days, and must not hide a reminder that it doesn't hold.
 	case h != nil && !isListedOnly(h) && !isAsleep(h):
 		if !h.NeedsHuman && !a.explains(s, now) {
 			add(h.Until, "held work")
 		}
 	default:
-		for _, r := range s.Reminders {
-			add(r.Due, fmt.Sprintf("the reminder %q", r.Text))
-		}
+		addReminders(nil)
 		if g := s.Goal; g != nil && g.Running {
 			add(g.Due, fmt.Sprintf("a round of the goal %q", g.Text))
 		}
@@ -106,8 +115,8 @@ func workOverdue(a *Agent, s *agenda.Session, now time.Time) []Finding {
 	if t := s.Turn; t != nil && s.IsWorking() {
 		// The work may wait for a turn for as long as that makes progress.
 		f.Text, f.Advice = "Work is overdue, because a turn in its session makes no progress.", stalledAdvice
-		if f.Detail = describeTurn(t, now) + "; " + f.Detail; t.ProgressAt.After(f.Since) {
-			f.Since = t.ProgressAt
+		if f.Detail = describeTurn(t, now) + "; " + f.Detail; stalledSince(t).After(f.Since) {
+			f.Since = stalledSince(t)
 		}
 	}
 	return []Finding{f}
@@ -120,8 +129,11 @@ func turnStalled(_ *Agent, s *agenda.Session, now time.Time) []Finding {
 	if t == nil || t.Attended || !s.IsWorking() || s.Question != nil {
 		return nil
 	}
-	return []Finding{{Text: "An unattended turn has made no progress for 30 minutes.", Detail: describeTurn(t, now), Advice: stalledAdvice, Since: t.ProgressAt}}
+	return []Finding{{Text: "An unattended turn has made no progress for 30 minutes.", Detail: describeTurn(t, now), Advice: stalledAdvice, Since: stalledSince(t)}}
 }
+
+// stalledSince allows for the rounding of the time of a turn's last progress.
+func stalledSince(t *agenda.Turn) time.Time { return t.ProgressAt.Add(time.Minute) }
 
 func describeTurn(t *agenda.Turn, now time.Time) string {
 	awaited := "the model"
@@ -145,6 +157,8 @@ func workHeld(a *Agent, s *agenda.Session, now time.Time) []Finding {
 		f.Severity, f.Advice = Warning, "It resumes by itself. "+a.command("agenda")+" lists the work."
 	}
 	switch {
+	case h.Reason == holdUnreadable || h.Reason == holdStuck:
+		f.Advice = "Open the session, or look for the cause in " + a.dshLog() + "."
 	case h.NeedsHuman:
 		f.Severity, f.Advice, f.cause = Warning, "Write to the session, and it resumes.", h.Reason+" for a person"
 	case h.Until.After(now) && f.Severity == Warning && !strings.Contains(h.Why, " until "):

@@ -186,11 +186,15 @@ func formerCauses(f *Finding) []string {
 		return []string{"failed " + f.Session.ID}
 	case KindQuestion, KindAsleep:
 		return []string{f.Kind + " " + f.Session.ID}
-	case KindOverdue:
-		return []string{"stuck " + f.Session.ID}
 	case KindHeld:
-		held := "held " + f.Session.Hold.Reason
-		return []string{held, held + " " + f.Session.ID, "stuck " + f.Session.ID}
+		switch reason := f.Session.Hold.Reason; reason {
+		case holdStuck:
+			return []string{"stuck " + f.Session.ID}
+		case holdUnreadable:
+			return []string{"unreadable"}
+		default:
+			return []string{"held " + reason, "held " + reason + " " + f.Session.ID}
+		}
 	case KindProblem:
 		kind, _, _ := strings.Cut(f.cause, " ")
 		return []string{kind}

@@ -1,6 +1,6 @@
 //go:build slow
 
-package notify_test
+package alert_test
 
 import (
 	"errors"
@@ -45,8 +45,8 @@ type agent struct {
 	*dshtest.DSH
 	t       *testing.T
 	gateway *trial.Gateway
-	// tokenIsDead makes the model refuse every call.
-	tokenIsDead atomic.Bool
+	// tokenIsDead makes the model refuse every call, and isOverloaded makes it fail every wake-up.
+	tokenIsDead, isOverloaded atomic.Bool
 }
 
 func startAgent(t *testing.T) *agent {
@@ -75,6 +75,8 @@ func (a *agent) answer(call *scripted.Call) scripted.Reply {
 	case len(call.Results()) > 0:
 	case ordered != nil:
 		return scripted.Answer(scripted.Use("mcp__bridge__"+ordered[1], jsontext.Value(ordered[2])))
+	case a.isOverloaded.Load() && strings.Contains(heard, "Water them"):
+		return scripted.Fail(http.StatusInternalServerError, "overloaded")
 	case strings.Contains(heard, "Fail now"):
 		refusal := scripted.Say("No.")
 		refusal.StopReason = "refusal"
@@ -153,10 +155,10 @@ const named = `^subgate: \S+: `
 
 func TestSlowTheOwnerIsToldOfALongWait(t *testing.T) {
 	a := startAgent(t)
+	started := time.Now()
 	a.ask("Deploy", "ask_first {}").Wait("approval/asked")
 	_, err := a.gateway.Client.Pause(t.Context(), 0)
 	testbed.Must(t, err)
-	started := time.Now()
 	plants := a.ask("Plants", remind("Water them"))
 	a.ask("Cats", remind("Feed them"))
 	a.ask("Tests", `create_goal {"objective":"Mend the tests","max_goal_rounds":1}`)
@@ -172,14 +174,16 @@ func TestSlowTheOwnerIsToldOfALongWait(t *testing.T) {
 	a.await(a.agenda, `DSH is running`, `Cats \(cats\)\n +Held since .*paused.*Feed them`, `Goal, .*"Mend the tests"`, `Counts: streak 0/`,
 		`Deploy \(deploy\)\n +A turn has waited for you since .*approval of ask_first`)
 	a.await(a.status, "paused", "work is held in 3 sessions", "exit status 0$")
+	held := time.Now()
 
 	time.Sleep(time.Until(started.Add(4*time.Minute + 45*time.Second)))
-	if early := slices.DeleteFunc(a.alerts(), func(alert string) bool { return !strings.Contains(alert, "held") }); len(early) > 0 {
+	if early := a.alerts(); len(early) > 0 {
 		t.Errorf("an alert came within five minutes: %q", early)
 	}
 	a.await(a.alerts, named+"A turn has waited five minutes", `Session "Deploy"`, "ask_first", "Open the session")
-	a.await(a.alerts, named+"Unattended work is held", `Session "Plants".*Water them`, "Feed them", "Mend the tests", "subgate resume")
-	a.expectAlerts(2)
+	// The pause gives no alert, however long it lasts.
+	time.Sleep(time.Until(held.Add(5*time.Minute + 15*time.Second)))
+	a.expectAlerts(1)
 	a.await(a.agenda, "DSH is not running", "Water them")
 	a.await(a.status, "work is due in 3 sessions", "exit status 1$")
 
@@ -190,15 +194,33 @@ func TestSlowTheOwnerIsToldOfALongWait(t *testing.T) {
 	}
 	_, err = a.gateway.Client.Resume(t.Context())
 	testbed.Must(t, err)
-	a.await(a.alerts, named+".*goes on again")
-	a.await(a.alerts, named+"Unattended work has stopped", `Session "Tests".*Mend the tests`, "more rounds")
-	a.expectAlerts(4)
+	a.await(a.alerts, named+"Work has failed", `Session "Tests".*Mend the tests`, "more rounds")
+	a.expectAlerts(2)
+}
+
+func TestSlowTheOwnerIsToldOfALongHoldAndOfItsEnd(t *testing.T) {
+	a := startAgent(t)
+	a.isOverloaded.Store(true)
+	started := time.Now()
+	plants := a.ask("Plants", remind("Water them"))
+	a.await(a.agenda, "Held since")
+	time.Sleep(time.Until(started.Add(4*time.Minute + 45*time.Second)))
+	if early := a.alerts(); len(early) > 0 {
+		t.Errorf("an alert came within five minutes: %q", early)
+	}
+	a.await(a.alerts, named+"Work is held", `Session "Plants".*Water them`)
+	a.await(a.status, "URGENT: Work is held", "exit status 1$")
+
+	a.isOverloaded.Store(false)
+	plants.Prompt("Try again now.")
+	a.await(a.alerts, named+"The hold .* has ended")
+	a.expectAlerts(2)
 }
 
 func TestSlowTheOwnerIsToldOfFailuresAndThePlan(t *testing.T) {
 	a := startAgent(t)
 	a.ask("Doomed", remind("Fail now"))
-	a.await(a.alerts, named+"Unattended work has stopped.*refus", `Session "Doomed".*Fail now`, "Mend the cause")
+	a.await(a.alerts, named+"Work has failed.*refus", `Session "Doomed".*Fail now`, "the cause")
 	a.await(a.agenda, `Doomed \(doomed\)\n +Failed at .*refus.*Not done: .*Fail now`)
 
 	a.WriteFile("limits/agent.yml", quickPolicy+"maxPerDayCount: 999\n")
@@ -206,7 +228,7 @@ func TestSlowTheOwnerIsToldOfFailuresAndThePlan(t *testing.T) {
 
 	a.gateway.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.85}})
 	plants := a.ask("Plants", remind("Water them"))
-	a.await(a.alerts, named+"The plan has reached its reserve", "subgate usage")
+	a.await(a.alerts, named+"The plan's five-hour window is 85% used, and has reached its reserve", "spent 100%", "subgate usage")
 	a.await(a.agenda, `Plants \(plants\)\n +Held since \S+ until .*Water them`)
 	a.await(a.status, "85%", "reserve", "exit status 0$")
 
@@ -216,7 +238,7 @@ func TestSlowTheOwnerIsToldOfFailuresAndThePlan(t *testing.T) {
 
 	a.tokenIsDead.Store(true)
 	plants.Prompt("Hello again.")
-	a.await(a.alerts, named+"The gateway's credential doesn't work.*revoked", "subgate token set")
+	a.await(a.alerts, named+"The gateway's credential doesn't work.*revoked", "subgate doctor")
 	a.await(a.status, "token REJECTED", "exit status 1$")
 	a.expectAlerts(5)
 }
