@@ -47,13 +47,17 @@ $(DSH_DIR)/bin/node:
 $(DSH_DIR)/bin/chromium:
 	make/dsh/install-chromium.sh $(CACHE)/chromium $@
 
-# The checks run on a copy below DSH's node_modules, where its types resolve.
+# The checks run on a copy below DSH's node_modules, where its types resolve. The types are checked a second time
+# with the later core in place of DSH's own. Every package is linked for that, so that the others refer to the later core too.
 lint-js: setup-dsh-packages
 	@! grep -n -m 3 'tarball:' make/dsh/pnpm-lock.yaml make/dsh/core/pnpm-lock.yaml || { echo "A lock file must name no registry." >&2; exit 1; }
 	@copy=$$(mktemp -d $(DSH_DIR)/lint.XXXXXX) && trap 'rm -rf "$$copy"' EXIT && \
 		find . -name node_modules -prune -o \( -name '*.js' -o -name '*.mjs' -o -name '*.ts' \) -exec cp --parents -t "$$copy" {} + && \
-		cp make/dsh/eslint.config.js make/dsh/tsconfig.json "$$copy" && cd "$$copy" && \
-		$(DSH_PATH) eslint --max-warnings 0 . && $(DSH_PATH) tsc
+		cp make/dsh/eslint.config.js make/dsh/tsconfig*.json "$$copy" && cd "$$copy" && \
+		$(DSH_PATH) eslint --max-warnings 0 . && $(DSH_PATH) tsc && \
+		mkdir -p node_modules/@deepseek-ai && \
+		for dir in $(DSH_DIR) $(DSH_CORE_DIR); do ln -sfn -t node_modules/@deepseek-ai $$dir/node_modules/@deepseek-ai/*; done && \
+		$(DSH_PATH) tsc --project tsconfig.core.json
 
 dsh-screenshot: setup ## Take the picture in docs/dsh.md again
 	go test -count=1 ./internal/dsh -run TestWebPage -screenshot $(CURDIR)/docs/dsh.png
