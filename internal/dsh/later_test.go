@@ -89,7 +89,9 @@ func TestWhatAHumanDoesInThePageIsNeverHeld(t *testing.T) {
 
 		t.Log("A plugin that retries by itself is no human.")
 		session.Eval(`agent.followup(message('Again.', { kind: 'retry' }))`, nil, nil)
-		expectFailure(t, session.Wait("turn/end"), "HELD_PAUSED", "paused")
+		if turn := session.Wait("turn/end"); turn.Ending().Kind != "aborted" || turn.Text() != "" {
+			t.Errorf("the turn ended as %+v, want it held", turn.Ending())
+		}
 
 		t.Log("Some versions log the press as an event of its own, and not as a message.")
 		var condensed string

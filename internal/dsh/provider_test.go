@@ -84,7 +84,7 @@ func TestATurnsModelCallsAreBoundedAcrossRuns(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testbed.Start(t, trial.Options{Env: []string{"GATEWAY_MAX_TURNS=6"}}), object{"contextWindow": 33_000})
 	r.Boot()
-	// In so small a context DSH soon prunes the results, and the turn is then posted afresh.
+	// In so small a context DSH soon prunes the results, and the turn is then posted again.
 	r.gateway.Model.Play(func(*scripted.Call) scripted.Reply {
 		return use("bash", object{"command": `head -c 16000 /dev/zero | tr '\0' x`, "description": "Fill"})
 	})
@@ -92,7 +92,7 @@ func TestATurnsModelCallsAreBoundedAcrossRuns(t *testing.T) {
 	turn := session.Prompt("Go on and on.")
 	expectFailure(t, turn, "MAX_TURNS", "GATEWAY_MAX_TURNS")
 	expectInOrder(t, turn.Ending().Error.Message, "Send another message")
-	if calls := len(r.gateway.Model.Calls()); calls != 6 || !strings.Contains(r.Output(), "posting afresh") {
+	if calls := len(r.gateway.Model.Calls()); calls != 6 || !strings.Contains(r.Output(), "changed in mid-turn") {
 		t.Fatalf("the turn made %d model calls, want 6, in more than one run", calls)
 	}
 	r.play(use("echo", nil), scripted.Say("Done."))

@@ -23,13 +23,6 @@ func TestRecovery(t *testing.T) {
 
 func testRecovery(t *testing.T) {
 	r := startRig(t)
-	goesOn := func(t *testing.T, session *dshtest.Session) {
-		t.Helper()
-		r.play(scripted.Say("Back."))
-		expectAnswer(t, session.Prompt("Go on."), "Back.")
-		expectInOrder(t, transcript(r.lastCall()), "Hold on.", "tool_use: mcp__bridge__hold", "tool_result", "Go on.")
-	}
-
 	// wentOn checks that a turn whose call was cut went on by itself, and that the model was told.
 	wentOn := func(t *testing.T, session *dshtest.Session) {
 		t.Helper()
@@ -162,9 +155,10 @@ func testRecovery(t *testing.T) {
 			return err != nil
 		})
 		r.awaitNoRuns()
+		r.play(scripted.Say("Back."))
 		r.Boot()
-		session.Resume()
-		goesOn(t, session)
+		testbed.Eventually(t, "the turn is resumed by itself", func() bool { return session.IsLive() && session.Events().Text() == "Back." })
+		expectInOrder(t, transcript(r.lastCall()), "Hold on.", "tool_use: mcp__bridge__hold", "tool_result", "This was cut short")
 	})
 }
 

@@ -48,7 +48,7 @@ type TB interface {
 type Options struct {
 	// Binary is the subgate to install. In a test it defaults to [testbed.Binary].
 	Binary string
-	// Version defaults to the one that [EachVersion], [On] or [Later] has chosen for the test, and otherwise to [Whole].
+	// Version defaults to the one that [EachVersion] or [On] has chosen for the test, and otherwise to [Whole].
 	Version Version
 	// Home is the folder for DSH_HOME. It defaults to a temporary one.
 	Home string
@@ -60,7 +60,7 @@ type Options struct {
 	Config map[string]any
 	// Plugins holds the source of more plugins, by name.
 	Plugins map[string]string
-	// Shapes names the later shapes of DSH to put on, besides those of [Later].
+	// Shapes names the later shapes of DSH to put on, besides those that [On] has chosen.
 	Shapes []string
 	// Patch holds more entries for DSH's --patch.
 	Patch []map[string]any
@@ -110,7 +110,7 @@ func Install(t TB, options Options, flags ...string) *DSH {
 	d := &DSH{Home: cmp.Or(options.Home, filepath.Join(root, "home")), Work: filepath.Join(root, "work"), Options: options, t: t}
 	d.Options.Profile = cmp.Or(options.Profile, "test")
 	version, shapes := choiceOf(t)
-	d.Options.Version, d.Options.Shapes = cmp.Or(options.Version, version), append(shapes, options.Shapes...)
+	d.Options.Version, d.Options.Shapes = cmp.Or(options.Version, version), slices.Concat(shapes, options.Shapes)
 	d.check(os.Mkdir(d.Work, 0o755))
 	if options.Binary == "" {
 		if !isTest {
@@ -211,28 +211,25 @@ func (d *DSH) environment() []string {
 
 // writePatch writes the plugins, and a patch that mounts them and sets the config.
 func (d *DSH) writePatch() (path string, err error) {
-	shapes := d.Options.Shapes
 	rows := []map[string]any{{"id": "dshtest-driver", "name": filepath.Join(d.modules, "control.js")}}
+	// Hot reload would answer the writes of the next boot, and watch every file.
+	patch := []map[string]any{{"id": "hmr", "disabled": true}}
 	if d.Options.Channel {
 		rows = append(rows, map[string]any{"id": "dshtest-channel", "name": filepath.Join(d.modules, "channel.js")})
 	}
-	plugins := map[string]string{}
-	maps.Copy(plugins, d.Options.Plugins)
-	if len(shapes) > 0 {
-		plugins[shapesPlugin] = d.writeShapes(shapes)
+	if shapes := d.Options.Shapes; len(shapes) > 0 {
+		rows = append(rows, map[string]any{"id": "dshtest-shapes", "name": filepath.Join(d.modules, "shaping.js"), "config": map[string]any{"shapes": shapes}})
+		// subgate waits for this service, so that it never sees DSH without the shapes.
+		patch = append(patch, map[string]any{"id": "subgate", "inject": []string{"dshtestShapes"}})
 	}
-	for _, name := range slices.Sorted(maps.Keys(plugins)) {
+	for _, name := range slices.Sorted(maps.Keys(d.Options.Plugins)) {
 		file := filepath.Join(d.Home, "profiles", d.Options.Profile, name+".mjs")
-		if err := writeFile(file, plugins[name]); err != nil {
+		if err := writeFile(file, d.Options.Plugins[name]); err != nil {
 			return "", err
 		}
 		rows = append(rows, map[string]any{"id": name, "name": file})
 	}
-	// Hot reload would answer the writes of the next boot, and watch every file.
-	patch := []map[string]any{{"insert": rows}, {"id": "hmr", "disabled": true}}
-	if len(shapes) > 0 {
-		patch = append(patch, map[string]any{"id": "subgate", "inject": []string{shapesService}})
-	}
+	patch = append(patch, map[string]any{"insert": rows})
 	if d.Options.Config != nil {
 		config := map[string]any{"gateway": d.noGateway.URL}
 		maps.Copy(config, d.Options.Config)

@@ -1,17 +1,16 @@
-// What the shapes share. DSH's own code must go on seeing the shapes that it was written for.
+// The plugin that mounts the shapes of later versions, and what they share. DSH's own code must keep seeing the shapes that it was written for.
 
 /**
- * Returns a plugin that mounts shapes, and provides a service once they are all in place.
- * @type {(shapes: any[], service: string) => (ctx: any) => void}
+ * Mounts the shapes in order, and provides a service once they are all in place.
+ * @param {any} ctx
+ * @param {{ shapes: string[] }} config
  */
-export function mountShapes(shapes, service) {
-  const inject = [...new Set(shapes.flatMap((shape) => shape.inject ?? []))]
-  return (ctx) => {
-    ctx.inject(inject, async (/** @type {any} */ ready) => {
-      for (const shape of shapes) await shape.apply(ready)
-      ready.provide(service, {})
-    })
-  }
+export async function apply(ctx, config) {
+  const shapes = await Promise.all(config.shapes.map((name) => import(`./shapes/${name}.js`)))
+  ctx.inject([...new Set(shapes.flatMap((shape) => shape.inject ?? []))], (/** @type {any} */ ready) => {
+    for (const shape of shapes) shape.apply(ready)
+    ready.provide('dshtestShapes', {})
+  })
 }
 
 /**

@@ -6,7 +6,7 @@ export function apply(ctx) {
   const prototype = Object.getPrototypeOf(ctx.sessions)
   const { prepare } = prototype
   prototype.prepare = function (id, options) {
-    const isFork = options?.seedSource !== 'persistence' && !options?.eventState && options?.meta?.parentSession && options.meta.origin !== 'subagent'
+    const isFork = !options?.eventState && options?.meta?.parentSession && options.meta.origin !== 'subagent'
     return prepare.call(this, id, isFork ? { ...options, meta: { ...options.meta, parentSession: undefined } } : options)
   }
 }

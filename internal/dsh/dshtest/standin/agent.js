@@ -93,11 +93,11 @@ export class Agent {
       activity.wakeAfter ||= isAfterAbort || activity.kind === 'maintenance'
       return
     }
-    void this.#run('turns', (turns) =>
+    this.#run('turns', (turns) =>
       this.#loop.agents.withInitiator(this, async () => {
         while ((await this.turn()) && this.inbox.hasPending) Object.assign(turns, { abort: new AbortController(), wakeAfter: false })
       }),
-    )
+    ).catch((error) => console.error(`agent loop: ${this.id} can't run a turn: ${error.message}`))
   }
 
   /**

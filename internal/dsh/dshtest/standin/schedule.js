@@ -47,6 +47,8 @@ class Schedule {
   /** Settles when the deliveries that were asked for have ended. */
   #deliveries = Promise.resolve()
   #isStopped = false
+  /** DSH declares this field private. Its method tries every reminder that is due. */
+  runtime = { requestDrive: () => this.#deliverSoon() }
 
   /** @param {any} ctx */
   constructor(ctx) {

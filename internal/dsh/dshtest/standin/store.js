@@ -33,7 +33,7 @@ export function apply(ctx, { root }) {
   /** @type {(id: any, load: () => Log) => Promise<unknown>} */
   async function own(id, load) {
     const unlock = await lock(fileOf(id)).catch(() => Promise.reject(new SessionAlreadyOwnedError(id)))
-    const log = load()
+    const log = await Promise.resolve().then(load).catch((error) => (unlock(), Promise.reject(error)))
     const writer = new Writer(fileOf(id), log)
     writers.set(id, writer)
     return handleOf(log, async () => {
