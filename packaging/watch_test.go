@@ -19,7 +19,6 @@ const (
 	// phoneURL leads, inside the container, to a mock of ntfy and of a monitor.
 	phoneURL = "http://127.0.0.1:9901"
 	topic    = "/a-secret-topic"
-
 )
 
 // watched is a server whose alerts go to a mock.
@@ -147,7 +146,7 @@ func (w *watched) killed(t *testing.T) {
 	w.must(t, `kill -KILL "$1"`, pid)
 	await(t, "the watcher is back", func() bool { return !slices.Contains([]string{pid, "0"}, w.pidOf(t, "subgate-watch")) })
 	w.must(t, `systemctl start phone.socket`)
-	contains(t, w.await(t, ": credential | "), "| urgent |", "guests of ada", "`sudo subgate doctor guests`")
+	contains(t, w.await(t, ": credential | "), "| urgent |", "guests of ada", "`sudo subgate token set --file /etc/subscription-gateway/guests.key`")
 }
 
 func (w *watched) stoppedDSH(t *testing.T) {

@@ -3,7 +3,9 @@ package alert
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
@@ -92,17 +94,22 @@ func credentialFails(a *Agent, g *Gateway, _ time.Time) []Finding {
 	if !g.hasBadCredential() {
 		return nil
 	}
-	credential := g.Status.Credential
-	f := Finding{
-		Text:   sentence("The gateway's credential doesn't work, so it answers nobody", cmp.Or(credential.Problem, string(credential.State))),
-		Advice: "Held work resumes by itself once that is fixed. " + a.commandFor(g.User, "doctor") + " gives the command.",
+	credential, file := g.Status.Credential, agentstream.FindSetting(g.Status.Settings, "GATEWAY_TOKEN_FILE").Value
+	why, fix := cmp.Or(credential.Problem, string(credential.State)), a.commandFor(g.User, "doctor")+" says how to fix it."
+	if a.IsManaged && credential.Kind != "login" && rootsTokenFile.MatchString(file) {
+		why, _, _ = strings.Cut(why, "; replace it with") // The gateway's own advice lacks sudo and the file.
+		fix = "Replace it with `sudo subgate token set --file " + file + "`."
 	}
+	f := Finding{Text: sentence("The gateway's credential doesn't work, so it answers nobody", why), Advice: fix + " Held work then resumes by itself."}
 	// Gateways that read one token file fail together, although each learns of it only at its next call.
 	if credential.Kind == "token" {
-		f.cause, f.isMachineWide = agentstream.FindSetting(g.Status.Settings, "GATEWAY_TOKEN_FILE").Value, true
+		f.cause, f.isMachineWide = file, true
 	}
 	return []Finding{f}
 }
+
+// rootsTokenFile matches the files that an alert may advise root to write, on the word of a gateway that an agent controls.
+var rootsTokenFile = regexp.MustCompile(`^/etc/subscription-gateway/(token|[\w-]+\.(key|token))$`)
 
 // isChange reports whether a problem is something that has happened, rather than a state that lasts.
 func isChange(p agenda.Problem) bool {

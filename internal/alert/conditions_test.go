@@ -52,6 +52,10 @@ var events = map[string]struct {
 		a.Gateway.Status.Credential = agentstream.CredentialStatus{State: agentstream.CredentialRejected, Problem: "revoked"}
 		a.set(held("s", "credential", epoch))
 	}, 0, "credential urgent.*revoked.*`sudo subgate doctor ada`"},
+	"a key in root's folder is dead": {func(a *Agent) {
+		a.Gateway.Status.Credential = agentstream.CredentialStatus{Kind: "api-key", State: agentstream.CredentialRejected, Problem: "refused; replace it with `subgate token set`"}
+		a.Gateway.Status.Settings = []agentstream.Setting{{Name: "GATEWAY_TOKEN_FILE", Value: "/etc/subscription-gateway/guests.key"}}
+	}, 0, "credential urgent.*: refused.\nReplace it with `sudo subgate token set --file /etc/subscription-gateway/guests.key`"},
 	"a window is full, and holds work": {func(a *Agent) {
 		a.reachReserve(fullWindow.ResetsAt, agentstream.ClassScheduled)
 		a.Gateway.Status.Windows[0] = fullWindow

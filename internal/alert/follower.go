@@ -151,7 +151,10 @@ func firstFew[T any](list []T) []T { return append([]T(nil), list[:min(len(list)
 
 func pointers[T any](list []T) iter.Seq[*T] {
 	return func(yield func(*T) bool) {
-		for i := 0; i < len(list) && yield(&list[i]); i++ {
+		for i := range list {
+			if !yield(&list[i]) {
+				return
+			}
 		}
 	}
 }

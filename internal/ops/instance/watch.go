@@ -123,7 +123,7 @@ func (a *Agent) CheckAlertCommand(ctx context.Context, program string) error {
 func (m Machine) startWatcher(ctx context.Context, always bool, out io.Writer) error {
 	unit, err := m.describeWatcher(ctx)
 	// The watcher would find a new agent by itself, but the next command should find the agent covered.
-	inputs := append(unit.Files, m.program(), m.path(settings.ConfigDir))
+	inputs := append([]string{m.program(), m.path(settings.ConfigDir)}, unit.Files...)
 	if err != nil || !always && unit.Enabled && unit.IsActive() && changedSince(unit.Started, inputs) == "" {
 		return err
 	}

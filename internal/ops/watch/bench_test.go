@@ -85,23 +85,29 @@ func BenchmarkTwentyAgents(b *testing.B) {
 
 	b.Run("report", func(b *testing.B) {
 		var times []time.Duration
+		var cpu time.Duration
 		for range 5 {
 			started := time.Now()
-			text, err := subgate("report", "--since", "7d", "--html", "/report.html").Output()
+			cmd := subgate("report", "--since", "7d", "--html", "/report.html")
+			text, err := cmd.Output()
 			if times = append(times, time.Since(started)); err != nil || strings.Count(string(text), "wake-ups") != benchAgents {
 				b.Fatalf("got %v:\n%s", err, text)
 			}
+			cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		}
 		slices.Sort(times)
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(times[len(times)/2].Seconds(), "median-s")
+		b.ReportMetric(cpu.Seconds()/float64(len(times)), "cpu-s")
 	})
 }
 
 // populate adds the agents, who are all other names for root, so that this process can stand in for their gateways.
 func (m *machine) populate() (publishers []*agenda.Publisher) {
 	now, users := time.Now(), "root:x:0:0::/:/bin/sh\n"
-	within := func(i, n int) time.Time { return now.Add(-agentstream.WeekLength / time.Duration(n) * time.Duration(n-i-1)) }
+	within := func(i, n int) time.Time {
+		return now.Add(-agentstream.WeekLength / time.Duration(n) * time.Duration(n-i-1))
+	}
 	status := healthy
 	status.Week = &agentstream.Week{Utilization: 0.7, PaceLine: 0.9, ReserveLine: 0.9, ResetsAt: now.Add(time.Hour)}
 	for i := range 70 {

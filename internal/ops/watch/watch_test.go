@@ -188,7 +188,9 @@ func TestAGatewayThatAnswersWithoutEndIsDown(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.runDSH(m.add(me, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		for _, err := io.WriteString(w, `{"holds":[`); err == nil; _, err = io.WriteString(w, strings.Repeat("{},", 1000)) {
+		_, err := io.WriteString(w, `{"holds":[`)
+		for err == nil {
+			_, err = io.WriteString(w, strings.Repeat("{},", 1000))
 		}
 	}), ""))
 	m.expect(3*time.Minute, "gateway-down.*over 1 MiB")
@@ -252,8 +254,8 @@ func TestSettings(t *testing.T) {
 	testbed.Must(t, err)
 	want := watch.Settings{URL: "https://ntfy.example/secret?a=1&b=$2", Command: "/usr/local/bin/notify", ReportAt: "07:30"}
 	for name, content := range map[string]string{
-		"as released":        string(fixture),
-		"saved on Windows":   "\ufeff" + strings.ReplaceAll(string(fixture), "\n", "\r\n\r\n"),
+		"as released":       string(fixture),
+		"saved on Windows":  "\ufeff" + strings.ReplaceAll(string(fixture), "\n", "\r\n\r\n"),
 		"in the other case": strings.NewReplacer("SUBGATE_REPORT_AT", "subgate_report_at", "=off", "=OFF").Replace(string(fixture)),
 	} {
 		m.write(settings.ConfigDir+"/alerts.env", content)
