@@ -102,9 +102,9 @@ type Error struct {
 	Code    Code   `json:"code"`
 	// Reason says why the run was held, if Code is [CodeHeld].
 	Reason HoldReason `json:"reason,omitzero"`
-	// Passing means that waiting can mend the failure.
+	// Passing means that the failure is transient, so that waiting can end it.
 	Passing bool `json:"passing,omitzero"`
-	// Retryable means that the failure is passing and that no tool has run.
+	// Retryable means that the failure is transient and that no tool has run.
 	Retryable bool `json:"retryable"`
 	// Kept means that the gateway kept the run up to its last whole model call.
 	// The same messages then go on from there, and repeat no tool.

@@ -113,9 +113,20 @@ type ExtraUsage struct {
 	InUse bool `json:"inUse"`
 }
 
+// Pause holds the gateway's unattended runs and the owner's running turns, for a time or, if that is 0, until [Client.Resume].
+func (c *Client) Pause(ctx context.Context, duration time.Duration) (Spending, error) {
+	return call[Spending](ctx, c, http.MethodPost, "/v1/pause?for="+url.QueryEscape(duration.String()), nil)
+}
+
 // PauseUnattended is like [Client.Pause], but lets the owner's running turns finish.
 func (c *Client) PauseUnattended(ctx context.Context, duration time.Duration) (Spending, error) {
 	return call[Spending](ctx, c, http.MethodPost, "/v1/pause?only=unattended&for="+url.QueryEscape(duration.String()), nil)
+}
+
+// Resume ends a pause. If the plan's figures hold any work, the gateway first asks the vendor for fresh ones.
+// The answer lists the holds that remain.
+func (c *Client) Resume(ctx context.Context) (Spending, error) {
+	return call[Spending](ctx, c, http.MethodPost, "/v1/resume", nil)
 }
 
 // ResumeUnpaced is like [Client.Resume], and also lifts the pace for a time. A duration of 0 restores the pace.
@@ -123,12 +134,21 @@ func (c *Client) ResumeUnpaced(ctx context.Context, duration time.Duration) (Spe
 	return call[Spending](ctx, c, http.MethodPost, "/v1/resume?unpaced="+url.QueryEscape(duration.String()), nil)
 }
 
+// Leave says that no person waits for a conversation any more. The caller's runs in it whose answers
+// have begun are unattended from their next model call on, and Leave counts them.
+func (c *Client) Leave(ctx context.Context, conversationID string) (runs int, err error) {
+	return c.setPresence(ctx, "/v1/leave", url.Values{"conversationId": {conversationID}})
+}
+
 // Attend is the reverse of [Client.Leave]: it says that the owner is present in a conversation, and when they last wrote.
 // The caller's runs in it are attended from their next model call on, and Attend counts them.
 func (c *Client) Attend(ctx context.Context, conversationID string, lastWordAt time.Time) (runs int, err error) {
-	query := url.Values{"conversationId": {conversationID}, "lastWordAt": {lastWordAt.Format(time.RFC3339Nano)}}
-	attended, err := call[struct {
+	return c.setPresence(ctx, "/v1/attend", url.Values{"conversationId": {conversationID}, "lastWordAt": {lastWordAt.Format(time.RFC3339Nano)}})
+}
+
+func (c *Client) setPresence(ctx context.Context, path string, query url.Values) (runs int, err error) {
+	answer, err := call[struct {
 		Runs int `json:"runs"`
-	}](ctx, c, http.MethodPost, "/v1/attend?"+query.Encode(), nil)
-	return attended.Runs, err
+	}](ctx, c, http.MethodPost, path+"?"+query.Encode(), nil)
+	return answer.Runs, err
 }

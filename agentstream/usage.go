@@ -144,22 +144,3 @@ func (c *Client) Usage(ctx context.Context, query UsageQuery) (UsageReport, erro
 	}
 	return call[UsageReport](ctx, c, http.MethodGet, "/v1/usage?"+values.Encode(), nil)
 }
-
-// Leave says that no person waits for a conversation any more. The caller's runs in it whose answers
-// have begun are unattended from their next model call on, and Leave counts them.
-func (c *Client) Leave(ctx context.Context, conversationID string) (runs int, err error) {
-	left, err := call[struct {
-		Runs int `json:"runs"`
-	}](ctx, c, http.MethodPost, "/v1/leave?conversationId="+url.QueryEscape(conversationID), nil)
-	return left.Runs, err
-}
-
-// Pause holds the gateway's unattended runs for a time or, if that is 0, until [Client.Resume].
-func (c *Client) Pause(ctx context.Context, duration time.Duration) (Spending, error) {
-	return call[Spending](ctx, c, http.MethodPost, "/v1/pause?for="+url.QueryEscape(duration.String()), nil)
-}
-
-// Resume ends a pause. Other holds stay, and the answer lists them.
-func (c *Client) Resume(ctx context.Context) (Spending, error) {
-	return call[Spending](ctx, c, http.MethodPost, "/v1/resume", nil)
-}

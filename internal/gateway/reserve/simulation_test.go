@@ -92,7 +92,7 @@ type simWindow struct {
 type simAgent struct {
 	plan reserve.Plan
 	days map[int]ledger.Day
-	// points is what the agent has truly used.
+	// points is what the agent has truly used of the week.
 	points float64
 }
 
@@ -372,7 +372,9 @@ func (s *simulation) addLateGoal(a *simAgent) {
 
 func (s *simulation) addUpsets() {
 	if s.earlyReset {
-		s.after(4*24*time.Hour+s.within(24*time.Hour), func() { s.week.used, s.fiveHours.used, s.resetAt = 0, 0, s.elapsed })
+		s.after(4*24*time.Hour+s.within(24*time.Hour), func() {
+			s.week.used, s.fiveHours.used, s.gateways[0].points, s.resetAt = 0, 0, 0, s.elapsed
+		})
 	}
 	s.after(3*24*time.Hour+s.within(24*time.Hour), func() { s.skew = s.clockChange })
 	for i := 0; s.restarts && i < 50; i++ {

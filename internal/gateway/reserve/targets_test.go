@@ -2,6 +2,7 @@ package reserve_test
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -38,11 +39,11 @@ func targets() map[string]target {
 		"cache reads are costly": {scenario: scenario{agents: 3, loops: one, weights: costlyReads}},
 		"wake-ups of one call":   {scenario: scenario{agents: 3, loops: one, oneCallWakeUps: true}},
 
-		"restarts":       {scenario: scenario{agents: 3, loops: one, restarts: true}},
-		"an early reset": {scenario: scenario{agents: 3, loops: one, earlyReset: true}},
-		// A gateway whose clock is wrong can't tell when the week ends, and leaves more of it unused.
-		"the clock gains 3 h":  {scenario: scenario{agents: 3, loops: one, clockChange: 3 * time.Hour}},
-		"the clock loses 3 h":  {scenario: scenario{agents: 3, loops: one, clockChange: -3 * time.Hour}},
+		"restarts":            {scenario: scenario{agents: 3, loops: one, restarts: true}},
+		"an early reset":      {scenario: scenario{agents: 3, loops: one, earlyReset: true}},
+		"the clock gains 3 h": {scenario: scenario{agents: 3, loops: one, clockChange: 3 * time.Hour}},
+		"the clock loses 3 h": {scenario: scenario{agents: 3, loops: one, clockChange: -3 * time.Hour}},
+		// A gateway whose clock is far behind takes the week to be younger, and leaves more of it unused.
 		"the clock loses 30 h": {scenario: scenario{agents: 3, loops: one, clockChange: -30 * time.Hour}, used: 0.75},
 	}
 	for _, kind := range []loopKind{longTurn, askLoop, sessionsLoop, slowLoop} {
@@ -60,16 +61,20 @@ func median[T cmp.Ordered](weeks []outcome, field func(outcome) T) T {
 	return values[len(values)/2]
 }
 
-// simulateWeeks gives each seed another of the four plans: small or large, and with or without a five-hour window.
+// plans counts the kinds of plan: small or large, and with or without a five-hour window.
+const plans = 4
+
+// simulateWeeks gives each seed another of the plans.
 func simulateWeeks(c scenario, seeds []uint64) (weeks []outcome) {
 	for _, seed := range seeds {
-		c.weekUSD, c.noFiveHours = []float64{smallPlan, largePlan}[seed%2], seed%4 >= 2
+		c.weekUSD, c.noFiveHours = []float64{smallPlan, largePlan}[seed%2], seed%plans >= 2
 		weeks = append(weeks, simulate(c, seed))
 	}
 	return weeks
 }
 
-func (c target) check(t *testing.T, seeds []uint64) {
+// check simulates a week for each seed, holds them to the target, and returns them.
+func (c target) check(t *testing.T, seeds []uint64) []outcome {
 	weeks := simulateWeeks(c.scenario, seeds)
 	onTime := median(weeks, func(w outcome) float64 { return w.onTime })
 	goalTook := median(weeks, func(w outcome) time.Duration { return w.goalTook })
@@ -78,6 +83,9 @@ func (c target) check(t *testing.T, seeds []uint64) {
 	t.Logf("on time %.1f%%, goal %.0f h, used %.0f%%, estimate ×%.2f", 100*onTime, goalTook.Hours(), 100*used, estimate)
 	if onTime < cmp.Or(c.onTime, 0.98) || c.goalIn != none && goalTook > cmp.Or(c.goalIn, 48*time.Hour) || used < cmp.Or(c.used, 0.88) {
 		t.Error("a target is missed")
+	}
+	if c.clockChange <= 0 && math.Abs(estimate-1) > 0.15 { // With a clock that is ahead, the week is out of sight at its end.
+		t.Error("the estimate is off")
 	}
 	if used > 0.97 {
 		t.Error("the agents have emptied the plan")
@@ -98,6 +106,7 @@ func (c target) check(t *testing.T, seeds []uint64) {
 	if lockedOut > lockedOutWithoutPace {
 		t.Errorf("%d of the owner's calls were refused, and with the pace off only %d", lockedOut, lockedOutWithoutPace)
 	}
+	return weeks
 }
 
 func TestSimulatedWeeksReachTheirTargets(t *testing.T) {
