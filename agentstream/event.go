@@ -107,7 +107,7 @@ type Error struct {
 	// Retryable means that the failure is transient and that no tool has run.
 	Retryable bool `json:"retryable"`
 	// Kept means that the gateway kept the run up to its last whole model call.
-	// The same messages then go on from there, and repeat no tool.
+	// The same messages then resume from there, and repeat no tool.
 	Kept              bool  `json:"kept,omitzero"`
 	RetryAfterSeconds int64 `json:"retryAfterSeconds,omitzero"`
 }

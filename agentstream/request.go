@@ -61,7 +61,7 @@ type Request struct {
 	// Unattended says that no human waits for the answer. Such a run may be held: see [CodeHeld].
 	Unattended bool `json:"unattended,omitzero"`
 	// Scheduled marks an unattended run as short work that is due at a set time, such as a wake-up.
-	// Its first model calls are not paced, and may go on up to the reserve.
+	// Its first model calls are not paced, and may continue up to the reserve.
 	Scheduled bool `json:"scheduled,omitzero"`
 	// LastWordAt is when the person whose message began this turn last wrote, answered or approved.
 	// The turn is not paced for two hours after it, and a pause that began later holds the turn even if it is attended.

@@ -23,7 +23,7 @@ type Spending struct {
 	Holds []Hold `json:"holds"`
 	// ClockProblem says that the machine's clock is so far ahead that a window can't be seen, if it is.
 	ClockProblem string `json:"clockProblem,omitzero"`
-	// StateProblem says why the state folder can't be written, if it can't. Answers go on.
+	// StateProblem says why the state folder can't be written, if it can't. Requests are still answered.
 	StateProblem string `json:"stateProblem,omitzero"`
 }
 
@@ -107,7 +107,7 @@ type Today struct {
 
 // ExtraUsage describes the paid usage that the vendor sells on top of a plan.
 type ExtraUsage struct {
-	// Available means that the vendor goes on answering, and bills it, when a window is full.
+	// Available means that the vendor still answers, and bills it, when a window is full.
 	Available bool `json:"available"`
 	// InUse means that a call of some model would be billed now.
 	InUse bool `json:"inUse"`

@@ -34,7 +34,7 @@ func (s *server) keepFiguresFresh(ctx context.Context) {
 	}
 }
 
-// refresh asks the vendor at once about the holds that rest on its figures. A slow probe goes on after it has returned.
+// refresh asks the vendor at once about the holds that rest on its figures. A slow probe continues after it has returned.
 func (s *server) refresh(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, refreshWait)
 	defer cancel()

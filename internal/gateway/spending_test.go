@@ -287,8 +287,10 @@ func TestAPauseHoldsARunBetweenItsCalls(t *testing.T) {
 	must(t, err)
 	ask(t, g, unattended("more"))
 
-	for _, target := range []string{"POST /v1/pause?for=soon", "POST /v1/pause?for=-1h", "POST /v1/pause?only=guests", "POST /v1/resume?unpaced=12",
-		"POST /v1/attend?conversationId=a&lastWordAt=now", "GET /v1/usage?by=colour", "GET /v1/usage?since=monday"} {
+	for _, target := range []string{
+		"POST /v1/pause?for=soon", "POST /v1/pause?for=-1h", "POST /v1/pause?only=guests", "POST /v1/resume?unpaced=12",
+		"POST /v1/attend?conversationId=a&lastWordAt=now", "GET /v1/usage?by=colour", "GET /v1/usage?since=monday",
+	} {
 		method, path, _ := strings.Cut(target, " ")
 		code, _ := call(t, g, method, path, nil)
 		testbed.Equal(t, target, code, http.StatusBadRequest)
@@ -378,7 +380,7 @@ func TestCutCallsAreMarked(t *testing.T) {
 	}
 }
 
-// The engine that goes on with a conversation loads its earlier turns, and must not bill them again.
+// The engine that resumes a conversation loads its earlier turns, and must not bill them again.
 func TestTheLedgerIsExactAcrossHoldsAndRestarts(t *testing.T) {
 	t.Parallel()
 	g := testbed.Start(t, trial.Options{Script: scripted.Steps(

@@ -31,7 +31,7 @@ type Requesting struct {
 	ContextFull bool
 }
 
-// Compacting says that the engine is having the model sum the conversation up, of which it streams nothing.
+// Compacting says that the engine is having the model summarise the conversation, of which it streams nothing.
 type Compacting struct{}
 
 // StreamStarted opens the stream of one of the main agent's model calls.

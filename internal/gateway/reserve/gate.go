@@ -33,7 +33,7 @@ type Config struct {
 }
 
 // Gate admits one gateway's model calls. What it knows outlives a restart; if the
-// state folder can't be written, it goes on from memory.
+// state folder can't be written, it works from memory.
 type Gate struct {
 	config               Config
 	planPath, ordersPath string

@@ -142,6 +142,24 @@ func TestDecisions(t *testing.T) {
 	}
 }
 
+func TestAWindowThatTheEngineHidesIsKept(t *testing.T) {
+	t.Parallel()
+	s := reserve.Situation{Limits: defaults}
+	learn := func(at time.Duration, report reserve.Report) {
+		s.Now, report.Model, report.Began = noon.Add(at), opus, noon.Add(at)
+		s.Plan = s.Plan.Learn(report, s.Now)
+	}
+	learn(0, reserve.Report{Windows: windows{"five_hour": window(0.85, time.Hour), "seven_day_opus": window(1, time.Hour)}})
+	hidden := reserve.Report{Nearest: "five_hour", NearestReset: noon.Add(time.Hour)}
+	learn(time.Hour+time.Second, hidden)
+	testbed.Equal(t, "while the clocks may agree", judge(s, wakeUp), "go")
+	learn(time.Hour+5*time.Minute, hidden)
+	testbed.Equal(t, "once they don't", judge(s, wakeUp), "reserve 0s")
+
+	learn(26*time.Hour, reserve.Report{Windows: windows{"five_hour": window(0.1, 30*time.Hour)}})
+	testbed.Equal(t, "the windows a day later", len(s.Status().Windows), 1)
+}
+
 func TestTheBudgetEndsAtTheMachinesMidnight(t *testing.T) {
 	for zone, c := range map[string]struct{ noon, want string }{
 		"Europe/Berlin":  {"2027-03-28 00:30:00", "budget 22h30m0s"},

@@ -148,7 +148,7 @@ func (s Situation) reserveHolds(w gauge) (holds []hold) {
 	return holds
 }
 
-// liftingReserve returns the largest round reserve that would let a class of work go on in a window now.
+// liftingReserve returns the largest round reserve that would let a class of work continue in a window now.
 func (s Situation) liftingReserve(w gauge, class agentstream.Class) int {
 	const round = 5
 	for s.Reserve > 0 && w.reaches(s.stop(w, class, s.Now)) {

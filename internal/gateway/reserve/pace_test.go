@@ -71,12 +71,18 @@ func TestThePace(t *testing.T) {
 		"no reserve":     {windows: windows{"five_hour": window(0.99, time.Hour)}, change: func(s *reserve.Situation) { s.Reserve = 0 }, want: want{robot: "go", wakeUp: "go"}},
 		"off":            {windows: weekAt(0.79, 6*day), today: ledger.Day{PacedUSD: 79}, change: func(s *reserve.Situation) { s.Pace = false }, want: want{robot: "go"}},
 		"off, and flat":  {windows: weekAt(0.8, time.Hour), change: func(s *reserve.Situation) { s.Pace = false }, want: want{robot: "reserve 1h0m0s", wakeUp: "reserve 1h0m0s"}},
-		"unpaced": {windows: weekAt(0.74, 4*day), today: ledger.Day{PacedUSD: 70, ScheduledUSD: 4}, want: want{robot: "go", wakeUp: "go"},
-			change: func(s *reserve.Situation) { s.Orders.UnpacedUntil = noon.Add(time.Second) }},
-		"unpaced, at the stop": {windows: weekAt(0.75, 4*day), want: want{robot: "reserve 48h0m"},
-			change: func(s *reserve.Situation) { s.Orders.UnpacedUntil = noon.Add(week) }},
-		"paced again": {windows: weekAt(0.5, 4*day), today: ledger.Day{PacedUSD: 3}, want: want{robot: "pace 6h0m0s"},
-			change: func(s *reserve.Situation) { s.Orders.UnpacedUntil = noon }},
+		"unpaced": {
+			windows: weekAt(0.74, 4*day), today: ledger.Day{PacedUSD: 70, ScheduledUSD: 4}, want: want{robot: "go", wakeUp: "go"},
+			change: func(s *reserve.Situation) { s.Orders.UnpacedUntil = noon.Add(time.Second) },
+		},
+		"unpaced, at the stop": {
+			windows: weekAt(0.75, 4*day), want: want{robot: "reserve 48h0m"},
+			change: func(s *reserve.Situation) { s.Orders.UnpacedUntil = noon.Add(week) },
+		},
+		"paced again": {
+			windows: weekAt(0.5, 4*day), today: ledger.Day{PacedUSD: 3}, want: want{robot: "pace 6h0m0s"},
+			change: func(s *reserve.Situation) { s.Orders.UnpacedUntil = noon },
+		},
 	} {
 		s := atNoonWith(c.windows)
 		if s.Today = c.today; c.change != nil {

@@ -101,7 +101,11 @@ func (p Plan) Learn(report Report, now time.Time) Plan {
 			// The window has not reset after all, so it is at least as full as it was.
 			old.SeenAt, old.Overdue = now, true
 			p.Windows[name] = old
-		case old.hasReset(now): // If the clock is ahead, a later report may yet show that.
+		case old.hasReset(now):
+			// It is kept for a day, in case a later report shows that the clock is ahead.
+			if now.Sub(old.ResetsAt) > day {
+				delete(p.Windows, name)
+			}
 		case !report.Refused && old.limits(name, report.Model) && (old.Utilization > report.fullest() || old.end(now).IsZero()):
 			// The vendor names some windows only while they are the fullest.
 			delete(p.Windows, name)

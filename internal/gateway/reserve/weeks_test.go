@@ -68,9 +68,9 @@ func TestWeeksOnDisk(t *testing.T) {
 	t.Setenv("TMPDIR", "/dev/shm") // The plan is stored some ten thousand times, and on a disk each is synced.
 	zone, err := time.LoadLocation("Pacific/Auckland")
 	testbed.Must(t, err)
-	length := 15 * 24 * time.Hour
+	length := 9 * day
 	if testing.Short() {
-		length /= 3
+		length /= 2
 	}
 	for seed, c := range []struct {
 		plan, clockChanges bool

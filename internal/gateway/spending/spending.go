@@ -29,7 +29,7 @@ type Accountant struct {
 	reporting *semaphore.Weighted
 }
 
-// Open returns an accountant that goes on from what the state folder holds. models lists the engine's models.
+// Open returns an accountant that starts from what the state folder holds. models lists the engine's models.
 func Open(config *settings.Settings, models func() []agentstream.Model, log *slog.Logger) *Accountant {
 	payer := ledger.Plan
 	if config.Auth == credential.APIKey {
