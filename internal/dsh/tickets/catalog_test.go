@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/subgate/subgate/agentstream"
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/tickets"
 )
 
@@ -31,7 +32,7 @@ func TestCatalog(t *testing.T) {
 		{"telegram-gost-2 telegram-site-1", tickets.PlatformHands, "ostrov_api"},
 	} {
 		var got []string
-		for _, tool := range tickets.NewCatalog(tools, test.hands, guests.Find(strings.Fields(test.lineage))) {
+		for _, tool := range tickets.NewCatalog(tools, test.hands, (&config.Config{Guests: guests}).FindGuest(strings.Fields(test.lineage), false)) {
 			got = append(got, tool.Name)
 		}
 		if strings.Join(got, " ") != test.want {
