@@ -56,11 +56,7 @@ type Adapter struct {
 }
 
 // Start listens for the gateway's calls, registers the provider's methods, and starts the keeper's renewals.
-func Start(h *host.Host, limits Limits, keepers ...*warm.Keeper) (*Adapter, error) {
-	if len(keepers) == 0 {
-		keepers = append(keepers, warm.Open(h.Config.Home, func(string) {}, h.Log))
-	}
-	keeper := keepers[0]
+func Start(h *host.Host, limits Limits, keeper *warm.Keeper) (*Adapter, error) {
 	listener, err := loopback.Listen(h.Config.Port)
 	if err != nil {
 		return nil, fmt.Errorf("profile key port: %w", err)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/host"
+	"github.com/subgate/subgate/internal/dsh/work/failcode"
 	"github.com/subgate/subgate/internal/memory"
 )
 
@@ -71,9 +72,9 @@ func (t *turn) checkEmpty(textBytes int, demand host.Demand) *failure {
 	if textBytes > 0 || t.usedTool || demand.Unattended && demand.LastWordAt.IsZero() {
 		return nil
 	}
-	empty := &failure{Code: CodeEmpty, Message: "the model's answer was empty"}
+	empty := &failure{Code: failcode.Empty, Message: "the model's answer was empty"}
 	if t.wasEmpty {
-		empty.Code += CodeFinalSuffix
+		empty.Code += failcode.FinalSuffix
 	}
 	t.wasEmpty = true
 	return empty

@@ -4,6 +4,7 @@ import { Readable } from 'node:stream'
 import { isDeepStrictEqual } from 'node:util'
 import { plainMessage, splitPrompt } from './compat/llm.js'
 import { senderName } from './compat/work.js'
+import { codes } from './limits-terms.js'
 import { messageOf } from './rpc.js'
 import { describeSession } from './session.js'
 
@@ -85,7 +86,7 @@ export class Steps {
     } catch (error) {
       request.signal?.throwIfAborted()
       const failure = bridgeFailure(error)
-      if (this.#stepOf(request.sessionId)?.engineToolRan) failure.code += '_CUT'
+      if (this.#stepOf(request.sessionId)?.engineToolRan) failure.code += codes.cutSuffix
       yield { type: 'finish', reason: { kind: 'error', failure } }
     }
   }
@@ -147,7 +148,7 @@ export class Steps {
  * @param {unknown} error
  */
 export function bridgeFailure(error) {
-  return { code: 'BRIDGE_DOWN', message: `subgate: ${messageOf(error)}` }
+  return { code: codes.bridgeDown, message: `subgate: ${messageOf(error)}` }
 }
 
 /**
