@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// missedLimit is the most that a model call may send past the cache after any event.
+	// missedLimit is the most bytes of a model call that may miss the cache after any event.
 	missedLimit = 10_000
 	resultBytes = 28_000
 )
@@ -58,7 +58,7 @@ func (w *worker) calls(count, size int) (replies []scripted.Reply) {
 	return replies
 }
 
-// echo adds to the history the bridged calls of replies, as a host does that keeps them.
+// echo adds the bridged calls of replies to the history, as a host that keeps them would.
 func (w *worker) echo(replies []scripted.Reply) {
 	for _, reply := range replies {
 		if use := reply.Blocks[0]; !*w.r.BuiltinTools {
@@ -80,7 +80,7 @@ func (w *worker) turn(question string, calls int) {
 	w.thoughts++
 }
 
-// stop asks a question, and hangs up once the model has made its calls and begun to write.
+// stop asks a question, and disconnects once the model has made its calls and begun to write.
 func (w *worker) stop(calls int) {
 	w.t.Helper()
 	replies := w.calls(calls, 100)
@@ -121,8 +121,8 @@ func (w *worker) hold(calls int) {
 	must(w.t, err)
 }
 
-// goOn posts the history with more messages, and returns the model call that follows, which must have every result.
-func (w *worker) goOn(messages ...message) *scripted.Call {
+// resume posts the history with more messages, and returns the next model call, which must have every tool result.
+func (w *worker) resume(messages ...message) *scripted.Call {
 	w.t.Helper()
 	w.g.Model.Play(scripted.Steps(scripted.Say("next")))
 	w.add(messages...)
@@ -143,10 +143,10 @@ func (w *worker) goOn(messages ...message) *scripted.Call {
 	return call
 }
 
-// wantCached is goOn, which must miss little of the cache and forget no thinking.
+// wantCached calls resume, and checks that the call misses little of the cache and has all of the thinking.
 func (w *worker) wantCached(event string, messages ...message) {
 	w.t.Helper()
-	call := w.goOn(messages...)
+	call := w.resume(messages...)
 	w.t.Logf("%s: %d of %d bytes missed the cache", event, call.Cost().MissedBytes, call.Cost().Bytes)
 	if missed := call.Cost().MissedBytes; missed > missedLimit {
 		w.t.Errorf("after %s, %d bytes missed the cache", event, missed)
@@ -155,7 +155,7 @@ func (w *worker) wantCached(event string, messages ...message) {
 	w.thoughts++
 }
 
-// undo takes back the last exchange, which had no tool call.
+// undo removes the last exchange, which had no tool call.
 func (w *worker) undo() (question message) {
 	n := len(w.r.Messages) - 2
 	question, w.r.Messages = w.r.Messages[n], w.r.Messages[:n]
@@ -262,7 +262,7 @@ func TestAChangeOfSettingsForgetsNoResultAndSendsNoStaleThinking(t *testing.T) {
 			func(r *request) { r.BuiltinTools = new(!*r.BuiltinTools) },
 		} {
 			change(w.r)
-			call := w.goOn(user("next"))
+			call := w.resume(user("next"))
 			testbed.Equal(t, "thoughts, and the model", []any{len(call.Thoughts()), call.Model}, []any{0, "claude-sonnet-5"})
 			contains(t, "the system prompt", scripted.Text(call.System), w.r.System)
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/subgate/subgate/internal/jsonx"
 )
 
-// FuzzDecodeRequest checks that a body is either refused with a 4xx or fit to be sent to an engine.
+// FuzzDecodeRequest checks that a body is either refused with a 4xx status or valid for an engine.
 func FuzzDecodeRequest(f *testing.F) {
 	for _, body := range []string{
 		`null`, `5`, `{"messages":[null]}`, "\ufeff{}",
@@ -54,7 +54,7 @@ func FuzzDecodeRequest(f *testing.F) {
 	})
 }
 
-// BenchmarkRequest times what the gateway does with a body before an engine hears of it.
+// BenchmarkRequest measures what the gateway does with a body before it reaches an engine.
 func BenchmarkRequest(b *testing.B) {
 	const pngHeader = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJ" // in base64
 	words := strings.Repeat("Some \"words\", naïve and plain.\n", 12)

@@ -77,7 +77,8 @@ func TestTheVendorsFailures(t *testing.T) {
 				if c.reply.Fault != 0 && !call.Stream {
 					return scripted.Fail(500, "oops")
 				}
-				// The engine goes on from a full context unasked. At once, it could do so again before it is stopped.
+				// The engine continues by itself after a full context. Without a
+				// delay, it could do so again before it is stopped.
 				if c.reply.StopReason == "model_context_window_exceeded" && len(call.History()) > len(r.Messages) {
 					return scripted.Reply{Blocks: c.reply.Blocks, Fault: scripted.Stall}
 				}

@@ -104,7 +104,7 @@ func shell(t *testing.T, g *trial.Gateway, command string) string {
 	return scripted.Text(results)
 }
 
-// transcript spells a conversation with a line for each block.
+// transcript formats a conversation with one line for each block.
 func transcript(messages []message) []string {
 	var lines []string
 	for _, m := range messages {

@@ -52,7 +52,7 @@ func TestHistoryReachesTheModelAsSent(t *testing.T) {
 	}
 }
 
-func TestCallIDsThatTheEngineWouldDropAreMended(t *testing.T) {
+func TestCallIDsThatTheEngineWouldDropAreRepaired(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	use := func(id string) message {

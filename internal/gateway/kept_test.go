@@ -168,7 +168,7 @@ func TestATranscriptThatTheVendorRefusesIsRebuilt(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	next := afterCommand(t, g, "a", "echo POISON")
-	g.Model.Allow(scripted.RuleSignature) // The engine tries again with less and less.
+	g.Model.Allow(scripted.RuleSignature) // The engine retries with more and more of the request removed.
 	g.Model.Play(func(call *scripted.Call) scripted.Reply {
 		if mentions(call.History(), "POISON") {
 			return scripted.Fail(400, "messages.2: not to our taste")
@@ -218,7 +218,7 @@ func TestAnEditOfTheInstructionsReachesTheNextTurn(t *testing.T) {
 	}
 }
 
-// TestAReplacedEngineLetsGoFirst has a server that holds a lock for as long as it lives, as one with a browser's profile does.
+// This test's server holds a lock for as long as it runs, as one that uses a browser profile does.
 func TestAReplacedEngineLetsGoFirst(t *testing.T) {
 	t.Parallel()
 	g := testbed.Prepare(t, trial.Options{})

@@ -43,7 +43,7 @@ func awaitGone(t *testing.T, g *trial.Gateway, word string) {
 	testbed.Eventually(t, fmt.Sprintf("no process with %q is left", word), func() bool { return len(processes(t, g, word)) == 0 })
 }
 
-// awaitEngines waits until the gateway has just these engines, by its own count and by the machine's.
+// awaitEngines waits until the gateway has exactly these engines, according to both its status and the process list.
 func awaitEngines(t *testing.T, g *trial.Gateway, want agentstream.EngineCounts) {
 	t.Helper()
 	testbed.Eventually(t, fmt.Sprintf("the engines are %+v", want), func() bool {

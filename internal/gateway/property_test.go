@@ -29,7 +29,7 @@ type chat struct {
 	turns [][]message
 }
 
-// madeCall is a tool call of the model's. The text before it is its alone, and so shows whether a history has its turn.
+// madeCall is a tool call that the model made. The text before it is unique, and so shows whether a history includes its turn.
 type madeCall struct {
 	use  block
 	text string
@@ -46,12 +46,13 @@ type world struct {
 	calls []madeCall
 	// builtinTools is the kind of engine that the chats ask for.
 	builtinTools bool
-	// damaged means that a kept file has been harmed, so that the gateway may have forgotten how a run ended.
+	// damaged means that a stored file has been corrupted, so the gateway may have forgotten how a run ended.
 	damaged bool
 	// lastCut holds, for each conversation ID and request, the call of its last run, if that was cut.
 	lastCut map[string]string
-	// live, resumed and wentOn count the runs that were follow-ups, that had an unechoed call from a transcript, and that went on from a cut run.
-	live, resumed, wentOn int
+	// live counts the runs that were follow-ups, resumed those that had an unechoed call from a
+	// transcript, and continued those that continued an interrupted run.
+	live, resumed, continued int
 }
 
 // TestTheModelSeesExactlyTheCallersHistory draws its words from a tiny set, so that
@@ -138,8 +139,8 @@ func TestTheModelSeesExactlyTheCallersHistory(t *testing.T) {
 			},
 		})
 	})
-	if w.live < 3 || w.resumed < 3 || w.wentOn < 3 {
-		t.Errorf("%d runs were live, %d resumed and %d went on: too few to show anything", w.live, w.resumed, w.wentOn)
+	if w.live < 3 || w.resumed < 3 || w.continued < 3 {
+		t.Errorf("%d runs were live, %d resumed and %d continued: too few to show anything", w.live, w.resumed, w.continued)
 	}
 }
 
@@ -229,7 +230,8 @@ func (w *world) send(t *rapid.T, c *chat, question []message) {
 	c.turns = append(c.turns, turn)
 }
 
-// check allows the model no more than the caller's history, the calls of the turns in it, and the steps of the runs that were cut on it.
+// check verifies that the model saw only the caller's history, the tool calls
+// of its turns, and the steps of its interrupted runs.
 func (w *world) check(t *rapid.T, c *chat, r *request, live bool) {
 	first := w.g.Model.Calls()[0]
 	got, sent := first.History(), transcript(r.Messages)
@@ -253,13 +255,13 @@ func (w *world) check(t *rapid.T, c *chat, r *request, live bool) {
 			}
 		case made.cut && (!isRetry || len(made.request) < len(sent)):
 			got = withoutStep(got, made)
-			w.wentOn++
+			w.continued++
 		}
 	}
 	if live {
 		w.live++
 	}
-	// What the user said in a run that was cut is given back, if the host has lost it.
+	// What the user said in an interrupted run is restored if the host has lost it.
 	if diff := cmp.Diff(merged(r.Messages), merged(got), cmpopts.IgnoreSliceElements(func(line string) bool {
 		return line == "user: cutting in" && slices.ContainsFunc(w.calls, func(made madeCall) bool { return made.cut && mentions(first.History(), made.use.ID) })
 	})); diff != "" {

@@ -23,7 +23,7 @@ func exchanges(n int) (messages []message) {
 	return messages
 }
 
-// long returns r after a history so long that an engine resumes it, in place of a spare.
+// long returns r with a history so long that a parked engine resumes it, instead of a spare replaying it.
 func long(r *request) *request {
 	longer := *r
 	longer.Messages = slices.Concat(exchanges(100), r.Messages)
@@ -77,7 +77,7 @@ func TestALongHistoryChangesNothingElse(t *testing.T) {
 	})
 }
 
-// awaitParked waits until a parked engine has loaded. It says nothing then, but takes no more of the processor.
+// awaitParked waits until a parked engine has loaded. The only sign of that is that it stops using the processor.
 func awaitParked(t *testing.T, g *trial.Gateway) {
 	t.Helper()
 	var last []string

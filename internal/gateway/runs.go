@@ -55,7 +55,7 @@ func (r *runs) checkRoomForPeople() error {
 	defer r.mu.Unlock()
 	if r.workingLocked() > r.limit-r.limit/4 {
 		return refuse(http.StatusTooManyRequests, agentstream.RefusedBusy,
-			"%d runs are in progress, and the last quarter of GATEWAY_MAX_RUNS is kept for those that a person waits for", r.count-1)
+			"%d runs are in progress, and the last quarter of GATEWAY_MAX_RUNS is reserved for attended runs", r.count-1)
 	}
 	return nil
 }

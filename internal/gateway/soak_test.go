@@ -39,7 +39,7 @@ var (
 	soakActs = []string{"say", "say", "say", "say", "shell", "bridge", "bridge", "cut", "overloaded", "refused", "stall", "sleep"}
 )
 
-// soakScript does the act that the user's last words name, and fails the test if conversations mix.
+// soakScript performs the action that the user's last message names, and fails the test if conversations get mixed up.
 func soakScript(t *testing.T) scripted.Script {
 	var faulted sync.Map
 	return func(call *scripted.Call) scripted.Reply {

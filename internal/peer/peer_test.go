@@ -44,7 +44,7 @@ func TestBothEndsAreOurs(t *testing.T) {
 	}
 }
 
-// The kernel reports a closed socket as root's, so a caller could post and close to pass for root.
+// The kernel reports a closed socket as root's, so a caller could post a request and close the socket to impersonate root.
 func TestAClosedSocketIsNoOnes(t *testing.T) {
 	client, server := connect(t, listen(t))
 	client.Close()

@@ -48,7 +48,7 @@ func (e *exchange) prepare(ctx context.Context) *Failure {
 		return refused(err.Error(), nil)
 	}
 	if e.caller, err = e.identify(ctx); err != nil {
-		return refused("who is speaking can't be checked now", err)
+		return refused("the sender can't be identified at the moment", err)
 	}
 	e.route, e.role = guestRoute, guestRole
 	if e.caller.class == ownClass || e.op.personal() {

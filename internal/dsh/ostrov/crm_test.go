@@ -14,7 +14,7 @@ type chat struct {
 	pin string
 }
 
-// use has the model call the tool in a turn that those updates start.
+// use makes the model call the tool, in a turn that the given updates start.
 func (c chat) use(t *testing.T, args string, updates ...string) string {
 	t.Helper()
 	c.Eval(`globalThis.receive(agent.session, arg.pin, arg.updates)`, map[string]any{"pin": c.pin, "updates": updates}, nil)

@@ -19,8 +19,8 @@ import (
 
 const signingKey = "a-made-up-key-that-has-32-bytes."
 
-// mock is the service. It shares no code with the client, not even a JSON library.
-// It keeps plans and cards, and answers a known request key with its first result.
+// mock is a fake of the service that shares no code with the client, not even a JSON library. It
+// stores plans and cards, and answers a known request key with its first result.
 type mock struct {
 	URL string
 
@@ -31,7 +31,7 @@ type mock struct {
 	results  map[string]any
 	plans    map[string]planDocument
 	cards    []*clientCard
-	// faults replace the next replies to anything but identity, after the work is done.
+	// faults replace the next replies to any operation except identity, after the operation has taken effect.
 	faults []http.HandlerFunc
 }
 
@@ -47,7 +47,7 @@ type received struct {
 	}
 }
 
-// The senders whose role isn't "guest".
+// These are the senders whose role isn't "guest".
 const (
 	manager = 100
 	auditor = 200
@@ -60,7 +60,7 @@ type clientCard struct {
 	Version     int             `json:"version"`
 	Profile     json.RawMessage `json:"profile"`
 	Responsible string          `json:"responsible"`
-	// sender is the one whose own card it is.
+	// sender is the Telegram user to whom the card belongs.
 	sender string
 }
 
@@ -201,7 +201,7 @@ func (m *mock) setKey(key string) {
 	m.key = key
 }
 
-// received returns every request so far, however bad.
+// received returns every request so far, including invalid ones.
 func (m *mock) received() []received {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -236,7 +236,7 @@ func redirect(status int) http.HandlerFunc {
 	}
 }
 
-// rawReply writes text in place of a response, and hangs up.
+// rawReply writes text instead of an HTTP response, and closes the connection.
 func rawReply(text string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {

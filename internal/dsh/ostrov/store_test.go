@@ -94,7 +94,7 @@ func TestAnUnsoundStoreStopsWritesAlone(t *testing.T) {
 	for name, test := range map[string]struct {
 		damage func(*fixture) error
 		logged string
-		// initError is empty if init puts it right.
+		// initError is empty if init repairs the damage.
 		initError string
 	}{
 		"never prepared": {func(f *fixture) error {

@@ -199,7 +199,7 @@ func await[T Output](ctx context.Context, e *Engine) (wanted T, err error) {
 type timeoutError time.Duration
 
 func (s timeoutError) Error() string {
-	return fmt.Sprintf("the engine gave no answer in %s: reason not established", time.Duration(s))
+	return fmt.Sprintf("the engine did not respond within %s: reason not established", time.Duration(s))
 }
 
 func (e *Engine) send(frame object) { e.outbox.put(append(encode(frame), '\n')) }

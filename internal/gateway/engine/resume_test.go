@@ -31,7 +31,7 @@ func (r *rig) transcript() (entries []Entry) {
 	return entries
 }
 
-// resume puts an engine that has resumed past in the place of the rig's.
+// resume replaces the rig's engine with one that has resumed past.
 func (r *rig) resume(setup Setup, past []Entry) {
 	r.t.Helper()
 	var err error
@@ -179,7 +179,7 @@ func TestConformanceTheEngineSavesNothingOfAPromptInAFolderOfAnyName(t *testing.
 	}
 }
 
-// Only the vendor's own server renews a sign-in, so the name is all that a test can pin.
+// Only the vendor's own server can refresh a sign-in, so a test can pin only the lock's name.
 func TestConformanceTheEngineNamesTheLockOfASignIn(t *testing.T) {
 	if err := exec.Command("grep", "-qF", signInLock, testbed.Engine(t)).Run(); err != nil {
 		t.Errorf("the engine doesn't hold the name %s: %v", signInLock, err)

@@ -66,7 +66,7 @@ func (c *checker) content(content agentstream.Content, allowed []agentstream.Blo
 	var kept agentstream.Content
 	for i, block := range content {
 		if !slices.Contains(allowed, block.Type) {
-			return nil, fmt.Errorf("content[%d].type must here be one of %v, not %.40q", i, allowed, block.Type)
+			return nil, fmt.Errorf("content[%d].type must be one of %v here, not %.40q", i, allowed, block.Type)
 		}
 		checked, err := c.block(block, open)
 		if _, ok := errors.AsType[unsendable](err); ok && !c.newest {

@@ -42,7 +42,7 @@ func (c *checker) document(b agentstream.Block) (kept agentstream.Block, err err
 	kept = agentstream.Block{Type: b.Type, Source: &source, Title: b.Title, Context: b.Context, Citations: b.Citations}
 	switch {
 	case len(source.Data) > maxMediaBytes:
-		err = unsendable{fmt.Errorf("source.data has %d bytes, and may have %d", len(source.Data), maxMediaBytes)}
+		err = unsendable{fmt.Errorf("source.data has %d bytes, and the limit is %d", len(source.Data), maxMediaBytes)}
 	case source.Type == "content":
 		if source.Content, err = c.content(source.Content, []agentstream.BlockType{agentstream.BlockText, agentstream.BlockImage}, nil); err != nil {
 			err = fmt.Errorf("source.%w", err)
@@ -118,7 +118,7 @@ func (h *History) budgetMedia() {
 			}
 		}
 		if dropped > before {
-			h.losses = append(h.losses, loss{i, fmt.Sprintf("the %d oldest images and documents are left out: one request takes %d of them, and %d MB",
+			h.losses = append(h.losses, loss{i, fmt.Sprintf("the %d oldest images and documents are left out: one request can hold at most %d of them, and at most %d MB",
 				dropped, maxMedia, maxMediaBytes/1_000_000)})
 		}
 	}

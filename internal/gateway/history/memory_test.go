@@ -129,7 +129,7 @@ func TestMatch(t *testing.T) {
 	}
 }
 
-// A field that is added to a block and not to its digest would let two conversations pass for one.
+// A field that is added to a block but not to its digest would make two different conversations look the same.
 func TestEveryFieldOfABlockIsInItsDigest(t *testing.T) {
 	seen := map[string]string{}
 	for _, of := range []func(*agentstream.Block) any{

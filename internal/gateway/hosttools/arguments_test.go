@@ -75,8 +75,8 @@ func TestSchemasPastALimitAreRefused(t *testing.T) {
 		many[i] = wide(15_000)
 	}
 	for want, tools := range map[string][]agentstream.Tool{
-		"tools[0].inputSchema is past the limit":  {wide(maxSchemaTokens)},
-		"tools[13].inputSchema is past the limit": many,
+		"tools[0].inputSchema exceeds the limit":  {wide(maxSchemaTokens)},
+		"tools[13].inputSchema exceeds the limit": many,
 		"tools[0].inputSchema may hold no number": {{Name: "t", InputSchema: jsontext.Value(`{"multipleOf":1e-999999}`)}},
 	} {
 		if _, err := NewCatalog("", tools); err == nil || !strings.Contains(err.Error(), want) {

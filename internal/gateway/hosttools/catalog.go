@@ -83,7 +83,7 @@ func checkSchemaSizes(tools []agentstream.Tool) error {
 			return fmt.Errorf("tools[%d].inputSchema %w", i, err)
 		}
 		if total += shape.Tokens; shape.Tokens > maxSchemaTokens || total > maxCatalogTokens {
-			return fmt.Errorf("tools[%d].inputSchema is past the limit of %d JSON tokens in one schema, or of %d in all", i, maxSchemaTokens, maxCatalogTokens)
+			return fmt.Errorf("tools[%d].inputSchema exceeds the limit of %d JSON tokens in one schema, or of %d in all", i, maxSchemaTokens, maxCatalogTokens)
 		}
 	}
 	return nil
@@ -143,7 +143,7 @@ func (c *Catalog) Warnings(offered []string) []string {
 	var dropped []string
 	for _, tool := range c.usable {
 		if !kept[c.Prefix()+tool.Name] {
-			dropped = append(dropped, leftOut(c.byName[tool.Name].Name, errors.New("the engine did not take it")))
+			dropped = append(dropped, leftOut(c.byName[tool.Name].Name, errors.New("the engine did not accept it")))
 		}
 	}
 	return append(dropped, c.leftOut...)

@@ -41,7 +41,7 @@ func outcomeOf(reply agentstream.Reply, tool string) (outcome Outcome) {
 		outcome.Content = append(outcome.Content, content...)
 	}
 	if len(leftOut) > 0 {
-		outcome.Warning = fmt.Sprintf("the model gets a note in place of a part of the result of %.200q: %.1000s", tool, strings.Join(leftOut, "; "))
+		outcome.Warning = fmt.Sprintf("the model gets a note instead of part of the result of %.200q: %.1000s", tool, strings.Join(leftOut, "; "))
 	}
 	return outcome
 }

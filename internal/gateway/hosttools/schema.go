@@ -72,7 +72,7 @@ func parseSchema(raw jsontext.Value) (jsontext.Value, map[string]any, error) {
 	properties, _ := document["properties"].(map[string]any)
 	for name := range properties {
 		if !propertyName.MatchString(name) {
-			return nil, nil, fmt.Errorf("the engine takes no property named %.80q, only names that match %s", name, propertyName)
+			return nil, nil, fmt.Errorf("the engine doesn't accept the property name %.80q, only names that match %s", name, propertyName)
 		}
 	}
 	return raw, document, nil

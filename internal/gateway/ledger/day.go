@@ -48,7 +48,7 @@ type dayCost struct {
 }
 
 // add adds a record's cost, or subtracts it if sign is -1.
-func (c *dayCost) add(sign int64, r *record) {
+func (c *dayCost) add(sign int64, r *usageRecord) {
 	cost := sign * r.amount[numberCost]
 	c.all += cost
 	if !r.is(fieldAudience, string(Attended)) {

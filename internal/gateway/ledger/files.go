@@ -46,7 +46,7 @@ func listDays(dir string) (days []string, err error) {
 
 // readDays passes to use every record in the files that can hold one from the given period, and counts
 // the damaged lines. A zero until is no bound.
-func readDays(ctx context.Context, dir string, since, until time.Time, use func(*record)) (damaged int64, err error) {
+func readDays(ctx context.Context, dir string, since, until time.Time, use func(*usageRecord)) (damaged int64, err error) {
 	// The margin, in days, covers any time zone in which a file may have been written.
 	const margin = 2
 	days, err := listDays(dir)
@@ -70,7 +70,7 @@ func readDays(ctx context.Context, dir string, since, until time.Time, use func(
 	return damaged, nil
 }
 
-func readFile(path string, lines *bufio.Reader, use func(*record)) (damaged int64, err error) {
+func readFile(path string, lines *bufio.Reader, use func(*usageRecord)) (damaged int64, err error) {
 	// Root reads the folders of stopped agents, who could replace a file with a link or a pipe.
 	file, info, err := fileio.OpenRegular(path)
 	if err != nil {
@@ -83,8 +83,8 @@ func readFile(path string, lines *bufio.Reader, use func(*record)) (damaged int6
 }
 
 // scan passes each record to use. It returns the length of the complete lines, and how many of them are damaged.
-func scan(lines *bufio.Reader, use func(*record)) (whole, damaged int64, err error) {
-	var r record
+func scan(lines *bufio.Reader, use func(*usageRecord)) (whole, damaged int64, err error) {
+	var r usageRecord
 	for long := int64(0); ; {
 		line, err := lines.ReadSlice('\n')
 		switch {

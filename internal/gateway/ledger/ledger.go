@@ -45,7 +45,7 @@ type Ledger struct {
 
 	mu          sync.Mutex // guards the rest, and orders this gateway's writes
 	open        dayFile
-	unsaved     []record            // oldest first
+	unsaved     []usageRecord       // oldest first
 	unsavedCost map[string]*dayCost // by day
 	problem     error
 	week        nanoUSD
@@ -88,7 +88,7 @@ func (l *Ledger) Flush() error {
 }
 
 // append stamps a record with the version, the time and the week's size, and writes it.
-func (l *Ledger) append(r *record) {
+func (l *Ledger) append(r *usageRecord) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r.at, r.week = l.now(), l.week
@@ -156,7 +156,7 @@ func (l *Ledger) catchUpLocked(day string) {
 		l.open.read = 0
 	}
 	rest := info.Size() - l.open.read
-	whole, _, _ := scan(bufio.NewReaderSize(io.NewSectionReader(file, l.open.read, rest), int(min(rest+1, maxLine))), func(r *record) {
+	whole, _, _ := scan(bufio.NewReaderSize(io.NewSectionReader(file, l.open.read, rest), int(min(rest+1, maxLine))), func(r *usageRecord) {
 		if r.is(fieldPayer, string(APIKey)) == (l.payer == APIKey) {
 			l.open.cost.add(1, r)
 		}

@@ -105,8 +105,8 @@ func (a *amount) negated() (negative amount) {
 	return negative
 }
 
-// record is one line of the ledger. Its text fields are escaped, and after parse they point into the line.
-type record struct {
+// usageRecord is one line of the ledger. Its text fields are escaped, and after parse they point into the line.
+type usageRecord struct {
 	text [textFields][]byte
 	at   time.Time
 	amount
@@ -116,10 +116,10 @@ type record struct {
 	week nanoUSD
 }
 
-func (r *record) is(field int, value string) bool { return string(r.text[field]) == value }
+func (r *usageRecord) is(field int, value string) bool { return string(r.text[field]) == value }
 
 // billed reports whether the record's cost is real money, and not a plan's weight.
-func (r *record) billed() bool { return !r.is(fieldPayer, string(Plan)) }
+func (r *usageRecord) billed() bool { return !r.is(fieldPayer, string(Plan)) }
 
 // escape keeps a caller's label within its field.
 func escape(label string) []byte { return []byte(url.PathEscape(fmt.Sprintf("%.*s", maxLabel, label))) }
@@ -133,7 +133,7 @@ func unescape(label string) string {
 }
 
 // format returns the record's line.
-func (r *record) format() []byte {
+func (r *usageRecord) format() []byte {
 	line := make([]byte, 0, 256)
 	appendText := func(fields [][]byte) {
 		for _, field := range fields {
@@ -154,8 +154,8 @@ func (r *record) format() []byte {
 }
 
 // parse reads a line without its newline, and reports whether it is a record of a known version.
-func (r *record) parse(line []byte) bool {
-	*r = record{}
+func (r *usageRecord) parse(line []byte) bool {
+	*r = usageRecord{}
 	f := fields{line: line}
 	f.text(r.text[:fieldRewrite])
 	switch string(r.text[fieldVersion]) {

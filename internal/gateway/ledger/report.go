@@ -20,14 +20,14 @@ const maxGroups = 100_000
 // ErrGrouping means that a query names no known grouping.
 var ErrGrouping = errors.New("by must be caller, conversation, cause, model, hour or day")
 
-var groupings = map[agentstream.Grouping]func(*record) []byte{
+var groupings = map[agentstream.Grouping]func(*usageRecord) []byte{
 	"":                         nil,
-	agentstream.ByCaller:       func(r *record) []byte { return r.text[fieldCaller] },
-	agentstream.ByConversation: func(r *record) []byte { return r.text[fieldConversation] },
-	agentstream.ByCause:        func(r *record) []byte { return r.text[fieldCause] },
-	agentstream.ByModel:        func(r *record) []byte { return r.text[fieldModel] },
-	agentstream.ByHour:         func(r *record) []byte { return r.text[fieldTime][:len(hourLayout)] },
-	agentstream.ByDay:          func(r *record) []byte { return r.text[fieldTime][:len(time.DateOnly)] },
+	agentstream.ByCaller:       func(r *usageRecord) []byte { return r.text[fieldCaller] },
+	agentstream.ByConversation: func(r *usageRecord) []byte { return r.text[fieldConversation] },
+	agentstream.ByCause:        func(r *usageRecord) []byte { return r.text[fieldCause] },
+	agentstream.ByModel:        func(r *usageRecord) []byte { return r.text[fieldModel] },
+	agentstream.ByHour:         func(r *usageRecord) []byte { return r.text[fieldTime][:len(hourLayout)] },
+	agentstream.ByDay:          func(r *usageRecord) []byte { return r.text[fieldTime][:len(time.DateOnly)] },
 }
 
 // Read reports on the ledger in dir without changing it, for a gateway that isn't running.
@@ -76,7 +76,7 @@ func (l *Ledger) snapshot() (unsaved []byte, week nanoUSD) {
 // summary accumulates a report.
 type summary struct {
 	agentstream.UsageQuery
-	keyOf        func(*record) []byte
+	keyOf        func(*usageRecord) []byte
 	plan, billed *section
 }
 
@@ -98,7 +98,7 @@ var rewriteReasons = [...]agentstream.RewriteReason{
 
 func newSection(billed bool) *section { return &section{billed: billed, groups: map[string]*group{}} }
 
-func (s *summary) add(r *record) {
+func (s *summary) add(r *usageRecord) {
 	if r.at.Before(s.Since) || !s.Until.IsZero() && !r.at.Before(s.Until) {
 		return
 	}
@@ -122,7 +122,7 @@ func (s *summary) add(r *record) {
 	g.count(r)
 }
 
-func (s *section) addToTotals(r *record) {
+func (s *section) addToTotals(r *usageRecord) {
 	s.total.count(r)
 	if r.is(fieldCause, RenewalCause) {
 		s.renewals += r.amount[numberCost]
@@ -185,7 +185,7 @@ type group struct {
 	done, held, cancelled, failed int64
 }
 
-func (g *group) count(r *record) {
+func (g *group) count(r *usageRecord) {
 	g.add(1, &r.amount)
 	if !r.is(fieldAudience, string(Attended)) {
 		g.unattendedCost += r.amount[numberCost]

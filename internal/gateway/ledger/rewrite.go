@@ -54,7 +54,7 @@ type cachedPrompt struct {
 }
 
 // after returns what is cached once the call of a record has been made.
-func (c cachedPrompt) after(call *record) cachedPrompt {
+func (c cachedPrompt) after(call *usageRecord) cachedPrompt {
 	c.tokens, c.usedAt = call.amount[numberCacheRead]+call.amount[numberCacheWrite], call.at
 	c.model, c.fingerprint = string(call.text[fieldModel]), string(call.text[fieldFingerprint])
 	c.lifetime = cmp.Or(time.Duration(call.cacheSeconds)*time.Second, c.lifetime)
@@ -65,7 +65,7 @@ func (c cachedPrompt) after(call *record) cachedPrompt {
 }
 
 // assess adds to the record of the conversation's next call what it spent on rewriting, and what renewals saved it.
-func (c cachedPrompt) assess(call *record, rate rates) {
+func (c cachedPrompt) assess(call *usageRecord, rate rates) {
 	read, written := call.amount[numberCacheRead], call.amount[numberCacheWrite]
 	if read+written < c.tokens/2 {
 		return // The history was replaced by a summary, and that is new text.
@@ -84,7 +84,7 @@ func (c cachedPrompt) expiredSince(used, now time.Time) bool {
 	return !used.IsZero() && now.Sub(used) >= cmp.Or(c.lifetime, time.Hour)
 }
 
-func (c cachedPrompt) missReason(call *record) agentstream.RewriteReason {
+func (c cachedPrompt) missReason(call *usageRecord) agentstream.RewriteReason {
 	tools, _, _ := bytes.Cut(call.text[fieldFingerprint], []byte("."))
 	switch {
 	case c.expiredSince(c.usedAt, call.at):
@@ -111,7 +111,7 @@ func promptKey(caller, conversation []byte) string {
 func (t *promptTable) get(key string) cachedPrompt { return cmp.Or(t.recent[key], t.older[key]) }
 
 // note takes each record. Only those of a conversation's own calls have a fingerprint.
-func (t *promptTable) note(r *record) {
+func (t *promptTable) note(r *usageRecord) {
 	if len(r.text[fieldFingerprint]) == 0 {
 		return
 	}

@@ -36,14 +36,14 @@ type Bill struct {
 type Tab struct {
 	ledger *Ledger
 	// labels holds the text fields that all of the run's records share.
-	labels record
+	labels usageRecord
 	payer  Payer
 	// estimates holds, by model, the calls that the engine has yet to bill.
 	estimates map[string]*estimate
 	// billedAs holds the model under which the engine billed the answers that named another, by that name.
 	billedAs map[string]string
 	// lastCall is the record of the latest call, which [Tab.Rebill] may move to another payer, and lastEstimate includes it.
-	lastCall     *record
+	lastCall     *usageRecord
 	lastEstimate *estimate
 
 	// named means that the run has a conversation ID, under which the ledger remembers its prompt.
@@ -128,7 +128,7 @@ func (t *Tab) Call(model string, usage agentstream.Usage, extent Extent) float64
 }
 
 // followCache compares a call of the main agent's with what the cache should have held for it.
-func (t *Tab) followCache(call *record, rate rates) {
+func (t *Tab) followCache(call *usageRecord, rate rates) {
 	call.at, call.text[fieldFingerprint] = t.ledger.now(), t.fingerprint
 	t.cached.assess(call, rate)
 	if t.cached = t.cached.after(call); !t.named {
@@ -221,7 +221,7 @@ func (t *Tab) abandonEstimates() {
 	t.lastCall = nil
 }
 
-func (t *Tab) newRecord(model string, payer Payer, sum amount) *record {
+func (t *Tab) newRecord(model string, payer Payer, sum amount) *usageRecord {
 	r := t.labels
 	r.text[fieldModel], r.text[fieldPayer], r.amount = escape(model), []byte(payer), sum
 	return &r
@@ -231,7 +231,7 @@ func (t *Tab) write(model string, payer Payer, sum amount) (weight float64) {
 	return t.append(t.newRecord(model, payer, sum))
 }
 
-func (t *Tab) append(r *record) (weight float64) {
+func (t *Tab) append(r *usageRecord) (weight float64) {
 	if t.ledger.append(r); r.billed() {
 		return 0
 	}

@@ -44,7 +44,7 @@ func Inspect(data string) (Info, error) {
 	case err != nil || config.Width == 0 || config.Height == 0:
 		return Info{}, errors.New("is not a PNG, JPEG, GIF or WebP image in base64")
 	case int64(config.Width)*int64(config.Height) > maxPixels:
-		return Info{}, fmt.Errorf("has %d by %d pixels, and may have %d million in all", config.Width, config.Height, maxPixels/1_000_000)
+		return Info{}, fmt.Errorf("has %d by %d pixels, and the limit is %d million in all", config.Width, config.Height, maxPixels/1_000_000)
 	default:
 		return Info{"image/" + format, config.Width, config.Height}, nil
 	}

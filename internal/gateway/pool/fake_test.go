@@ -133,7 +133,7 @@ func (f *fixture) failLaunches(err error) {
 	f.launchErr, f.launches = err, nil
 }
 
-// running describes the engines that haven't ended, in the order of the alphabet.
+// running describes the engines that are still running, in alphabetical order.
 func (f *fixture) running() []string {
 	var list []string
 	for _, e := range f.alive() {

@@ -29,7 +29,7 @@ func TestEachLaterCallIsPermittedOnce(t *testing.T) {
 		r.want("permit main", "continue")
 
 		r.message("2")
-		r.say(engine.Requesting{}) // The engine goes on by itself.
+		r.say(engine.Requesting{}) // The engine continues by itself.
 		r.want("permit main")
 		r.say(finished)
 		r.want("done")

@@ -16,7 +16,7 @@ func TestSilenceIsBounded(t *testing.T) {
 		"upstream: the vendor did not begin its answer for 5 minutes passing=true": {func(*rig) {}, 5 * time.Minute},
 		"upstream: the vendor sent nothing more of its answer for 10 minutes":      {func(r *rig) { r.begin("1", a) }, 10 * time.Minute},
 		"upstream: the vendor sent nothing more of its answer for 10 minutes passing=true": {func(r *rig) {
-			// Each try begins well, and stalls until the engine gives it up.
+			// Each attempt starts well, and then stalls until the engine abandons it.
 			r.begin("1")
 			time.Sleep(6*time.Minute + time.Second)
 			r.say(engine.StreamEnded{Cut: true}, engine.Requesting{})

@@ -152,7 +152,7 @@ func (s *Store) read(relative string, mask mask) (*file, error) {
 		return nil, fmt.Errorf("%s is not a transcript of version %d by that name", relative, formatVersion)
 	}
 	if f.ending == "" && info.Mode() == closedMode {
-		return nil, fmt.Errorf("%s has been cut", relative)
+		return nil, fmt.Errorf("%s has been truncated", relative)
 	}
 	f.answer.Request, f.answer.Earlier, f.answer.Finished = f.Request, f.Earlier, f.ending == Finished
 	return f, nil

@@ -57,7 +57,7 @@ func (s *Store) find(request *Request, resumable bool) *Past {
 	search.readAhead(candidates)
 	past := search.find(request.History, candidates)
 	if search.passedOver != nil {
-		s.log.Warn("a kept transcript is passed over", "reason", search.passedOver)
+		s.log.Warn("a kept transcript was skipped", "reason", search.passedOver)
 	}
 	return past
 }
@@ -214,7 +214,7 @@ func (s *search) transcript(point Point) ([]engine.Entry, error) {
 	for point.File != "" {
 		f := s.file(point.File)
 		if f == nil || point.Entries > len(f.entries) || f.From.fileID() >= point.fileID() {
-			return nil, fmt.Errorf("%s is missing or cut", point.File)
+			return nil, fmt.Errorf("%s is missing or truncated", point.File)
 		}
 		chain, point = append(chain, point), f.From
 	}

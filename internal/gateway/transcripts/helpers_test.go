@@ -55,7 +55,7 @@ func (c *chat) find(more ...message) *Past {
 	return c.store.Find(&c.Request)
 }
 
-// recalls spells what an engine would resume for a follow-up, and then after a bar what it would have replayed.
+// recalls formats what an engine would resume for a follow-up, then a bar, and then what would be replayed to it.
 func (c *chat) recalls() string { return spell(c.t, c.find(user("next"))) }
 
 // run is one run's file, which is written as a lease would.

@@ -20,7 +20,7 @@ func (s *search) restore(f *file, match *history.Match) (*Past, error) {
 		recorded--
 	}
 	if match.Whole && (recorded < len(match.Steps) || len(f.entries) == 0) || !match.Whole && recorded == 0 {
-		return nil, fmt.Errorf("%s lacks what its run said", f.File)
+		return nil, fmt.Errorf("%s lacks some of its run's messages", f.File)
 	}
 
 	past := &Past{EngineVersion: f.EngineVersion, Earlier: match.Unechoed, From: Point{

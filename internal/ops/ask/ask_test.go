@@ -159,7 +159,7 @@ func TestEachFolderHasItsToolsAndItsConversation(t *testing.T) {
 	in("a", true, "-c", "two")
 	wantSeen(t, g, "one", "re: one", "two")
 	if call := g.Model.LastCall(); !strings.Contains(call.Model, "sonnet") || len(call.Tools) > 0 {
-		t.Errorf("the conversation went on with %s and %d tools", call.Model, len(call.Tools))
+		t.Errorf("the conversation continued with %s and %d tools", call.Model, len(call.Tools))
 	}
 
 	homeless := command(g, "hi")

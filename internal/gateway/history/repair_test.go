@@ -102,7 +102,7 @@ var pasts = map[string]struct {
 	"a spreadsheet":             {[]string{user(media("document", "base64", "application/zip", "UEsD"))}, "[document left out: s", "neither a PDF nor text"},
 }
 
-func TestAPastThatTheVendorWouldRefuseIsMended(t *testing.T) {
+func TestAPastThatTheVendorWouldRefuseIsRepaired(t *testing.T) {
 	for name, c := range pasts {
 		h := mustParse(t, append(slices.Clip(c.messages), assistant(text("a")), user(text("q")))...)
 		var got []string
@@ -183,8 +183,8 @@ func TestFitImages(t *testing.T) {
 	}
 }
 
-// FuzzMending checks that whatever is accepted keeps the vendor's rules, and needs no more mending.
-func FuzzMending(f *testing.F) {
+// FuzzRepair checks that every accepted history obeys the vendor's rules, and needs no further repair.
+func FuzzRepair(f *testing.F) {
 	for _, c := range pasts {
 		f.Add(strings.Join(c.messages, ","))
 	}
@@ -219,7 +219,7 @@ func FuzzMending(f *testing.F) {
 			t.Fatalf("the mended history is refused: %v", err)
 		}
 		if diff := cmp.Diff(replay, again.Replay()); diff != "" || again.Warnings(false) != nil {
-			t.Errorf("it was mended again, with the warnings %q:\n%s", again.Warnings(false), diff)
+			t.Errorf("it was repaired again, with the warnings %q:\n%s", again.Warnings(false), diff)
 		}
 	})
 }
