@@ -112,7 +112,11 @@ var events = map[string]struct {
 		a.set(reminded(working("bash", epoch)))
 		a.DSH.Sessions[0].Turn.Attended = true
 	}, workDelay, "overdue urgent.*the tool bash.*Water them"},
-	"a turn is stuck":                       {func(a *Agent) { a.set(working("bash", epoch)) }, stallDelay, "stalled urgent.*the tool bash since 00:00.*Nothing was stopped"},
+	"a turn is stuck": {func(a *Agent) { a.set(working("bash", epoch)) }, stallDelay, "stalled urgent.*the tool bash since 00:00.*Nothing was stopped"},
+	"a guest's turn is stuck": {func(a *Agent) {
+		a.set(working("bash", epoch))
+		a.DSH.Sessions[0].Guest, a.DSH.Sessions[0].Turn.Attended = true, true
+	}, stallDelay, "stalled urgent"},
 	"work is held for a reason unheard of":  {func(a *Agent) { a.set(held("s", "gremlins", epoch)) }, workDelay, `held urgent.*gremlins.\nSession "Plants" \(s\).*Water them`},
 	"work is held for a pause that is over": {func(a *Agent) { a.set(held("s", "paused", epoch)) }, workDelay, "held urgent.*paused"},
 	"a limit holds work": {func(a *Agent) {

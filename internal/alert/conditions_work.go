@@ -126,10 +126,10 @@ const stalledAdvice = "Nothing was stopped. Open the session, and stop the turn 
 
 func turnStalled(_ *Agent, s *agenda.Session, now time.Time) []Finding {
 	t := s.Turn
-	if t == nil || t.Attended || !s.IsWorking() || s.Question != nil {
+	if t == nil || t.Attended && !s.Guest || !s.IsWorking() || s.Question != nil {
 		return nil
 	}
-	return []Finding{{Text: "An unattended turn has made no progress for 30 minutes.", Detail: describeTurn(t, now), Advice: stalledAdvice, Since: stalledSince(t)}}
+	return []Finding{{Text: "A turn has made no progress for 30 minutes.", Detail: describeTurn(t, now), Advice: stalledAdvice, Since: stalledSince(t)}}
 }
 
 // stalledSince allows for the rounding of the time of a turn's last progress.

@@ -226,7 +226,7 @@ func TestSlowTheOwnerIsToldOfFailuresAndThePlan(t *testing.T) {
 	a.WriteFile("limits/agent.yml", quickPolicy+"maxPerDayCount: 999\n")
 	a.await(a.alerts, named+`The policy was loosened: maxPerDayCount from \d+ to 999`, "agent.yml")
 
-	a.gateway.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.85}})
+	a.gateway.Model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.85, Resets: time.Now().Add(time.Hour)}})
 	plants := a.ask("Plants", remind("Water them"))
 	a.await(a.alerts, named+"The plan's five-hour window is 85% used, and has reached its reserve", "spent 100%", "subgate usage")
 	a.await(a.agenda, `Plants \(plants\)\n +Held since \S+ until .*Water them`)
@@ -238,7 +238,7 @@ func TestSlowTheOwnerIsToldOfFailuresAndThePlan(t *testing.T) {
 
 	a.tokenIsDead.Store(true)
 	plants.Prompt("Hello again.")
-	a.await(a.alerts, named+"The gateway's credential doesn't work.*revoked", "subgate doctor")
+	a.await(a.alerts, named+"The gateway's credential doesn't work.*revoked", "subgate token set")
 	a.await(a.status, "token REJECTED", "exit status 1$")
 	a.expectAlerts(5)
 }

@@ -35,7 +35,7 @@ func nameSpender(ctx context.Context, agents []*Agent, w window, now time.Time) 
 	asking.Wait()
 	spenders = slices.DeleteFunc(spenders, func(s spender) bool { return s.usd <= 0 })
 	if len(spenders) == 0 {
-		return []string{"No agent is known to have spent it, so it went to your own use of the plan."}
+		return []string{"No agent is known to have used the plan since " + printable.Time(query.Since, now) + "."}
 	}
 
 	top, total := slices.MaxFunc(spenders, func(a, b spender) int { return cmp.Compare(a.usd, b.usd) }), 0.0
