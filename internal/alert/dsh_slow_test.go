@@ -195,7 +195,8 @@ func TestSlowTheOwnerIsToldOfALongWait(t *testing.T) {
 	_, err = a.gateway.Client.Resume(t.Context())
 	testbed.Must(t, err)
 	a.await(a.alerts, named+"Work has failed", `Session "Tests".*Mend the tests`, "more rounds")
-	a.expectAlerts(2)
+	a.await(a.alerts, named+"DSH has started again", "a person's message")
+	a.expectAlerts(3)
 }
 
 func TestSlowTheOwnerIsToldOfALongHoldAndOfItsEnd(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/subgate/subgate/internal/alert"
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/ops/instance"
-	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/printable"
 )
 
@@ -76,8 +74,7 @@ func Take(ctx context.Context, query Query, ownHome string) (*Report, error) {
 	}
 	if !query.picks() && !slices.ContainsFunc(report.Rows, func(r Row) bool { return r.DSH != nil && r.DSH.Home == ownHome }) {
 		if report.Unmatched = readDSH(ownHome, nil, report.At); report.Unmatched != nil {
-			own := &instance.Agent{User: peer.User(os.Geteuid()).String(), DSHHome: ownHome}
-			report.Unmatched.Urgent = urgentConditions(ctx, own, nil, watched, report.At)
+			report.Unmatched.Urgent = urgentConditions(ctx, &instance.Agent{DSHHome: ownHome}, nil, watched, report.At)
 		}
 	}
 	return report, nil

@@ -274,4 +274,10 @@ func TestAWatcherThatHasStoppedIsNamed(t *testing.T) {
 		testbed.Must(t, err)
 		testbed.Equal(t, "whether the watcher is named after "+age.String(), strings.Contains(report.Verdict().Error(), "restart subgate-watch"), want)
 	}
+
+	testbed.Must(t, alert.WithdrawCoverage(machine.WatchDir()))
+	testbed.Must(t, os.WriteFile(filepath.Join(machine.Root, settings.ConfigDir, "alerts.env"), []byte("SUBGATE_ALERT_ULR=x"), 0o600))
+	if report, err := status.Take(t.Context(), status.Query{Machine: machine, Own: own, Users: []string{"nobody"}}, ""); err != nil || !strings.Contains(report.Watcher, "SUBGATE_ALERT_ULR") {
+		t.Errorf("with a misspelled setting, got %+v and %v", report, err)
+	}
 }

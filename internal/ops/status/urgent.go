@@ -1,10 +1,10 @@
 package status
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"time"
@@ -14,6 +14,8 @@ import (
 	"github.com/subgate/subgate/internal/alert"
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/ops/instance"
+	"github.com/subgate/subgate/internal/ops/watch"
+	"github.com/subgate/subgate/internal/peer"
 	"github.com/subgate/subgate/internal/printable"
 )
 
@@ -28,6 +30,11 @@ const (
 // The gateway may be nil. watched is the memory of the machine's watcher.
 func urgentConditions(ctx context.Context, agent *instance.Agent, g *Gateway, watched alert.Memory, now time.Time) (lines []string) {
 	a, home := &alert.Agent{Name: agent.User, IsManaged: agent.Instance != nil, UID: agent.UID()}, agent.DSHHome
+	// A bridge names its events by its own user, who need not be the user of a gateway that was started by hand.
+	var info unix.Stat_t
+	if agent.Instance == nil && unix.Stat(filepath.Join(home, alert.FileName), &info) == nil {
+		a.Name = peer.User(info.Uid).String()
+	}
 	if errors.Is(unix.Access(filepath.Join(home, agenda.FileName), unix.R_OK), unix.EACCES) {
 		home = ""
 	}
@@ -72,8 +79,11 @@ func watcherProblem(machine instance.Machine, watched alert.Memory, now time.Tim
 		return fmt.Sprintf("no alerts go out, since the watcher's last check was %s ago; run `sudo systemctl restart %s`",
 			printable.Span(now.Sub(coverage.Checked)), instance.WatchUnitName)
 	}
+	if _, err := watch.LoadSettings(machine); err != nil && !errors.Is(err, fs.ErrPermission) {
+		return "the settings for alerts have a fault: " + err.Error()
+	}
 	if failures := slices.Sorted(watched.Failures()); len(failures) > 0 {
-		return fmt.Sprintf("%s can't be delivered: %s; `sudo subgate alert test` tries again", printable.Count(len(failures), "alert"), cmp.Or(failures...))
+		return fmt.Sprintf("%s can't be delivered: %s; `sudo subgate alert test` tries again", printable.Count(len(failures), "alert"), failures[0])
 	}
 	return ""
 }

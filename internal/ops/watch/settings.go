@@ -111,8 +111,8 @@ func parse(file *envfile.File) (s Settings, _ error) {
 
 // checkURL doesn't quote the value, which is a secret.
 func checkURL(value string) error {
-	if parsed, err := url.Parse(value); err != nil || parsed.Scheme != "https" && parsed.Scheme != "http" || parsed.Hostname() == "" {
-		return errors.New("must be a URL that starts with https:// or http://, or off")
+	if parsed, err := url.Parse(value); err != nil || parsed.Scheme != "https" && parsed.Scheme != "http" || parsed.Hostname() == "" || strings.Contains(value, " ") {
+		return errors.New("must be a URL that starts with https:// or http://, with no space or comment after it, or off")
 	}
 	return nil
 }

@@ -268,6 +268,7 @@ func TestSettings(t *testing.T) {
 	for _, test := range []struct{ name, value, want string }{
 		{watch.SettingURL, "ntfy.example/secret", "must be a URL"},
 		{watch.SettingHeartbeat, "https://secret\n/", "must be a URL"},
+		{watch.SettingURL, "https://ntfy.example/secret # mine", "no space or comment"},
 		{watch.SettingReportAt, "25:00", "such as 08:00"},
 		{watch.SettingCommand, "echo hello", "one program"},
 	} {
