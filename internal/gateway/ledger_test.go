@@ -80,13 +80,14 @@ func TestTheLedgerExplainsARewrite(t *testing.T) {
 	testbed.Equal(t, "the cache's lifetime on a plan", agentstream.EventsOf[agentstream.Usage](first)[0].CacheSeconds, 3600)
 	r = followUp(r, first, "more")
 	r = followUp(r, ask(t, g, r), "more")
+	cached := g.Model.LastCall().Usage()
 	testbed.Equal(t, "the cost of rewrites after a hit", report(t, g, "").Plan.RewriteUSD, 0)
 
 	must(t, g.Restart(t.Context()))
 	r.System = "Be brief."
 	ask(t, g, r)
 	plan := report(t, g, "").Plan
-	if want := float64(first.Done().Usage.CacheWriteTokens) * 10 / 1e6; math.Abs(plan.Rewrites[agentstream.RewritePrompt]/want-1) > 0.05 || len(plan.Rewrites) != 1 {
+	if want := float64(cached.CacheReadTokens+cached.CacheWriteTokens) * 10 / 1e6; math.Abs(plan.Rewrites[agentstream.RewritePrompt]/want-1) > 0.01 || len(plan.Rewrites) != 1 {
 		t.Errorf("the rewrites are %v, want about $%.2f for the prompt", plan.Rewrites, want)
 	}
 }

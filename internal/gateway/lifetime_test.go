@@ -259,7 +259,7 @@ func TestAnEngineThatHangs(t *testing.T) {
 		wait := inBackground(t.Context(), g, toolless(user("first")))
 		testbed.Eventually(t, "an engine hangs", func() bool { return len(processes(t, g, "sleep 305")) > 0 })
 		testbed.Equal(t, "another request's answer", ask(t, g, toolless(user("hi"))).Text(), "re: hi")
-		wantError(t, wait(), agentstream.CodeEngineFailed, true, "no answer in 15s")
+		wantError(t, wait(), agentstream.CodeEngineFailed, true, "did not respond within 15s")
 		awaitGone(t, g, "sleep 305")
 	})
 	t.Run("as a spare", func(t *testing.T) {
