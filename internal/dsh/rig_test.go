@@ -116,6 +116,9 @@ func (r *rig) awaitNoRuns() {
 
 // transcript writes out what the model was sent, a line for each block.
 func transcript(call *scripted.Call) string {
+	if call == nil {
+		return "(the model was not called)"
+	}
 	var lines strings.Builder
 	for _, message := range call.History() {
 		for _, block := range message.Content {
