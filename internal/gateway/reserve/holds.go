@@ -11,8 +11,12 @@ import (
 	"github.com/subgate/subgate/internal/gateway/settings"
 )
 
-// defaultBudgetUSD applies where the vendor reports no windows, so that no reserve can.
-const defaultBudgetUSD = 50
+const (
+	// defaultBudgetUSD applies where the vendor reports no windows, so that no reserve can.
+	defaultBudgetUSD = 50
+	// maxGuestHolds bounds the size of a status. A guest who is left out of it is held all the same.
+	maxGuestHolds = 100
+)
 
 type classes = []agentstream.Class
 
@@ -99,7 +103,8 @@ func (s Situation) budgetHolds() (holds []hold) {
 		h.fromVendor = s.DailyUSD == nil && s.Plan.ExpectsWindows
 		holds = append(holds, h)
 	}
-	for _, id := range slices.Sorted(maps.Keys(s.Today.GuestsOver)) {
+	guests := slices.Sorted(maps.Keys(s.Today.GuestsOver))
+	for _, id := range guests[:min(len(guests), maxGuestHolds)] {
 		spent := s.Today.GuestsOver[id]
 		h := budgetHold("GUEST_DAILY_USD", spent, "a guest's conversation has cost $%.2f today, and the budget for each is $%.2f; it waits", spent, s.GuestDailyUSD)
 		h.ConversationID = id

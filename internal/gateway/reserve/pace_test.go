@@ -160,6 +160,19 @@ func TestAHoldSaysWhenItEndsAndWhatLiftsIt(t *testing.T) {
 	})
 }
 
+func TestEveryGuestPastItsBudgetIsHeld(t *testing.T) {
+	t.Parallel()
+	s := reserve.Situation{Limits: defaults, Now: noon, Today: ledger.Day{GuestsOver: map[string]float64{}}}
+	for i := range 1000 {
+		s.Today.GuestsOver[fmt.Sprint("chat-", i)] = 5
+	}
+	testbed.Equal(t, "the holds in the status", len(s.Status().Holds), 100)
+	for id, want := range map[string]string{"chat-999": "budget 12h0m0s", "chat-1000": "go", "": "go"} {
+		testbed.Equal(t, id, spell(s.Decide(&agentstream.Request{Guest: true, ConversationID: id})), want)
+		testbed.Equal(t, "the summary of "+id, spell(s.Decide(&agentstream.Request{Guest: true, ForkOf: id})), want)
+	}
+}
+
 func TestAPauseHoldsTheOwnersEarlierTurns(t *testing.T) {
 	t.Parallel()
 	wroteAt := func(offset time.Duration) *agentstream.Request {

@@ -1,6 +1,7 @@
 package reserve
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -60,6 +61,12 @@ type Verdict struct {
 
 // Decide says whether a request's next model call may be made. It reads the fields that [agentstream.Hold.Covers] does.
 func (s Situation) Decide(call *agentstream.Request) (verdict Verdict) {
+	// Only this conversation's own budget matters here, however many guests have used up theirs.
+	id := cmp.Or(call.ConversationID, call.ForkOf)
+	spent, isOver := s.Today.GuestsOver[id]
+	if s.Today.GuestsOver = nil; isOver {
+		s.Today.GuestsOver = map[string]float64{id: spent}
+	}
 	verdict.Billed = slices.ContainsFunc(s.billing(), func(h hold) bool { return agentstream.IncludesModel(h.Model, call.Model) })
 	holds := slices.DeleteFunc(s.holds(), func(h hold) bool { return !h.Covers(call, s.Now) })
 	if len(holds) == 0 {
