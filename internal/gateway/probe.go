@@ -51,13 +51,7 @@ func (s *server) refresh(ctx context.Context) {
 
 // probeIfDue makes the probes that are due. askedAt is when the owner asked for fresh figures, or zero.
 func (s *server) probeIfDue(ctx context.Context, askedAt time.Time) {
-	for ctx.Err() == nil {
-		model := s.accountant.ClaimProbe(s.account(), askedAt)
-		if model == "" {
-			return
-		}
-		s.probe(ctx, model)
-	}
+	s.accountant.Probe(ctx, s.account(), askedAt, s.probe)
 }
 
 // probe asks a model for one word, so that the vendor reports on the plan.

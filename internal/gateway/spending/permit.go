@@ -2,6 +2,7 @@ package spending
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
@@ -38,7 +39,7 @@ func (a *Accountant) Begin(ctx context.Context, run Run) (*Meter, error) {
 		model: a.fullName(run.Model), counted: map[string]bool{}, freeSlot: func() {},
 	}
 	err := m.Permit(ctx, "")
-	if err != nil && ctx.Err() == nil {
+	if held, ok := errors.AsType[*agentstream.Error](err); ok && held.Code == agentstream.CodeHeld && held.Reason != agentstream.HoldPaused {
 		run.Probe() // The hold may rest on stale figures.
 		err = m.Permit(ctx, "")
 	}

@@ -27,6 +27,8 @@ type Accountant struct {
 	log    *slog.Logger
 	// reporting admits one report at a time, which bounds their memory.
 	reporting *semaphore.Weighted
+	// probing admits one caller of [Accountant.Probe] at a time.
+	probing *semaphore.Weighted
 }
 
 // Open returns an accountant that starts from what the state folder holds. models lists the engine's models.
@@ -35,7 +37,7 @@ func Open(config *settings.Settings, models func() []agentstream.Model, log *slo
 	if config.Auth == credential.APIKey {
 		payer = ledger.APIKey
 	}
-	a := &Accountant{models: models, log: log, reporting: semaphore.NewWeighted(1)}
+	a := &Accountant{models: models, log: log, reporting: semaphore.NewWeighted(1), probing: semaphore.NewWeighted(1)}
 	a.ledger = ledger.Open(filepath.Join(config.StateDir, "ledger"), payer, time.Now)
 	a.gate = reserve.Open(reserve.Config{
 		Limits: reserve.Limits{
@@ -84,10 +86,20 @@ func (a *Accountant) Report(ctx context.Context, query agentstream.UsageQuery) (
 // Order changes the owner's orders to pause work or to lift the pace.
 func (a *Accountant) Order(change func(*reserve.Orders)) { a.gate.Order(change) }
 
-// ClaimProbe returns the model that the caller is to probe for the account with that ID, or "" if no probe is due.
-// askedAt is when the owner asked for fresh figures, or zero.
-func (a *Accountant) ClaimProbe(account string, askedAt time.Time) (model string) {
-	return a.gate.Account(account).ClaimProbe(askedAt)
+// Probe calls probe with the model of each probe that is due for the account with that ID. It first waits
+// for a probe in progress, so that the caller sees its result. askedAt is when the owner asked for fresh figures, or zero.
+func (a *Accountant) Probe(ctx context.Context, account string, askedAt time.Time, probe func(context.Context, string)) {
+	if a.probing.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer a.probing.Release(1)
+	for ctx.Err() == nil {
+		model := a.gate.Account(account).ClaimProbe(askedAt)
+		if model == "" {
+			return
+		}
+		probe(ctx, model)
+	}
 }
 
 // fullName returns the name of the model that an alias such as "opus" stands for, and any other name as it is.
