@@ -158,5 +158,5 @@ func addDSHTool(dsh *dshtest.DSH, name string) {
 }
 
 func (c *dshChat) summarize() {
-	c.session.Eval(`if (!(await ctx.get('compaction').compactNow(agent, new AbortController().signal))) throw new Error('DSH found nothing to sum up')`, nil, nil)
+	c.session.Eval(`if (!(await ctx.get('compaction').compactNow(agent, new AbortController().signal))) throw new Error('DSH found nothing to summarise')`, nil, nil)
 }

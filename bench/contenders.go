@@ -92,15 +92,20 @@ type sdk struct {
 	stage *stage
 	// spares is 0 for the cold baseline, which keeps no engine of any kind.
 	spares int
-	wire   *agentstream.Client
-	cmd    *exec.Cmd
+	// env has the credential, and any other additions to the engines' environment.
+	env  []string
+	wire *agentstream.Client
+	cmd  *exec.Cmd
 }
 
-func (s *stage) startWarmSDK() *sdk { return s.startSDK(settings.DefaultSpares) }
-func (s *stage) startColdSDK() *sdk { return s.startSDK(0) }
+// planToken gives the SDK's engines the made-up token of a plan.
+const planToken = "CLAUDE_CODE_OAUTH_TOKEN=" + trial.Token
 
-func (s *stage) startSDK(spares int) *sdk {
-	server := &sdk{stage: s, spares: spares}
+func (s *stage) startWarmSDK() *sdk { return s.startSDK(settings.DefaultSpares, planToken) }
+func (s *stage) startColdSDK() *sdk { return s.startSDK(0, planToken) }
+
+func (s *stage) startSDK(spares int, env ...string) *sdk {
+	server := &sdk{stage: s, spares: spares, env: env}
 	s.h.Cleanup(server.stop)
 	server.start()
 	return server
@@ -109,7 +114,7 @@ func (s *stage) startSDK(spares int) *sdk {
 func (s *sdk) start() {
 	node, h := filepath.Join(dshtest.Dir(), "bin", "node"), s.stage.h
 	cmd := exec.Command(node, s.stage.baseline, s.stage.engine, s.stage.Owner(), strconv.Itoa(s.spares), strconv.Itoa(maxLive), agentstream.DefaultModel)
-	cmd.Dir, cmd.Env, cmd.Stderr = s.stage.Home, append(s.stage.engineEnv(), "CLAUDE_CODE_OAUTH_TOKEN="+trial.Token), os.Stderr
+	cmd.Dir, cmd.Env, cmd.Stderr = s.stage.Home, append(s.stage.engineEnv(), s.env...), os.Stderr
 	stdout, err := cmd.StdoutPipe()
 	h.check(err)
 	h.check(cmd.Start())

@@ -80,13 +80,7 @@ func (s *stage) timeEngineAlone(scenario scenario) float64 {
 		scenario.systemBytes = len(scripted.Text(sent.System))
 	}
 	attempt := s.newAttempt(scenario)
-	attempt.result, attempt.tools = scripted.Text(sent.Results()), nil
-	for _, tool := range sent.Tools {
-		var bridged bool
-		if tool.Name, bridged = strings.CutPrefix(tool.Name, "mcp__dsh__"); bridged {
-			attempt.tools = append(attempt.tools, agentstream.Tool(tool))
-		}
-	}
+	attempt.result, attempt.tools = scripted.Text(sent.Results()), bridgedTools(sent)
 	bare := &series{}
 	for range s.samples {
 		attempt.sample(bare)

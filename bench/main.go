@@ -73,7 +73,7 @@ func (j job) String() string { return j.table.name + "/" + j.row.name }
 
 func (b *bench) run(only *regexp.Regexp, list bool) (err error) {
 	var jobs []job
-	for _, t := range []table{b.cacheTable(), b.firstTextTable(), b.dshTable(), b.memoryTable()} {
+	for _, t := range []table{b.dayTable(), b.cacheTable(), b.firstTextTable(), b.dshTable(), b.memoryTable()} {
 		for _, r := range t.rows {
 			if j := (job{t, r, &harness{}}); only.MatchString(j.String()) {
 				jobs = append(jobs, j)

@@ -68,3 +68,27 @@ func footprint(pid int) (whole, share float64) {
 	rollup, _ := process.ProcSMapsRollup()
 	return float64(rollup.Rss+rollup.Swap) / mebibyte, float64(rollup.Pss+rollup.SwapPss) / mebibyte
 }
+
+// awaitIdle waits until no thread of the processes is running or waiting for a core, and none has run between two
+// looks. Unlike [awaitQuiet], it doesn't depend on how busy the machine is.
+func awaitIdle(h *harness, pids ...int) {
+	look := func() (runs uint64, isBusy bool) {
+		for _, pid := range pids {
+			threads, err := procfs.AllThreads(pid)
+			h.check(err)
+			for _, thread := range threads { // One that has just ended gives zero values.
+				stat, _ := thread.Stat()
+				scheduled, _ := thread.Schedstat()
+				runs, isBusy = runs+scheduled.RunTimeslices, isBusy || stat.State == "R" || stat.State == "D"
+			}
+		}
+		return runs, isBusy
+	}
+	for before := uint64(0); ; time.Sleep(2 * time.Millisecond) {
+		runs, isBusy := look()
+		if !isBusy && runs == before {
+			return
+		}
+		before = runs
+	}
+}

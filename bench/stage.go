@@ -27,7 +27,11 @@ func (b *bench) newStage(h *harness) *stage {
 
 // prepareStage is for a contender that needs only the model and the gateway's folders.
 func (b *bench) prepareStage(h *harness) *stage {
-	gateway, err := trial.New(trial.Options{Binary: b.binary, Engine: b.engine})
+	return b.prepareStageWith(h, trial.Options{Binary: b.binary, Engine: b.engine})
+}
+
+func (b *bench) prepareStageWith(h *harness, options trial.Options) *stage {
+	gateway, err := trial.New(options)
 	h.check(err)
 	h.Cleanup(func() { h.check(gateway.Close()) })
 	return &stage{b, gateway, h}
@@ -45,18 +49,27 @@ func (s *stage) engineEnv() []string {
 		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS=1", "CLAUDE_CODE_DISABLE_CRON=1")
 }
 
-// startDSH starts a DSH on the gateway, with the benchmark's plugin. It makes no titles, and never compacts by itself.
+// startDSH starts a DSH on the gateway that never compacts by itself.
 func (s *stage) startDSH(builtinTools bool) *dshtest.DSH {
-	hands := "platform"
-	if builtinTools {
-		hands = "engine"
+	options := s.dshOptions()
+	if options.Config["contextWindow"] = 100_000_000; builtinTools {
+		options.Config["hands"] = "engine"
 	}
-	dsh := dshtest.Start(s.h, dshtest.Options{
+	return s.bootDSH(options)
+}
+
+// dshOptions describes a DSH on the gateway, with the benchmark's plugin. It makes no titles.
+func (s *stage) dshOptions() dshtest.Options {
+	return dshtest.Options{
 		Binary:  s.binary,
-		Config:  object{"gateway": s.URL, "gatewayUser": s.Owner(), "serverName": "dsh", "contextWindow": 100_000_000, "hands": hands},
+		Config:  object{"gateway": s.URL, "gatewayUser": s.Owner(), "serverName": "dsh", "hands": "platform"},
 		Plugins: map[string]string{"bench": dshPlugin},
 		Patch:   []object{{"id": "session-title-llm", "disabled": true}},
-	})
+	}
+}
+
+func (s *stage) bootDSH(options dshtest.Options) *dshtest.DSH {
+	dsh := dshtest.Start(s.h, options)
 	// The gateway's user must be able to enter the session's folder.
 	s.h.check(os.Chmod(filepath.Dir(dsh.Work), 0o755))
 	return dsh
