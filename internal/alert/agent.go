@@ -123,6 +123,8 @@ func ask(ctx context.Context, client *agentstream.Client) *Gateway {
 	return g
 }
 
+const diskIsFull = "its disk is full"
+
 // whyUnwritable returns what keeps a folder's owner from writing to it, as far as that shows without trying.
 func whyUnwritable(dir string) string {
 	var disk unix.Statfs_t
@@ -133,7 +135,7 @@ func whyUnwritable(dir string) string {
 	case disk.Flags&unix.ST_RDONLY != 0:
 		return "its file system is read-only"
 	case disk.Blocks > 0 && disk.Bavail == 0, disk.Files > 0 && disk.Ffree == 0:
-		return "its disk is full"
+		return diskIsFull
 	case info.Mode&unix.S_IWUSR == 0:
 		return "its owner has no write permission"
 	default:

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
@@ -65,7 +66,6 @@ func agendaUnreadable(a *Agent, _ time.Time) []Finding {
 	}}
 }
 
-// storageFails is one event for the machine, since the usual cause is a full disk that all agents share.
 func storageFails(a *Agent, _ time.Time) (found []Finding) {
 	for _, g := range a.gateways() {
 		if g.Status != nil && g.Status.StateProblem != "" {
@@ -78,10 +78,12 @@ func storageFails(a *Agent, _ time.Time) (found []Finding) {
 	return found
 }
 
+// storageFinding treats a full disk as one event for the machine, since the agents usually share it.
 func storageFinding(detail string) Finding {
+	isFull := strings.Contains(detail, diskIsFull) || strings.Contains(detail, syscall.ENOSPC.Error())
 	return Finding{
 		Text: "A folder for state can't be written, so work may stop or be forgotten.", Detail: detail,
-		Advice: "Free some space, or fix the folder's permissions. `df -h` shows the disks.", isMachineWide: true,
+		Advice: "Free some space, or fix the folder's permissions. `df -h` shows the disks.", isMachineWide: isFull,
 	}
 }
 

@@ -271,3 +271,16 @@ func TestADamagedMemorySilencesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestAFullDiskIsOneEventAndOneAgentsFolderHidesNoOthers(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, "ada", "bob", "cy", "di")
+	m.agents[0].DSH.Unwritable = "its owner has no write permission"
+	m.expect(time.Hour, "storage urgent subgate: ada: ")
+	m.agents[1].DSH.Unsaved = true
+	m.expect(time.Hour, "storage urgent subgate: bob: ")
+	m.agents[2].DSH.Unwritable = diskIsFull
+	m.expect(time.Hour, "storage urgent subgate: cy: ")
+	m.agents[3].Gateway.Status.StateProblem = "write ledger: no space left on device"
+	m.expect(time.Hour)
+}
