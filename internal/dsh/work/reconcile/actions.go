@@ -116,7 +116,7 @@ func (st *State) Finish(r Request, accepted bool, err error) {
 	if r.Verb != Compact { // A failed compaction costs only cache.
 		s.requestError = err
 	}
-	if wasStale := !accepted && err == nil && s.revision != r.Revision; wasStale || accepted && r.Verb == Yield {
+	if wasStale := !accepted && err == nil && s.revision != r.Revision; wasStale {
 		delete(s.backOffs, r.Verb)
 	}
 	if !accepted && !s.mirror.Turn.Open { // A turn that DSH has started by itself keeps the slot.

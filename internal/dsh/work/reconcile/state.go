@@ -205,6 +205,7 @@ func (st *State) apply(s *session, e mirror.Event, now time.Time) {
 	st.recordOutcomes(s, now)
 	if e.Type == mirror.TurnEnd {
 		clear(s.judgedAt)
+		delete(s.backOffs, Yield)
 		s.isWaiting, s.slotUntil = false, time.Time{}
 		st.noticeTurnEnd(s, now)
 	}
