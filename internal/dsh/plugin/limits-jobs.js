@@ -75,6 +75,9 @@ export function followJobs(ctx, bridge) {
       return await next()
     } finally {
       if (--owner.calls === 0 && owner.registry) await update(agent)
+      // A sub-agent is stored before its parent's log says that it has started, or a crash would lose it without a trace.
+      const children = ctx.agents.list().filter(({ session: { header } }) => header.origin === 'subagent' && header.parentSession === agent.id)
+      await Promise.allSettled(children.map(({ session }) => ctx.get('sessions')?.flush(session)))
     }
   })
   return () => ctx.agents.list().map((agent) => ({ session: agent.id, jobs: ownerOf(agent).jobs }))

@@ -101,6 +101,8 @@ export function holdTurns(ctx, bridge, sessions) {
   ctx.on(
     'agent/pre-step',
     async ({ agent, messages, step, signal }, next) => {
+      // Node's fetch adds a stack to the reason for an abort. DSH then can't log the turn's end, and a Stop would leave no trace.
+      if (step === 1) signal.addEventListener('abort', () => Object.freeze(signal.reason))
       if (messages.length === 0) return next()
       const { refused, restored = [], withheld = [], note } = await admit(agent, messages, step === 1, signal)
       if (refused) {
