@@ -9,12 +9,6 @@ import (
 	"github.com/subgate/subgate/internal/dsh/work/failcode"
 )
 
-// These are used by the check for an empty answer.
-const (
-	CodeEmpty       = failcode.Empty
-	CodeFinalSuffix = failcode.FinalSuffix
-)
-
 // failureOf puts a run's error in DSH's terms.
 func failureOf(err error, engineToolRan bool) *failure {
 	f := &failure{Code: failcode.Transport, Message: err.Error()}

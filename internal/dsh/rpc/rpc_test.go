@@ -133,3 +133,19 @@ func TestRubbishEndsTheConnection(t *testing.T) {
 		}
 	})
 }
+
+func TestANotificationThatCannotBeDecodedIsDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn, w := serve(t)
+		var dropped error
+		var heard []string
+		conn.OnDropped = func(err error) { dropped = err }
+		rpc.Listen(conn, "word", func(word string) { heard = append(heard, word) })
+		w.send(`{"jsonrpc":"2.0","method":"word","params":7}`)
+		w.send(`{"jsonrpc":"2.0","method":"word","params":"next"}`)
+		synctest.Wait()
+		if dropped == nil || len(heard) != 1 || heard[0] != "next" {
+			t.Errorf("the listener heard %q, and the error was %v", heard, dropped)
+		}
+	})
+}

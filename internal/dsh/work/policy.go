@@ -66,7 +66,9 @@ func (m *Manager) comparePolicy() {
 	var changes, files []string
 	m.view(func(*reconcile.State, time.Time) {
 		if m.isPrimary && !m.loaded.IsStrict() {
-			m.records.updateHome(func(h *home) { changes, files, h.Policy = m.loaded.Loosened(h.Policy), m.loaded.Files, m.loaded.Snapshot })
+			m.records.updateHome(func(h *home) {
+				changes, files, h.Policy = m.loaded.Loosened(h.Policy), m.loaded.Files, m.loaded.Snapshot
+			})
 		}
 	})
 	if len(changes) > 0 {

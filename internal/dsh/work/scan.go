@@ -111,7 +111,9 @@ func (m *Manager) scan(isWanted func(id string) bool) error {
 	}
 	for _, s := range stored {
 		var isNeeded bool
-		m.view(func(st *reconcile.State, _ time.Time) { isNeeded = st.NeedsReading(s.ID, s.Revision, m.records.session(s.ID)) })
+		m.view(func(st *reconcile.State, _ time.Time) {
+			isNeeded = st.NeedsReading(s.ID, s.Revision, m.records.session(s.ID))
+		})
 		if isNeeded && isWanted(s.ID) {
 			read(s.ID)
 		}
@@ -134,7 +136,7 @@ func (m *Manager) scan(isWanted func(id string) bool) error {
 		}
 	})
 	m.forgetDeleted(published, revisions)
-	m.Log.Info("stored sessions read", "stored", len(stored))
+	m.Log.Info("stored sessions read", "stored", len(stored), "read", len(tried))
 	return nil
 }
 
@@ -200,7 +202,9 @@ func (m *Manager) leave(id string) {
 	}
 }
 
-func (m *Manager) isOpenElsewhere(id string) bool { return m.isAnotherDSH(m.records.session(id).Process) }
+func (m *Manager) isOpenElsewhere(id string) bool {
+	return m.isAnotherDSH(m.records.session(id).Process)
+}
 
 // isAnotherDSH reports whether a process is running and is not this bridge's DSH. The record is a better
 // witness than a lock, since a DSH keeps its sessions while its bridge process starts again.

@@ -57,7 +57,7 @@ export function takesNotes(session) {
  * @returns {any}
  */
 export function sourceOf({ source, content }) {
-  if (source?.kind === 'schedule' && content?.[0]?.text?.startsWith('[SCHEDULE CHANGE]')) return { kind: 'schedule-change' }
+  if (source?.kind === 'schedule' && String(content?.[0]?.text).startsWith('[SCHEDULE CHANGE]')) return { kind: 'schedule-change' }
   const isHumans = source?.kind === 'user-question-reply' || (source?.kind === 'retry' && source.rpcId)
   return isHumans ? { ...source, kind: 'user' } : source
 }
@@ -78,7 +78,7 @@ export function inputIn({ type, data }) {
  */
 export function senderName(message) {
   const source = sourceOf(message)
-  return (source?.kind === 'plugin' ? source.plugin : source?.kind)?.replace(/^plugin:/, '') ?? ''
+  return String((source?.kind === 'plugin' ? source.plugin : source?.kind) ?? '').replace(/^plugin:/, '')
 }
 
 /**

@@ -55,7 +55,8 @@ func (m *Mirror) endTurn(ending Ending, failure Failure) {
 	for _, w := range both {
 		w.Since = Earliest(w.Since, m.LastAt)
 		// A receipt belongs to one turn. A person's turn that yields to their next message is continued by that message.
-		if isContinued := ending == Yielded && w.IsPersons() && m.WaitingPerson() != nil; w.Receipt && w.State != Parked && !isContinued && slices.Contains(m.Work, w) {
+		isContinued := ending == Yielded && w.IsPersons() && m.WaitingPerson() != nil
+		if w.Receipt && !isContinued && w.State != Parked && slices.Contains(m.Work, w) {
 			m.Fail(failureReceipt, w)
 		}
 	}

@@ -104,7 +104,7 @@ func (m *Mirror) enter(p policy.Policy, e Event) {
 	case message.IsOurs() && !wasClaimed:
 		m.NotedAt = m.LastAt
 		return
-	case !wasClaimed && t.Open && !message.IsPrompt() && m.isPerson(p, e.Sender), !wasClaimed && t.Open && e.Sender.IsScheduler():
+	case !wasClaimed && t.Open && (m.isPerson(p, e.Sender) || e.Sender.IsScheduler()): // It was never in this session's inbox.
 		m.receive(p, message, NextStep)
 	}
 	for _, source := range message.Sources {

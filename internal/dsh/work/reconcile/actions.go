@@ -16,9 +16,9 @@ type Actions struct {
 	Polls []bool
 
 	// Records and Sleeps are by session, and Journal is by the ID of its event.
-	Records map[string]Record
-	Sleeps  map[string]warm.Sleep
-	Journal map[string]agenda.Event
+	Records  map[string]Record
+	Sleeps   map[string]warm.Sleep
+	Journal  map[string]agenda.Event
 	Agenda   []agenda.Session
 	Problems []agenda.Problem
 	Notices  []Notice

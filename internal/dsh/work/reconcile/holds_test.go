@@ -67,7 +67,9 @@ func TestEachCauseHoldsWorkUntilItEnds(t *testing.T) {
 			}
 
 			w.status, w.isGatewayDown = healthy, false
-			goesOn := func() bool { return !child.isWaiting() && !s.isWaiting() && (tt.staysOpen || w.last(reconcile.Prompt) != nil) }
+			goesOn := func() bool {
+				return !child.isWaiting() && !s.isWaiting() && (tt.staysOpen || w.last(reconcile.Prompt) != nil)
+			}
 			if w.waitUntil(2*time.Second, goesOn) < 0 {
 				t.Fatal("the work has not gone on two seconds after the cause ended")
 			}

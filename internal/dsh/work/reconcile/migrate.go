@@ -39,7 +39,8 @@ func (st *State) migrate(s *session, old *mirror.Mirror, now time.Time) {
 		if o.State == mirror.Failed && now.Sub(o.At) < failureLife {
 			failure := failureOf(o)
 			// The previous release alerted the owner to an agent's latest failure, for a day. The watcher knows whether it got through.
-			failure.Reported = heldSince.IsZero() || o.At.Before(heldSince) || now.Sub(o.At) > 24*time.Hour || o.IsPersons() || o.Receipt || old.AnsweredAt.After(o.At)
+			isLatest := !heldSince.IsZero() && o.At.After(heldSince) && now.Sub(o.At) < 24*time.Hour && !old.AnsweredAt.After(o.At)
+			failure.Reported = !isLatest || o.IsPersons() || o.Receipt
 			s.record.Failures = append(s.record.Failures, failure)
 		}
 	}

@@ -19,7 +19,7 @@ const ProblemLate = "late"
 type reported struct {
 	// newest is when the newest work began to wait that a notice of a hold has named.
 	newest time.Time
-	// hold is the first hold that was announced, until no work is held any more, and heldSince is when it began.
+	// hold is the last hold that was announced, until no work is held any more, and heldSince is when the first one began.
 	hold      *hold
 	heldSince time.Time
 	// isLateChecked means that the session has been checked for work that is late.
@@ -34,13 +34,8 @@ func (st *State) notice(kind string, root *session, text string) {
 func (p *pass) announce(f *family) {
 	root, listed := f.root, p.listedHolds(f)
 	p.noticeLateWork(f)
-	if h := root.reported.hold; h != nil && len(listed) == 0 {
-		if root.reported.hold = nil; slices.ContainsFunc(f.members(), func(s *session) bool { return s.mirror.Turn.Answered && s.mirror.Turn.Failure.Code == "" }) {
-			p.journal(root, agenda.WorkResumed, h.work[0], h.reason, p.now)
-			if p.now.Sub(root.reported.heldSince) >= lateAfter {
-				p.notice("resumed", root, fmt.Sprintf("The hold (%s) has ended, and unattended work goes on again.", h.reason))
-			}
-		}
+	if len(listed) == 0 {
+		p.noticeResumption(f)
 	}
 
 	// A note fits only where no step is under way. If the root's turn is in a tool call, the sub-agent that waits gets it.
@@ -57,8 +52,9 @@ func (p *pass) announce(f *family) {
 	}
 	if first := holds[0]; newest.After(root.reported.newest) && first.reason != reasonEarlier {
 		if root.reported.newest = newest; root.reported.hold == nil {
-			root.reported.hold, root.reported.heldSince = first, first.since()
+			root.reported.heldSince = first.since()
 		}
+		root.reported.hold = first
 		p.journal(root, agenda.WorkHeld, first.work[0], first.reason, first.since())
 		if root.mirror.NotedAt.Before(newest) {
 			p.notice("held", root, describe(holds)+adviceByReason[first.reason])
@@ -68,6 +64,22 @@ func (p *pass) announce(f *family) {
 		if note := p.holdNote(target, holds, p.now); note != nil {
 			p.request(target, Request{Verb: AddNote, Note: note})
 		}
+	}
+}
+
+// noticeResumption reports the end of a hold that was announced, unless its work has been cancelled or has failed.
+func (p *pass) noticeResumption(f *family) {
+	root, h := f.root, f.root.reported.hold
+	if h == nil {
+		return
+	}
+	root.reported.hold = nil
+	if state := h.work[0].State; state == mirror.Cancelled || state == mirror.Failed {
+		return
+	}
+	p.journal(root, agenda.WorkResumed, h.work[0], h.reason, p.now)
+	if p.now.Sub(root.reported.heldSince) >= lateAfter {
+		p.notice("resumed", root, fmt.Sprintf("The hold (%s) has ended, and unattended work goes on again.", h.reason))
 	}
 }
 

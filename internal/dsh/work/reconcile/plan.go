@@ -44,14 +44,16 @@ type hold struct {
 	needsHuman     bool
 	// isLifted means that the gateway no longer holds this work, which only waits out its back-off.
 	isLifted bool
-	work           []*mirror.Work
+	work     []*mirror.Work
 }
 
 // isDue reports whether the work may be tried. It stays listed until the model answers.
 func (h *hold) isDue(now time.Time) bool { return !h.retryAt.IsZero() && !h.retryAt.After(now) }
 
 // isLong reports whether the wait is known to be long, so that the session is better off idle.
-func (h *hold) isLong(now time.Time) bool { return h.retryAt.IsZero() || h.until.Sub(now) > time.Minute }
+func (h *hold) isLong(now time.Time) bool {
+	return h.retryAt.IsZero() || h.until.Sub(now) > time.Minute
+}
 
 func (h *hold) since() (since time.Time) {
 	for _, w := range h.work {

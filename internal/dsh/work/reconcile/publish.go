@@ -35,18 +35,22 @@ func (p *pass) publish(f *family) {
 	p.actions.Agenda = append(p.actions.Agenda, entry)
 }
 
-// listedHolds returns the holds of a family that the owner is shown. Parked work comes last.
+// listedHolds returns the holds of a family that the owner is shown. Work from before an upgrade comes last.
 func (p *pass) listedHolds(f *family) (holds []*hold) {
+	var earlier []*hold
 	for _, s := range f.members() {
 		for _, h := range f.plans[s].holds {
-			// Work that is due while the model answers only waits for that turn.
-			if h.reason != reasonIdleGoal && (!h.isDue(p.now) || !s.mirror.Turn.IsAnswering()) {
+			switch {
+			case h.reason == reasonIdleGoal:
+			case h.isDue(p.now) && s.mirror.Turn.IsAnswering(): // The work only waits for that turn.
+			case h.reason == reasonEarlier:
+				earlier = append(earlier, h)
+			default:
 				holds = append(holds, h)
 			}
 		}
 	}
-	isEarlier := func(h *hold) bool { return h.reason == reasonEarlier }
-	return slices.Concat(slices.DeleteFunc(slices.Clone(holds), isEarlier), slices.DeleteFunc(holds, func(h *hold) bool { return !isEarlier(h) }))
+	return append(holds, earlier...)
 }
 
 func (p *pass) holdEntry(f *family) *agenda.Hold {
@@ -65,7 +69,9 @@ func (p *pass) holdEntry(f *family) *agenda.Hold {
 			entry.Since = mirror.Earliest(entry.Since, h.since())
 		}
 	}
-	isHalfDone := func(w *mirror.Work) bool { return w.Cause == mirror.CauseWakeUp && w.RanTool && w.State != mirror.Parked }
+	isHalfDone := func(w *mirror.Work) bool {
+		return w.Cause == mirror.CauseWakeUp && w.RanTool && w.State != mirror.Parked
+	}
 	lead := f.root.mirror.Lead()
 	entry.Work = names(work...)
 	entry.HalfDone = slices.ContainsFunc(work, isHalfDone) || lead != nil && isHalfDone(lead) && slices.ContainsFunc(f.subAgents, p.isBlocking)
@@ -155,9 +161,11 @@ func (p *pass) describeTurns(f *family, entry *agenda.Session) {
 		if asked := turn.Questions; len(asked) > 0 && (entry.Question == nil || asked[0].Since.Before(entry.Question.Since)) {
 			entry.Question = &agenda.Question{About: asked[0].Name, Since: asked[0].Since}
 		}
-		// A turn that is in a tool call while one of its own sub-agents waits is taken to be waiting for that.
-		waitsForChild := len(turn.Calls) > 0 && slices.ContainsFunc(f.subAgents, func(c *session) bool { return c.parent == s.id && c.mirror.Turn.Open && !c.mirror.Background })
-		isWorking = isWorking || !s.isWaiting && !waitsForChild
+		// A turn that waits for a sub-agent is working only if that sub-agent is.
+		isAwaited := func(c *session) bool { return c.parent == s.id && c.mirror.Turn.Open && !c.mirror.Background }
+		if !s.isWaiting && (len(turn.Calls) == 0 || !slices.ContainsFunc(f.subAgents, isAwaited)) {
+			isWorking = true
+		}
 	}
 	entry.Waiting = entry.Busy && !isWorking
 }

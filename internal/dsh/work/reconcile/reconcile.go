@@ -8,18 +8,8 @@ import (
 	"github.com/subgate/subgate/internal/dsh/work/mirror"
 )
 
-const (
-	// slots is how many sessions may start a wake-up or held work at once. Each keeps its slot until its
-	// turn ends, but at most for slotTime, so that long turns don't shut the others out.
-	slots    = 4
-	slotTime = time.Minute
-	// gracePeriod is how long DSH gets to start a queued message, a goal's round or a reminder by itself.
-	gracePeriod = 2 * time.Second
-	// maxSleep bounds how late work is if the clock is set, or the machine is suspended.
-	maxSleep = time.Minute
-	// minCompactTokens is the size of a history from which a summary pays for itself in one wake-up.
-	minCompactTokens = 40_000
-)
+// maxSleep bounds how late work is if the clock is set, or the machine is suspended.
+const maxSleep = time.Minute
 
 // pass is one call of [State.Reconcile].
 type pass struct {
@@ -40,14 +30,6 @@ type family struct {
 
 func (f *family) members() []*session { return append([]*session{f.root}, f.subAgents...) }
 
-// start is work that needs a slot.
-type start struct {
-	session *session
-	since   time.Time
-	// do starts the work, and reports false if it is too soon.
-	do func() bool
-}
-
 // reached reports whether a time has come, and otherwise schedules a pass for it. The zero time never comes.
 func (p *pass) reached(at time.Time) bool {
 	if at.After(p.now) {
@@ -63,14 +45,18 @@ func (st *State) Reconcile(now time.Time) Actions {
 	var toReopen []*session
 	for _, f := range p.dueFamilies() {
 		p.next = now.Add(maxSleep)
-		mine := p.review(f)
-		if !f.root.isLive && p.Knows(f.root.id) && p.needsReopening(f) {
-			toReopen = append(toReopen, f.root)
+		ready := p.review(f)
+		starts = append(starts, ready...)
+		switch {
+		case f.root.isLive:
+		case p.needsReopening(f):
+			toReopen, f.isActive = append(toReopen, f.root), true
+		case len(f.subAgents) == 0:
+			p.setAside(f.root)
 		}
-		if f.root.reviewAt = p.next; f.isActive || len(mine) > 0 || !f.root.isLive {
+		if f.root.reviewAt = p.next; f.isActive || len(ready) > 0 {
 			f.root.reviewAt = time.Time{}
 		}
-		starts = append(starts, mine...)
 		st.actions.Next = mirror.Earliest(st.actions.Next, p.next)
 	}
 
@@ -79,6 +65,7 @@ func (st *State) Reconcile(now time.Time) Actions {
 	p.reopenOne(toReopen)
 	for _, s := range st.sessions {
 		p.reached(s.reviewAt)
+		p.reached(s.slotUntil)
 	}
 	actions := st.actions
 	actions.Next, st.actions = p.next, Actions{}
@@ -140,9 +127,6 @@ func (p *pass) review(f *family) (starts []start) {
 		p.announce(f)
 		p.rest(f)
 	}
-	if !f.root.isLive && len(f.subAgents) == 0 && !p.needsReopening(f) {
-		p.setAside(f.root)
-	}
 	return starts
 }
 
@@ -163,120 +147,4 @@ func (p *pass) expire(s *session) {
 		}
 	}
 	p.recordOutcomes(s, p.now)
-}
-
-// nextStart decides how a session's work goes on. It returns the work that may start once there is a slot for it.
-func (p *pass) nextStart(f *family, s *session) (next start, isReady bool) {
-	m, ready := s.mirror, f.plans[s].ready
-	switch {
-	case s.isWaiting:
-		return p.endWait(f, s)
-	case s.parent != "" && s.isLive, !f.root.isLive, m.Turn.Open, p.isArchived(s):
-		return start{}, false // DSH drives a live sub-agent, and tells its parent if it ends.
-	case s == f.root && p.reportLosses(f), len(ready) == 0, s.parent != "" && p.isScanning:
-		return start{}, false
-	}
-
-	w := ready[0]
-	request, isDSHs := Request{Verb: Send, Messages: []string{w.ID}}, m.IsInInbox(w.ID)
-	switch {
-	case s.parent != "":
-		request = Request{Verb: PromptSubAgent, Note: resumeNote(ready...)}
-		for _, w := range ready {
-			if w.State == mirror.Queued && !m.IsInInbox(w.ID) {
-				request.Messages = append(request.Messages, w.ID)
-			}
-		}
-	case !slices.Contains(m.Work, w):
-		request = Request{Verb: FireReminders}
-	case m.IsDrivable(w):
-		if request, isDSHs = (Request{Verb: ResumeGoal}), w.State == mirror.Armed; w.Counted {
-			request.Note = resumeNote(w)
-		}
-	case w.State == mirror.Interrupted:
-		request = Request{Verb: Prompt, Note: resumeNote(w)}
-		request.Note.Resumes = []string{w.ID}
-	}
-	if isDSHs && !p.reached(s.changedAt.Add(gracePeriod)) {
-		return start{}, false
-	}
-	if w.IsPersons() {
-		p.request(s, request)
-		return start{}, false
-	}
-	return start{s, w.Since, func() bool { return p.request(s, request) }}, true
-}
-
-// endWait lets a waiting turn continue if its hold has ended, or ends it if it is in the way.
-func (p *pass) endWait(f *family, s *session) (next start, isReady bool) {
-	lead := s.mirror.Lead()
-	release := func() bool {
-		s.isWaiting = false
-		return true
-	}
-	isFree := slices.Contains(f.plans[s].ready, lead) || lead == nil && s.parent != ""
-	switch {
-	case (s == f.root || !isFree && p.blocksRoot(s)) && p.mustYield(f, s):
-		p.request(f.root, Request{Verb: Yield})
-	case isFree && (lead == nil || !p.turnDemand(s, p.now).Unattended):
-		release()
-		f.isActive = true
-	case isFree:
-		return start{s, lead.Since, release}, true
-	}
-	return start{}, false
-}
-
-// blocksRoot reports whether the root session's turn waits in the tool call that started a sub-agent.
-func (st *State) blocksRoot(s *session) bool {
-	root, branch := st.lineage(s)
-	calls := root.mirror.Turn.Calls
-	return root != s && !branch.mirror.Background && len(calls) > 0 && !branch.mirror.DelegatedAt.Before(calls[0].Since)
-}
-
-// mustYield reports whether the root session's turn must end, given that it waits in the session s.
-func (p *pass) mustYield(f *family, s *session) bool {
-	m, pl := f.root.mirror, f.plans[f.root]
-	lead := m.Lead()
-	h := pl.holdOn(lead)
-	switch {
-	case lead == nil || lead.State == mirror.Parked || p.isWithdrawn(f.root, lead):
-		return true
-	case m.WaitingPerson() != nil:
-		// Mail that has a receipt is first given the chance to finish, now that a person is present.
-		return !lead.Receipt || lead.IsPersons() || s != f.root || h != nil && (h.retryAt.IsZero() || h.retryAt.Sub(p.now) > recoveryDelay)
-	case lead.Receipt || s != f.root || s.headless != nil || slices.Contains(pl.ready, lead):
-		return false // To end the turn would lose the work.
-	}
-	isOtherReady := slices.ContainsFunc(pl.ready, func(w *mirror.Work) bool { return !w.IsInTurn() && w.Cause != mirror.CauseGoal })
-	// A person's turn stays open if it can, so that they can stop it.
-	return isOtherReady || !lead.IsPersons() && h != nil && h.isLong(p.now)
-}
-
-func (st *State) freeSlots(now time.Time) int {
-	free := slots
-	for _, s := range st.sessions {
-		if s.slotUntil.After(now) {
-			free--
-		}
-	}
-	return free
-}
-
-// fillSlots starts the oldest work for which there are slots.
-func (p *pass) fillSlots(starts []start) {
-	slices.SortStableFunc(starts, func(a, b start) int { return a.since.Compare(b.since) })
-	free := p.freeSlots(p.now)
-	for _, next := range starts {
-		s := next.session
-		if hasSlot := s.slotUntil.After(p.now); (hasSlot || free > 0) && next.do() && !hasSlot {
-			s.slotUntil = p.now.Add(slotTime)
-			free--
-		}
-	}
-	for _, s := range p.sessions {
-		if len(starts) > 0 {
-			p.reached(s.slotUntil)
-		}
-	}
 }

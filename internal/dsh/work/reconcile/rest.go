@@ -8,6 +8,9 @@ import (
 	"github.com/subgate/subgate/internal/dsh/work/mirror"
 )
 
+// minCompactTokens is the size of a history from which a summary pays for itself in one wake-up.
+const minCompactTokens = 40_000
+
 // rest looks after the prompt cache of a family's sleeping sessions. A session that is to be compacted is not kept warm.
 func (p *pass) rest(f *family) {
 	willCompact := p.compact(f)
@@ -40,7 +43,8 @@ func (p *pass) wakesAt(s *session, pl plan) (at time.Time) {
 // asks for that. It reports whether a compaction is still to come or under way.
 func (p *pass) compact(f *family) (isPending bool) {
 	s, m, reminders := f.root, f.root.mirror, p.remindersOf(f.root)
-	if !p.policy.CompactBeforeSleep || !s.isLive || m.Turn.Open || len(m.Work) > 0 || len(reminders) == 0 || m.Tokens < minCompactTokens || s.compactedAfter.Equal(m.AnsweredAt) {
+	waitsForReminder := s.isLive && !m.Turn.Open && len(m.Work) == 0 && len(reminders) > 0
+	if !p.policy.CompactBeforeSleep || !waitsForReminder || m.Tokens < minCompactTokens || s.compactedAfter.Equal(m.AnsweredAt) {
 		return s.request == Compact
 	}
 	life := p.gateway(s.isGuest).cacheLife

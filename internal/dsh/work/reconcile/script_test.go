@@ -459,7 +459,7 @@ func (l *log) expectDemand(purpose, want string) {
 
 func (w *world) expectTime(what string, got, want time.Duration) {
 	w.Helper()
-	if (got - want).Abs() > 100*time.Millisecond || (got < 0) != (want < 0) { // Each event takes a millisecond.
+	if (got-want).Abs() > 100*time.Millisecond || (got < 0) != (want < 0) { // Each event takes a millisecond.
 		w.Errorf("%s after %s, want %s", what, got, want)
 	}
 }

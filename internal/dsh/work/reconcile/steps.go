@@ -77,24 +77,19 @@ func (st *State) Admit(step Step, now time.Time) (a Admission, wait bool) {
 	hasPerson := slices.ContainsFunc(step.Messages, func(message mirror.Message) bool { return st.policy.IsHuman(message.Sender) })
 	pl, lead := st.plan(s, now), m.Lead()
 	isReady := func(w *mirror.Work) bool { return slices.Contains(pl.ready, w) }
-	for _, message := range step.Messages {
-		work := m.WorkOf(message)
-		isWithdrawn := slices.ContainsFunc(work, func(w *mirror.Work) bool { return st.isWithdrawn(s, w) })
-		if isWithdrawn || message.IsPrompt() && !message.IsGoalRound() && s.parent == "" && !slices.ContainsFunc(work, isReady) {
-			a.Withheld = append(a.Withheld, message.ID)
-		}
-	}
+	isHeld := func(w *mirror.Work) bool { return !isReady(w) }
+	a.Withheld = st.withheld(s, step, isReady)
 
 	switch {
-	case m.Turn.Stepped:
+	case m.Turn.Stepped: // Only a turn's first step can be held.
 	case s.parent != "":
 		return a, st.admitSubAgent(s, lead == nil || isReady(lead), now)
 	case hasPerson:
 		a.Note = st.briefing(s, pl, now)
 	case slices.ContainsFunc(m.ClaimedWork(), func(w *mirror.Work) bool { return w.Receipt }):
 		// A refusal would close the receipt, so the turn waits open.
-		return a, !isReady(lead) && st.wait(s)
-	case lead == nil || st.isArchived(s) || slices.ContainsFunc(m.ClaimedWork(), func(w *mirror.Work) bool { return !isReady(w) }), st.mustQueue(s, lead, pl, now):
+		return a, isHeld(lead) && st.wait(s)
+	case lead == nil, st.isArchived(s), slices.ContainsFunc(m.ClaimedWork(), isHeld), st.mustQueue(s, lead, pl, now):
 		a = Admission{Refused: true}
 		for _, message := range step.Messages {
 			if !message.IsPrompt() && len(m.WorkOf(message)) == 0 {
@@ -108,6 +103,20 @@ func (st *State) Admit(step Step, now time.Time) (a Admission, wait bool) {
 		a.Note = st.contextNote(s, step, false, now)
 	}
 	return a, false
+}
+
+// withheld returns the messages that must not enter a step: those whose work is withdrawn, and the prompts
+// for work that is held or has ended. A goal's round can only be refused, since DSH would take its removal for a pause.
+func (st *State) withheld(s *session, step Step, isReady func(*mirror.Work) bool) (ids []string) {
+	for _, message := range step.Messages {
+		work := s.mirror.WorkOf(message)
+		isWithdrawn := slices.ContainsFunc(work, func(w *mirror.Work) bool { return st.isWithdrawn(s, w) })
+		isUnwanted := message.IsPrompt() && !message.IsGoalRound() && !slices.ContainsFunc(work, isReady)
+		if isWithdrawn || isUnwanted && s.parent == "" {
+			ids = append(ids, message.ID)
+		}
+	}
+	return ids
 }
 
 // mustQueue reports whether a wake-up that DSH has just fired must wait for a slot, or for older work.

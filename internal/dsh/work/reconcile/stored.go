@@ -64,12 +64,14 @@ func (s *session) activeSince() time.Time {
 // The note is then work like any other message. It reports whether there is anything to tell.
 func (p *pass) reportLosses(f *family) bool {
 	root, anyTime := f.root, time.Unix(0, 0)
-	if lost := slices.DeleteFunc(slices.Clone(root.record.LostJobs), func(job Job) bool { return root.mirror.WillHear(job.ID, anyTime) }); len(lost) > 0 {
+	isReported := func(job Job) bool { return root.mirror.WillHear(job.ID, anyTime) }
+	if lost := slices.DeleteFunc(slices.Clone(root.record.LostJobs), isReported); len(lost) > 0 {
 		p.request(root, Request{Verb: Prompt, Note: lostJobsNote(lost)})
 		return true
 	}
 	// The record outlives the note until the model has answered, which shows that DSH has stored the note.
-	if isUnheard := func(job Job) bool { return !root.mirror.HasHeard(job.ID, anyTime) }; len(root.record.LostJobs) > 0 && root.mirror.Turn.Answered && !slices.ContainsFunc(root.record.LostJobs, isUnheard) {
+	isUnheard := func(job Job) bool { return !root.mirror.HasHeard(job.ID, anyTime) }
+	if jobs := root.record.LostJobs; len(jobs) > 0 && root.mirror.Turn.Answered && !slices.ContainsFunc(jobs, isUnheard) {
 		root.record.LostJobs = nil
 		p.save(root)
 	}

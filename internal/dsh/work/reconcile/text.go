@@ -27,13 +27,13 @@ const (
 
 // adviceByReason says what the owner can do about a hold. The gateway's holds say that themselves.
 var adviceByReason = map[string]string{
-	string(policy.StreakFull):          "Write to the session, and it goes on.",
-	string(policy.LogUnreadable):       "Look at DSH's log, and restart DSH.",
-	reasonAutoTurns:                    "Write to the session, and it goes on.",
-	reasonExpired:                      "Write to the session, and tell the agent what you still want done.",
-	failcode.ReasonOutage:              "It is tried again by itself. If this lasts, run `subgate status`.",
-	failcode.ReasonError:               "It is tried again by itself. If this lasts, look at DSH's log.",
-	failcode.ReasonCredential:          "Give the gateway a new token with `subgate token set`, and it goes on.",
+	string(policy.StreakFull):    "Write to the session, and it goes on.",
+	string(policy.LogUnreadable): "Look at DSH's log, and restart DSH.",
+	reasonAutoTurns:              "Write to the session, and it goes on.",
+	reasonExpired:                "Write to the session, and tell the agent what you still want done.",
+	failcode.ReasonOutage:        "It is tried again by itself. If this lasts, run `subgate status`.",
+	failcode.ReasonError:         "It is tried again by itself. If this lasts, look at DSH's log.",
+	failcode.ReasonCredential:    "Give the gateway a new token with `subgate token set`, and it goes on.",
 }
 
 // clause returns an error's message as a part of one of our sentences.
