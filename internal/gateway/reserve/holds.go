@@ -85,6 +85,9 @@ func (s Situation) billing() (holds []hold) {
 		h.Reason, h.Classes, h.Attended = agentstream.HoldExtraUsage, covered, s.ExtraUsage == settings.ExtraUsageNever
 		h.Message += fmt.Sprintf(", so a call would be billed as extra usage; %s that needs one waits%s; to pay for it, %s",
 			who, s.until(h.Until), s.setCommand("EXTRA_USAGE", allowing))
+		if h.Attended && h.Window != "" {
+			h.Message += "; if you have reset your limits, run " + s.resumeCommand("")
+		}
 	}
 	return holds
 }

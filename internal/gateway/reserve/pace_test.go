@@ -13,6 +13,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/ledger"
 	"github.com/subgate/subgate/internal/gateway/reserve"
+	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
@@ -221,6 +222,21 @@ func TestFiguresAreRefreshedOnlyWhileWorkWaits(t *testing.T) {
 	testbed.Equal(t, "after an early reset", spell(s.Decide(robot)), "go")
 	testbed.Equal(t, "once the hold has ended", probeAt(9*time.Hour, true), "")
 	testbed.Equal(t, "the calls that wait", len(s.Plan.Waiting), 0)
+}
+
+func TestAnOwnerWhoAllowsNoExtraUsageIsBilledForNoProbeUnasked(t *testing.T) {
+	t.Parallel()
+	s := atNoonWith(windows{"seven_day": window(1, 4*day)})
+	s.Plan.ExtraUsage = true
+	s.Plan, s.Now = s.Plan.Await(robot, s.Now), noon.Add(2*time.Hour)
+	probe := func(askedAt time.Time) string {
+		model, _ := s.NextProbe(askedAt)
+		return model
+	}
+	testbed.Equal(t, "the hourly probe by default", probe(time.Time{}), opus)
+	s.ExtraUsage = settings.ExtraUsageNever
+	testbed.Equal(t, "the hourly probe with no extra usage allowed", probe(time.Time{}), "")
+	testbed.Equal(t, "the probe on resume", probe(s.Now), opus)
 }
 
 func TestTheEstimate(t *testing.T) {

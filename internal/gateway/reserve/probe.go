@@ -39,6 +39,7 @@ func (p Plan) Await(call *agentstream.Request, now time.Time) Plan {
 //
 // A probe is due when new figures could lift every hold on a waiting call, and the known ones are an hour old.
 // If the owner asked for fresh figures at askedAt, all older ones count as stale, and no call needs to be waiting.
+// An owner who allows no extra usage has to ask before a full window is probed, since that probe would be billed.
 func (s Situation) NextProbe(askedAt time.Time) (model string, _ Plan) {
 	// A time far in the future is stale too, since the clock has been set back.
 	isStale := func(t time.Time) bool { return t.Before(askedAt) || s.Now.Sub(t).Abs() >= probeInterval }
@@ -56,8 +57,12 @@ func (s Situation) NextProbe(askedAt time.Time) (model string, _ Plan) {
 			candidates = append(candidates, Waiter{cmp.Or(h.Model, cheapestModel), slices.Contains(h.Classes, agentstream.ClassScheduled)})
 		}
 	}
+	prevents := func(h hold) bool {
+		isForbiddenBill := h.Reason == agentstream.HoldExtraUsage && h.Attended && h.Window != "" && askedAt.IsZero()
+		return !h.fromVendor || !isStale(h.seenAt) || isForbiddenBill
+	}
 	for _, w := range candidates {
-		if isStale(plan.ProbedAt[w.Model]) && !slices.ContainsFunc(holdsOn(w), func(h hold) bool { return !h.fromVendor || !isStale(h.seenAt) }) {
+		if isStale(plan.ProbedAt[w.Model]) && !slices.ContainsFunc(holdsOn(w), prevents) {
 			plan = plan.clone()
 			maps.DeleteFunc(plan.ProbedAt, func(_ string, at time.Time) bool { return isStale(at) })
 			plan.ProbedAt[w.Model] = s.Now
