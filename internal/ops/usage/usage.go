@@ -47,7 +47,7 @@ type Report struct {
 	Query
 	// Agents names those that the report covers.
 	Agents []string `json:"agents"`
-	// Stopped names those among them whose ledger was read from disk, because no gateway answered.
+	// Stopped names those among them whose spending was read from disk, because no gateway answered.
 	Stopped []string `json:"stopped,omitempty"`
 	// Plan, Billed and Total are as in [agentstream.UsageReport].
 	Plan   agentstream.UsageTotals `json:"plan"`
@@ -167,7 +167,7 @@ type rowKey struct {
 // add takes one agent's answer. merged holds the rows that all agents share.
 func (r *Report) add(from answer[agentUsage], merged map[rowKey]*Row) {
 	spent := from.value
-	if r.Agents = append(r.Agents, from.name); spent.fromDisk {
+	if r.Agents = append(r.Agents, from.name); spent.fromDisk && !isEmpty(spent.Total) {
 		r.Stopped = append(r.Stopped, from.name)
 	}
 	r.Plan.Add(spent.Plan)
