@@ -130,8 +130,8 @@ func (s *server) answer(call *scripted.Call) scripted.Reply {
 		}
 		return scripted.Say("I have waited.")
 	case strings.Contains(text, "count the stars"):
-		s.rounds.Add(1)
-		return use("bash", object{"command": "sleep 2", "description": "Count"})
+		// Each round differs from the last, or the goal would be backed off for making no progress.
+		return use("bash", object{"command": fmt.Sprint("sleep 3; echo ", s.rounds.Add(1)), "description": "Count"})
 	default:
 		return scripted.Say("Noted.")
 	}
