@@ -189,9 +189,9 @@ func TestSlowTheOwnerIsToldOfALongWait(t *testing.T) {
 
 	a.Boot()
 	a.await(a.agenda, "DSH is running", "Water them")
-	if shown := a.agenda()[0]; strings.Contains(shown, "Deploy") {
-		t.Errorf("the agenda shows a turn that ended with the last DSH:\n%s", shown)
-	}
+	testbed.Eventually(t, "the agenda has dropped the question that ended with the last DSH", func() bool {
+		return !strings.Contains(a.agenda()[0], "has waited for you")
+	})
 	_, err = a.gateway.Client.Resume(t.Context())
 	testbed.Must(t, err)
 	a.await(a.alerts, named+"Work has failed", `Session "Tests".*Mend the tests`, "more rounds")
