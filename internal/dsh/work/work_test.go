@@ -3,9 +3,11 @@ package work_test
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -187,4 +189,55 @@ func TestHoldsAReminderThatOpensANewSession(t *testing.T) {
 			return entry.Hold == nil && !entry.Busy && entry.Counts[0].Used == 1
 		})
 	}, "reminder-targets")
+}
+
+// DSH 0.1 keeps a job's notice back after three wake-ups by jobs.
+func TestEachOfSixJobsWakesTheAgent(t *testing.T) {
+	t.Parallel()
+	r := installDSH(t, onOther, "", nil)
+	var started atomic.Int32
+	r.Options.Model = func(request dshtest.Request) dshtest.Answer {
+		if strings.HasPrefix(request.Messages[len(request.Messages)-1].Content.Text(), "started") || started.Load() == 6 {
+			return dshtest.Answer{Text: "done"}
+		}
+		command := fmt.Sprintf("until [ -e gate%d ] || [ ! -e alert ]; do sleep 0.05; done", started.Add(1))
+		return dshtest.Answer{Tool: "bash", Args: map[string]any{"description": "Work", "command": command, "run_in_background": true}}
+	}
+	r.Boot()
+	session := r.NewSession("main")
+	session.Send("Run six jobs, one after the other.")
+	for i := range int32(6) {
+		if session.Wait("turn/end"); started.Load() != i+1 {
+			t.Fatalf("turn %d ended with %d jobs started", i+1, started.Load())
+		}
+		must(0, os.WriteFile(filepath.Join(r.Work, fmt.Sprint("gate", i+1)), nil, 0o644))
+	}
+	expect(t, "the last answer", []string{session.Wait("turn/end").Text()}, "done")
+}
+
+func TestAGoalThatOnlyWaitsBacksOffUntilThereIsNews(t *testing.T) {
+	t.Parallel()
+	dshtest.EachVersion(t, func(t *testing.T) {
+		r := installDSH(t, onOther, "", nil)
+		// Each round makes the same call, and gets the same result.
+		r.Options.Model = func(request dshtest.Request) dshtest.Answer {
+			if request.Messages[len(request.Messages)-1].Sender() == "goal" {
+				return dshtest.Answer{Tool: "bash", Args: map[string]any{"description": "Look", "command": "echo still waiting"}}
+			}
+			return dshtest.Answer{Text: "Still waiting."}
+		}
+		r.Boot()
+		session := r.NewSession("main")
+		session.Prompt("Hello.")
+		session.Eval(`ctx.get('goals').create(agent, { objective: 'Wait for the report' })`, nil, nil)
+		awaitBackOff := func(rounds int) {
+			testbed.Eventually(t, fmt.Sprint("the goal backs off after round ", rounds), func() bool {
+				entry := r.entry("main")
+				return entry.Goal != nil && entry.Goal.Rounds == rounds && entry.Goal.BackOffSeconds == 60 && entry.Goal.Running && !entry.Busy && entry.Hold == nil
+			})
+		}
+		awaitBackOff(4)
+		session.Eval(`agent.followup(message('Here is the report.', { kind: 'a2a' }))`, nil, nil)
+		awaitBackOff(7)
+	})
 }

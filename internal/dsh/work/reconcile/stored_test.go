@@ -215,6 +215,21 @@ func TestAnUpgradeRunsNoOldWork(t *testing.T) {
 	}
 }
 
+func TestAClockThatWasFastAtTheFirstStartHoldsNoNewWork(t *testing.T) {
+	t.Parallel()
+	w, s := newWorld(t)
+	w.now = w.now.Add(time.Hour)
+	s.answer(w.message(person, ""))
+	w.records["main"] = reconcile.Record{Legacy: &reconcile.Legacy{HeldSince: w.now}}
+	w.restart()
+	w.now = w.now.Add(-time.Hour)
+	if s.reopen(); s.begin(w.wakeUp("a")).Refused {
+		t.Error("a new wake-up was refused")
+	}
+	s.reopen()
+	w.expectAsked("prompt main")
+}
+
 func TestAFailureFromBeforeAnUpgradeIsOnlyListed(t *testing.T) {
 	t.Parallel()
 	w, s := newWorld(t)

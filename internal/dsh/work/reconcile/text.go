@@ -111,7 +111,7 @@ func (st *State) holdNote(s *session, holds []*hold, now time.Time) *Note {
 	}
 	note := &Note{Summary: headline(h), Text: describe(holds) + preface}
 	if isPersons {
-		note.Summary = "This turn is held: " + h.why + ". It resumes by itself, and a new message continues it now."
+		note.Summary = "This turn is held: " + h.why + ". It resumes by itself, and a new message continues it."
 		if h.needsHuman {
 			note.Summary = "This turn is held: " + h.why + ". A new message continues it."
 		}
