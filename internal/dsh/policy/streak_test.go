@@ -17,8 +17,8 @@ func TestAWakeUpAfterAGapDoesNotAddToTheStreak(t *testing.T) {
 		return p.Standing(tally, now)
 	}
 	testbed.Equal(t, "the streak after 400 nights", wake(400, day).Streak, 1)
-	testbed.Equal(t, "the streak after exactly the gap", wake(1, p.StreakGap).Streak, 1)
-	testbed.Equal(t, "whether wake-ups just under the gap fill it", wake(5, p.StreakGap-time.Millisecond).Has(StreakFull), true)
+	testbed.Equal(t, "the streak after a gap that a late delivery has shortened", wake(1, p.StreakGap-5*time.Minute).Streak, 1)
+	testbed.Equal(t, "whether wake-ups under the gap fill it", wake(5, p.StreakGap-10*time.Minute).Has(StreakFull), true)
 	testbed.Equal(t, "whether it is still full a week later", p.Standing(tally, now.Add(7*day)).Has(StreakFull), true)
 	p.StreakGap = 0
 	testbed.Equal(t, "the streak with no gap", p.Standing(tally, now).Streak, 406)

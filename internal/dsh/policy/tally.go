@@ -80,8 +80,10 @@ func (p Policy) Streak(t *Tally) (times []time.Time) {
 	for _, kind := range p.HumanKinds {
 		start = max(start, t.wakeUpsBefore[kind])
 	}
+	// A reminder whose interval is the gap itself is never delivered exactly on time, so the gap may be a little short.
+	gap := (p.StreakGap - p.StreakGap/100).Milliseconds()
 	for i := start; i < len(t.wakeUps); i++ {
-		if isAfterGap := p.StreakGap > 0 && i > 0 && t.wakeUps[i]-t.wakeUps[i-1] >= p.StreakGap.Milliseconds(); !isAfterGap {
+		if isAfterGap := p.StreakGap > 0 && i > 0 && t.wakeUps[i]-t.wakeUps[i-1] >= gap; !isAfterGap {
 			times = append(times, time.UnixMilli(t.wakeUps[i]))
 		}
 	}

@@ -7,6 +7,7 @@ package work
 
 import (
 	"context"
+	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/rpc"
 	"github.com/subgate/subgate/internal/dsh/warm"
 	"github.com/subgate/subgate/internal/dsh/work/reconcile"
+	"github.com/subgate/subgate/internal/fileio"
 )
 
 const (
@@ -206,9 +208,7 @@ func (m *Manager) request(r reconcile.Request) {
 	if m.ctx.Err() != nil || r.Verb == reconcile.Reopen && m.leaveIfOpenElsewhere(r.Session) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(m.ctx, requestTimeout)
-	defer cancel()
-	accepted, err := methodRequest.Call(ctx, m.Conn, r)
+	accepted, err := m.call(r)
 	switch {
 	case m.ctx.Err() != nil:
 		return
@@ -220,6 +220,18 @@ func (m *Manager) request(r reconcile.Request) {
 		m.Log.Info("DSH carried out a request", "session", r.Session, "request", r.Verb)
 	}
 	m.update(func(st *reconcile.State, _ time.Time) { st.Finish(r, accepted, err) })
+}
+
+func (m *Manager) call(r reconcile.Request) (accepted bool, err error) {
+	// If DSH can't write a session's log as it opens it, it never tries again until it is restarted.
+	if opens := r.Verb == reconcile.Reopen || r.Verb == reconcile.PromptSubAgent; opens {
+		if why := fileio.WhyUnwritable(m.Config.Home); why != "" {
+			return false, errors.New("DSH's home can't be written, because " + why)
+		}
+	}
+	ctx, cancel := context.WithTimeout(m.ctx, requestTimeout)
+	defer cancel()
+	return methodRequest.Call(ctx, m.Conn, r)
 }
 
 // poll asks a gateway for its status, and gives the state the result.

@@ -32,7 +32,7 @@ var adviceByReason = map[string]string{
 	reasonAutoTurns:              "Write to the session, and it goes on.",
 	reasonExpired:                "Write to the session, and tell the agent what you still want done.",
 	failcode.ReasonOutage:        "It is tried again by itself. If this lasts, run `subgate status`.",
-	failcode.ReasonError:         "It is tried again by itself. If this lasts, look at DSH's log.",
+	failcode.ReasonError:         "It is tried again by itself. If this outlasts its cause, such as a full disk, restart DSH.",
 	failcode.ReasonCredential:    "Give the gateway a new token with `subgate token set`, and it goes on.",
 }
 
