@@ -96,16 +96,22 @@ func lowest(margin float64, best Sample, others ...Sample) Sample {
 	return best
 }
 
+// mostTelling returns the sample that gives the best estimate. One that hardly rose gives none, so it can't displace
+// one that does: otherwise a run of calls that the vendor weighs lightly would leave the agent unpaced.
+func mostTelling(samples ...Sample) Sample {
+	return lowest(estimateMargin, Sample{}, slices.DeleteFunc(samples, func(s Sample) bool { return s.Rise < enoughRise })...)
+}
+
 // PerUSD estimates the part of the week that one dollar at list price takes. It is 0 while there is too little to go on.
 func (w Week) PerUSD() float64 {
 	now, earlier := w.Samples, w.Earlier
-	best := lowest(estimateMargin, now.Best, now.Busy, earlier.Best, earlier.Busy)
+	best := mostTelling(now.Best, now.Busy, earlier.Best, earlier.Busy)
 	// The best stretch tends to begin just after one percent, and to end just before another.
 	estimate := best.perUSD(0.5)
 	bound := lowest(boundMargin, now.Tightest, now.Busy, earlier.Tightest, earlier.Busy).perUSD(boundMargin)
 	trusted := max(now.MostTicks, earlier.MostTicks) >= enoughTicks ||
 		w.Calls >= enoughCalls && best.Rise >= enoughSlowRise && estimate <= tolerance*bound
-	if best.Rise < enoughRise || best.USD <= 0 || !trusted {
+	if best.USD <= 0 || !trusted {
 		return 0
 	}
 	return estimate * point
@@ -143,7 +149,7 @@ func (w Week) sample() Week {
 	s := &w.Samples
 	for _, level := range w.Levels {
 		stretch := between(level, w.Last)
-		s.Best, s.Tightest = lowest(estimateMargin, s.Best, stretch), lowest(boundMargin, s.Tightest, stretch)
+		s.Best, s.Tightest = mostTelling(s.Best, stretch), lowest(boundMargin, s.Tightest, stretch)
 	}
 	if gap := between(w.Sampled, w.Last); w.Last.At.Sub(w.Sampled.At).Abs() <= busyGap {
 		w.Ticks += min(gap.Rise, 1)

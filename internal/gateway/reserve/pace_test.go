@@ -239,6 +239,25 @@ func TestAnOwnerWhoAllowsNoExtraUsageIsBilledForNoProbeUnasked(t *testing.T) {
 	testbed.Equal(t, "the probe on resume", probe(s.Now), opus)
 }
 
+func TestCallsThatTheVendorWeighsLightlyLeaveAnEstimate(t *testing.T) {
+	t.Parallel()
+	plan, now := reserve.Plan{}, noon
+	call := func(usd float64, points int) {
+		now = now.Add(time.Minute)
+		report := reserve.Report{Model: opus, Began: now, Windows: windows{"seven_day": window(float64(points)/100, week)}}
+		plan = plan.Confirm(usd, now).Learn(report, now)
+	}
+	for i := range 100 {
+		call(0.01, i/10)
+	}
+	for range 20 {
+		call(0.1, 9)
+	}
+	if plan.Week.PerUSD() == 0 {
+		t.Error("the agent has no estimate any more, and so is never paced")
+	}
+}
+
 func TestTheEstimate(t *testing.T) {
 	t.Parallel()
 	type call struct {
