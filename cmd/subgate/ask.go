@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/ops/ask"
 )
@@ -48,7 +49,7 @@ func askCommand() *cobra.Command {
 	flags.StringArrayVarP(&asking.Files, "file", "f", nil, "attach the text, image or PDF at this `path`; may be repeated")
 	flags.BoolVar(&asking.JSON, "json", false, "print the events, one on each line")
 	flags.BoolVarP(&asking.NoStdin, "no-stdin", "n", false, "leave standard input alone")
-	flags.StringVar(&asking.Request.Model, "model", "", "the model's `name`, such as opus or sonnet (default: the engine's)")
+	flags.StringVar(&asking.Request.Model, "model", "", "the model's `name`, such as opus or sonnet (default "+agentstream.DefaultModel+")")
 	flags.StringVar(&asking.Request.System, "system", "", "`text` for the system prompt")
 	flags.StringVar(&asking.Request.Effort, "effort", "", "the `level` of the model's effort: low, medium, high, xhigh or max")
 	flags.StringVar(&asking.Request.Cwd, "cwd", "", "the tools' `folder` (default: this one, or on another user's gateway, its own)")
