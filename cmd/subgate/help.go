@@ -9,7 +9,7 @@ import (
 	"golang.org/x/term"
 )
 
-// explainMisuse has a wrong flag or argument, of a command or any below it, show how that command is used.
+// explainMisuse makes a command and its subcommands show their usage when a flag or an argument is wrong.
 func explainMisuse(command *cobra.Command) {
 	withUsage := func(cmd *cobra.Command, err error) error {
 		if err == nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/subgate/subgate/internal/dsh/profile"
 )
 
-// PolicyLocation is as much as a person has said about which policy they mean.
+// PolicyLocation holds the flags with which a user has chosen a policy. Any of its fields may be empty.
 type PolicyLocation struct{ Profile, Dir, Agent string }
 
 // Find fills in the rest as the bridge process would: from the named profile or, if

@@ -1,5 +1,5 @@
 // Package contract writes the methods that Go declares with package rpc as the types by which
-// tsc checks the plugin. Its test fails if plugin/contract is out of date, and with -update mends it.
+// tsc checks the plugin. Its test fails if plugin/contract is out of date, and regenerates it with -update.
 //
 // The part of a method's name before the slash is its area, and each area has a file. A struct
 // is written in the file of the area that has its package's name, or else in each file that uses it.
@@ -51,7 +51,7 @@ func areaOf(method rpc.Declaration) string { return path.Dir(method.Name) }
 
 type areas map[string]*area
 
-// area is one file in the making.
+// area is one file that is being generated.
 type area struct {
 	all areas
 	// members holds the lines to add to each interface of plugin/contract/methods.ts.
@@ -132,7 +132,7 @@ func (a *area) structOf(t reflect.Type) string {
 	if _, isTaken := a.structs[name]; isTaken {
 		name = capitalize(pkg) + name
 	}
-	a.names[t], a.structs[name] = name, "" // Before its fields, which may lead back to it.
+	a.names[t], a.structs[name] = name, "" // The name is recorded first, since a field may refer back to the struct.
 	for _, field := range a.fields(t) {
 		a.structs[name] += "  " + field + "\n"
 	}

@@ -1,4 +1,4 @@
-// What the Telegram channel's plugin knows of a session. Go decides what that means.
+// Reads what the Telegram channel's plugin knows about a session. The bridge process interprets it.
 
 import { eventsOf } from './compat/sessions.js'
 

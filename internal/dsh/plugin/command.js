@@ -1,4 +1,4 @@
-// The command /subgate, which shows the plan and this session's agenda, and pauses unattended work.
+// Registers the command /subgate, which shows the plan and this session's agenda, and pauses or resumes the agent.
 
 import { messageOf } from './rpc.js'
 import { describeSession } from './session.js'

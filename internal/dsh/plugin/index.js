@@ -23,7 +23,7 @@ export async function apply(ctx, config) {
   mountProvider(ctx, bridge)
   mountLimits(ctx, bridge)
   mountCommand(ctx, bridge)
-  // A bridge that can't start has logged why. That fails each use of it, and not DSH's boot.
+  // A bridge that can't start has logged why. Each later use of it fails, but DSH still starts.
   await bridge.connect().catch(() => {})
   await mountTools(ctx, bridge)
 }

@@ -24,7 +24,7 @@ func Modules(folder fs.FS) []string {
 	return append(top, nested...)
 }
 
-// Digest identifies the modules in a folder, so that a stale copy can be told from [Files].
+// Digest identifies the modules in a folder, so that a stale copy can be distinguished from [Files].
 func Digest(folder fs.FS) (string, error) {
 	hash := sha256.New()
 	for _, name := range Modules(folder) {

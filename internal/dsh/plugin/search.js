@@ -1,4 +1,4 @@
-// The search behind DSH's web_search, where DeepSeek's has no key.
+// Serves DSH's web_search when there is no key for DeepSeek's search.
 
 import { searchProviders } from './compat/llm.js'
 import { describeSession } from './session.js'
@@ -8,7 +8,7 @@ import { describeSession } from './session.js'
 /** @import { Bridge } from './bridge.js' */
 
 /**
- * DSH uses one provider and has no fallback, so ours is the profile's, and tries DeepSeek's first.
+ * DSH uses one search provider and has no fallback, so the profile names ours, which tries DeepSeek's first.
  * @param {Context} ctx
  * @param {Bridge} bridge
  */
@@ -23,7 +23,7 @@ export function mountSearch(ctx, bridge) {
           try {
             return await other.search(request, signal)
           } catch (error) {
-            // Without a key it has sent nothing.
+            // Without a key, DeepSeek's provider has sent no request.
             if (Object(error).code !== 'WEB_PROVIDER_CREDENTIAL_MISSING') throw error
           }
         }

@@ -1,4 +1,4 @@
-// A DSH session, as the bridge process is told of it. Package lineage traces where it came from.
+// Describes DSH's sessions to the bridge process, where package lineage traces their origin.
 
 import { eventsOf, folderOf, inheritedCountOf, readStored, storedSessions } from './compat/sessions.js'
 
@@ -16,7 +16,7 @@ const traced = new WeakMap()
 let tracer
 
 /**
- * Comes before any session is described.
+ * Must be called before any session is described.
  * @param {Context} ctx
  * @param {Bridge} bridge
  */
@@ -43,7 +43,7 @@ export function mountSessions(ctx, bridge) {
 }
 
 /**
- * Describes a live session. For a fork or a sub-agent, the first time needs the bridge process.
+ * Describes a live session. The first call for a fork or a sub-agent needs the bridge process.
  * @param {Context} ctx
  * @param {Session} session
  * @returns {Promise<SessionInfo>}

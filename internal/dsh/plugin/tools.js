@@ -1,4 +1,4 @@
-// The DSH tools whose bodies run in the bridge process.
+// Registers the DSH tools that are implemented in the bridge process.
 
 import { log } from './bridge.js'
 import { readChannel } from './channel.js'
@@ -14,7 +14,7 @@ import { describeSession } from './session.js'
 /** @import { Failure, Tool } from './contract/tools.js' */
 
 /**
- * Must not reject, which would stop DSH's boot.
+ * This must not reject, since that would keep DSH from starting.
  * @param {Context} ctx
  * @param {Bridge} bridge
  */
@@ -32,8 +32,8 @@ class Tools {
   /** @type {Set<string>} */
   #registered = new Set()
   /**
-   * The open calls. The bridge process asks before a call does anything to the outside world,
-   * so whether it may have is known here even if that process dies.
+   * The calls in progress. The bridge process asks for permission before a call has any side effect,
+   * so the plugin knows whether one was possible, even if that process dies.
    * @type {Map<number, { agent?: Agent, proceeded: boolean }>}
    */
   #open = new Map()
@@ -130,7 +130,7 @@ function exactJSON(value, source) {
 }
 
 /**
- * Returns what JavaScript makes of a JSON text. That holds no -0 or Infinity, which DSH rejects in a result.
+ * Returns a JSON text with its numbers as JavaScript rounds them. It contains no -0 or Infinity, since DSH rejects those in a result.
  * @param {string} text
  * @returns {string}
  */

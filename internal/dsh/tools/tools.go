@@ -1,4 +1,4 @@
-// Package tools offers DSH the optional tools whose bodies run in the bridge process.
+// Package tools offers DSH the optional tools that are implemented in the bridge process.
 // Each registers itself when its package is linked in, and plugin/tools.js is the other end.
 package tools
 
@@ -53,7 +53,7 @@ type Call struct {
 	Guest *tickets.Guest
 	// Args is JSON as the model wrote it.
 	Args string
-	// Proceed must succeed before the tool does anything to the outside world.
+	// Proceed must succeed before the tool has any side effect.
 	Proceed func(context.Context) error
 	// Channel reads what the Telegram channel now knows of the session.
 	Channel func(context.Context) (Channel, error)
@@ -71,7 +71,7 @@ type Channel struct {
 	Inputs []ChannelInput `json:"inputs,omitzero"`
 }
 
-// ChannelInput is a message that the channel has taken in.
+// ChannelInput is a message that the channel has received.
 type ChannelInput struct {
 	SessionCreated int64  `json:"sessionCreated"`
 	Turn           int64  `json:"turn"`
@@ -126,7 +126,7 @@ func Start(h *host.Host) {
 		return callResult{string(result), failure}, nil
 	})
 	if len(open) > 0 {
-		// This matters if no process could start at DSH's boot. If it can't be sent, DSH is gone.
+		// The plugin needs this if no bridge process could start with DSH. A failure to send it means that DSH is gone.
 		_ = noteAvailable.Send(h.Conn, rpc.None{})
 	}
 }
