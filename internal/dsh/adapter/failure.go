@@ -39,7 +39,7 @@ func failureOf(err error, engineToolRan bool) *failure {
 			f.Code += failcode.FinalSuffix
 		}
 	case failcode.MaxTurns:
-		f.Message += ". Send another message to go on"
+		f.Message += ". Send another message to continue"
 	}
 	return f
 }

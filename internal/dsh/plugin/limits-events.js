@@ -12,6 +12,8 @@ import { callIdOf, inputIn, modelCallIn, reminderOf, senderName, sourceOf, subje
 export const YIELD_REASON = 'subgate: held'
 /** The tools whose calls wait for a person's answer. */
 const ASKING_TOOLS = ['ask_user_question', 'exit_plan_mode']
+/** The result of a question whose time has run out, in the versions that have such questions. */
+const UNANSWERED = /^\{\s*"pending":\s*true/
 /** A reply that comes sooner than this is from a plugin, and doesn't show that a person is present. */
 const REACTION_MS = 100
 /** How often a model that keeps answering is reported as making progress. */
@@ -53,7 +55,8 @@ function fieldsOf({ type, time, data }, memory) {
   const input = inputIn({ type, data })
   if (input) {
     memory.isRound ||= senderOf(input).kind === 'goal'
-    return [{ type: 'user/message', id: String(input.id), source: senderOf(input) }]
+    const entered = { type: 'user/message', id: String(input.id), source: senderOf(input) }
+    return subjectOf(entered.id).isAboutHold ? [entered, { type: 'hold-noted' }] : [entered]
   }
   /** @type {(id: string, text: string) => Partial<Event>} */
   const asked = (id, text) => (memory.questions.set(id, time), { type: 'asked', id, text })
@@ -106,7 +109,7 @@ function fieldsOf({ type, time, data }, memory) {
     case 'tool/result': {
       const id = callIdOf(data.message)
       const { isError, content } = data.message.toolCallId ? data.message : data.message.content[0]
-      return [{ id, fingerprint: fingerprintOf(content) }, ...settled(id, !isError)]
+      return [{ id, fingerprint: fingerprintOf(content) }, ...settled(id, !isError && !UNANSWERED.test(textOf({ content })))]
     }
     default:
       return []

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -222,7 +224,7 @@ func TestAGoalThatOnlyWaitsBacksOffUntilThereIsNews(t *testing.T) {
 		// Each round makes the same call, and gets the same result.
 		r.Options.Model = func(request dshtest.Request) dshtest.Answer {
 			if request.Messages[len(request.Messages)-1].Sender() == "goal" {
-				return dshtest.Answer{Tool: "bash", Args: map[string]any{"description": "Look", "command": "echo still waiting"}}
+				return dshtest.Answer{Tool: "bash", Args: jsontext.Value(`{"description":"Look","command":"echo still waiting"}`)}
 			}
 			return dshtest.Answer{Text: "Still waiting."}
 		}

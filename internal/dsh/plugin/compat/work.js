@@ -23,17 +23,17 @@ const DELIVER_PROMPT = Symbol.for('dsh.subagent.deliverPrompt')
  * @param {Note} note
  * @returns {UserMessage}
  */
-export function ourMessage(session, { summary, text, resumes, sources }) {
+export function ourMessage(session, { summary, text, ...subject }) {
   const sender = session.header.version >= OWN_KINDS_FORMAT ? { kind: 'plugin:subgate' } : { kind: 'plugin', plugin: 'subgate' }
   const source = { ...sender, form: 'notice', summary }
-  const id = randomUUID() + (resumes || sources ? SUBJECT_MARK + Buffer.from(JSON.stringify({ resumes, sources })).toString('base64url') : '')
+  const id = randomUUID() + (Object.keys(subject).length > 0 ? SUBJECT_MARK + Buffer.from(JSON.stringify(subject)).toString('base64url') : '')
   return /** @type {any} */ ({ id, role: 'user', source, content: [{ type: 'text', text }] })
 }
 
 /**
  * Returns the work that one of our own messages is about.
  * @param {string} id
- * @returns {Pick<Note, 'resumes' | 'sources'>}
+ * @returns {Omit<Note, 'summary' | 'text'>}
  */
 export function subjectOf(id) {
   const [, subject] = id.split(SUBJECT_MARK)

@@ -133,6 +133,7 @@ export interface Note {
   text: string
   resumes?: ReadonlyArray<string>
   sources?: ReadonlyArray<string>
+  isAboutHold?: boolean
 }
 
 export interface Position {

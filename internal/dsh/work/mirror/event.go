@@ -34,6 +34,8 @@ const (
 	Replied   = "replied"
 	Withdrawn = "withdrawn"
 	Compacted = "compacted"
+	// HoldNoted means that subgate has added a note about a hold to the history.
+	HoldNoted = "hold-noted"
 )
 
 // Ending says how a turn ended.

@@ -24,7 +24,7 @@ func (m *Mirror) splice(p policy.Policy, s Splice) {
 		switch w := m.find(message.ID); {
 		case message.ID == "":
 		case !s.Discarded:
-			m.claim(message)
+			m.claim(p, message)
 		case w != nil:
 			w.discardedAt = m.LastAt
 			m.fire(discard, w)
@@ -77,7 +77,10 @@ func (m *Mirror) add(message Message, cause string) *Work {
 }
 
 // claim notes a message that a step has taken from the inbox.
-func (m *Mirror) claim(message Message) {
+func (m *Mirror) claim(p policy.Policy, message Message) {
+	if m.isPerson(p, message.Sender) && m.find(message.ID) == nil { // A Stop had left it in the inbox.
+		m.add(message, CauseHuman)
+	}
 	m.Turn.Claimed = append(m.Turn.Claimed, message)
 	if slices.ContainsFunc(m.WorkOf(message), (*Work).IsPersons) {
 		m.Turn.Persons = true
@@ -97,7 +100,7 @@ func (m *Mirror) Claim(p policy.Policy, claimed []Message) {
 		if !has(expected, message.ID) && m.find(message.ID) == nil {
 			m.receive(p, message, NextStep)
 		}
-		m.claim(message)
+		m.claim(p, message)
 	}
 	m.adoptNote()
 }

@@ -45,7 +45,7 @@ type Mirror struct {
 	WordAt, SpokeAt time.Time
 	// AnsweredAt is when the model last finished an answer.
 	AnsweredAt time.Time
-	// NotedAt is when subgate last added a note to the history.
+	// NotedAt is when subgate last added a note about a hold to the history.
 	NotedAt time.Time
 	// DelegatedAt is when a sub-agent was last given a task.
 	DelegatedAt time.Time
@@ -106,6 +106,8 @@ func (m *Mirror) Apply(p policy.Policy, e Event) {
 		m.Title = e.Text
 	case Delegated:
 		m.Background = true
+	case HoldNoted:
+		m.NotedAt = m.LastAt
 	case Compacted:
 		m.Tokens = 0
 	}
@@ -131,7 +133,12 @@ func (m *Mirror) ApplyMarks() {
 // Expire makes the changes that are due to time alone.
 func (m *Mirror) Expire(now time.Time) {
 	m.fire(park, m.where(func(w *Work) bool { return w.IsPersons() && !w.Since.IsZero() && now.Sub(w.Since) >= MaxWait })...)
-	m.fire(cancel, m.where(func(w *Work) bool { return w.State == Discarded && now.Sub(w.discardedAt) > shutdownTime })...)
+	m.fire(cancel, m.Deleted(now)...)
+}
+
+// Deleted returns the messages that were removed from the inbox too long ago for a shutdown to have done it.
+func (m *Mirror) Deleted(now time.Time) []*Work {
+	return m.where(func(w *Work) bool { return w.State == Discarded && now.Sub(w.discardedAt) > shutdownTime })
 }
 
 // HasHeard reports whether the model has been told, at or after a time, that a job or a sub-agent has ended.

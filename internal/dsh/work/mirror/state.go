@@ -71,9 +71,13 @@ func (m *Mirror) fire(t trigger, work ...*Work) {
 		if !isAllowed {
 			continue
 		}
+		at := m.LastAt
+		if w.State == Parked && t == fail { // It has expired, which no event shows.
+			at = w.Since.Add(MaxWait)
+		}
 		if w.State = next; transitions[next] == nil {
 			m.Work = slices.DeleteFunc(m.Work, func(other *Work) bool { return other == w })
-			m.outcomes = append(m.outcomes, Outcome{w, m.LastAt})
+			m.outcomes = append(m.outcomes, Outcome{w, at})
 		}
 	}
 }

@@ -102,7 +102,6 @@ func (m *Mirror) enter(p policy.Policy, e Event) {
 	message, wasClaimed := m.takeClaimed(e)
 	switch {
 	case message.IsOurs() && !wasClaimed:
-		m.NotedAt = m.LastAt
 		return
 	case !wasClaimed && t.Open && (m.isPerson(p, e.Sender) || e.Sender.IsScheduler()): // It was never in this session's inbox.
 		m.receive(p, message, NextStep)
@@ -153,6 +152,7 @@ func (m *Mirror) startWork(message Message, work []*Work) {
 	m.fire(start, work...)
 	t.Stepped = true
 	for _, w := range work {
+		w.TurnAt = t.StartedAt
 		// News that only comes along with other work is done once the model has it.
 		if hasOtherWork && !w.Receipt && !message.IsOurs() && (w.Cause == CauseJob || w.Cause == CauseSubAgent) {
 			m.fire(finish, w)

@@ -26,6 +26,8 @@ type Work struct {
 	Cause string
 	// Since is when the work began to wait. It is zero while the work makes progress.
 	Since time.Time
+	// TurnAt is the start of the last turn that worked on it.
+	TurnAt time.Time
 	// Setback is the last failure since the work made progress, or nil.
 	Setback *Setback
 	// Counted means that the model has begun to answer, so that the work has been counted against its limit.

@@ -85,6 +85,8 @@ type Note struct {
 	// Resumes and Sources come back from the log, as the fields of the same names in [mirror.Message].
 	Resumes []string `json:"resumes,omitzero"`
 	Sources []string `json:"sources,omitzero"`
+	// IsAboutHold comes back as the event [mirror.HoldNoted], so that a hold gets one note even across restarts.
+	IsAboutHold bool `json:"isAboutHold,omitzero"`
 }
 
 // backOff spaces out the requests of one verb that have had no effect.

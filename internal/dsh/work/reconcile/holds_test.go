@@ -79,7 +79,7 @@ func TestEachCauseHoldsWorkUntilItEnds(t *testing.T) {
 			s.expectListing("held (" + tt.reason + ") water")
 			s.add(mirror.Output, mirror.Event{}) // The step may take hours, so its first output ends the hold.
 			s.expectListing("")
-			w.expect("notices", w.noticesOf("resumed"), `main: .*`+tt.reason+`.*goes on again`)
+			w.expect("notices", w.noticesOf("resumed"), `main: .*`+tt.reason+`.*has resumed`)
 
 			s.finish()
 			var outcomes []string
@@ -118,7 +118,7 @@ func TestATransientFailureIsRetriedForEver(t *testing.T) {
 			}
 			s.fail(tt.code, 0)
 			waits = append(waits, s.timeToRetry().Round(time.Second).String())
-			if w.state.Retry("main", w.now).Note != nil {
+			if note := w.state.Retry("main", w.now).Note; note != nil && strings.Contains(note.Text, "cut short") {
 				warnings++
 			}
 		}
@@ -160,6 +160,11 @@ func TestWhenAHeldTurnIsResumed(t *testing.T) {
 		{"a person's answer ends a rate limit", time.Second, func(s *log) {
 			s.fail("RATE_LIMIT", time.Hour)
 			s.answer(s.message(person, ""))
+		}},
+		{"a rate limit may have ended during a restart", 0, func(s *log) {
+			s.fail("RATE_LIMIT", time.Hour)
+			s.wait(time.Minute)
+			s.reopen()
 		}},
 		{"a clock that is set back", 0, func(s *log) {
 			s.fail("RATE_LIMIT", time.Hour)
@@ -356,7 +361,7 @@ func TestAPersonsTurnExpiresAfterADay(t *testing.T) {
 		w.wait(time.Hour)
 		w.expectAsked("")
 		s.expectListing(want)
-		if event := w.journal[id+" m1 failed "]; event.Guest != (id == "guest") {
+		if event := w.journal[id+" m1 failed "]; id == "guest" && (!event.Guest || w.now.Sub(event.At) > 2*time.Hour) {
 			t.Errorf("the journal has %+v", event)
 		}
 		if s.answer(w.message(person, "")); w.agenda[id].Hold != nil {
@@ -407,6 +412,23 @@ func TestWhatAWakeUpIsTold(t *testing.T) {
 		}
 		s.finish()
 	}
+}
+
+func TestAWakeUpThatWasHeldIsToldTheTime(t *testing.T) {
+	t.Parallel()
+	w, s := newWorld(t)
+	s.begin(w.wakeUp("a"))
+	s.fail("RATE_LIMIT", time.Hour)
+	w.expectNote(s.resume().Note, `The time is now 2027-03-10.13:00`)
+	var told []string
+	for range 30 {
+		s.fail("SERVER", 0)
+		s.timeToRetry()
+		if note := w.state.Retry("main", w.now).Note; note != nil {
+			told = append(told, note.Text)
+		}
+	}
+	w.expect("the notes in two hours of retries", told, `13:2`, `13:5`, `14:3`)
 }
 
 func TestAWakeUpCountsBeforeItsFirstCallIsJudged(t *testing.T) {

@@ -79,7 +79,7 @@ func (p *pass) noticeResumption(f *family) {
 	}
 	p.journal(root, agenda.WorkResumed, h.work[0], h.reason, p.now)
 	if p.now.Sub(root.reported.heldSince) >= lateAfter {
-		p.notice("resumed", root, fmt.Sprintf("The hold (%s) has ended, and unattended work goes on again.", h.reason))
+		p.notice("resumed", root, fmt.Sprintf("The hold (%s) has ended, and unattended work has resumed.", h.reason))
 	}
 }
 
@@ -116,7 +116,7 @@ func (p *pass) noticeLateWork(f *family) {
 	if len(late) == 0 {
 		return
 	}
-	const text = "DSH has started again, and goes on with unattended work that is late"
+	const text = "DSH has started again, and resumes unattended work that is late"
 	p.notice("late", f.root, text+".\n"+list(late...))
 	p.late = append(p.late, names(late...)...)
 	p.actions.Problems = append(p.actions.Problems, agenda.Problem{

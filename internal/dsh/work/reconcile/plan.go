@@ -213,7 +213,11 @@ func (st *State) setbackHold(s *session, w *mirror.Work, b *mirror.Setback, now 
 		}
 		h.isLifted = true
 	}
-	hasRecovered := g.recoveredAt.After(b.At) || b.IsExternal() && !failcode.IsHeld(b.Code) && s.mirror.AnsweredAt.After(b.At)
+	hasRecovered := g.recoveredAt.After(b.At)
+	if b.IsExternal() && !failcode.IsHeld(b.Code) {
+		// This process has not seen what happened before it started, and one attempt costs nothing.
+		hasRecovered = hasRecovered || s.mirror.AnsweredAt.After(b.At) || b.At.Before(st.startedAt)
+	}
 	switch isOwnerBack := !request.Unattended && request.LastWordAt.After(b.At); {
 	case b.At.Sub(now) > time.Minute: // The clock has been set back.
 		h.until, h.retryAt = time.Time{}, now

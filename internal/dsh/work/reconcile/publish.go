@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/dsh/policy"
 	"github.com/subgate/subgate/internal/dsh/work/mirror"
@@ -35,22 +36,21 @@ func (p *pass) publish(f *family) {
 	p.actions.Agenda = append(p.actions.Agenda, entry)
 }
 
-// listedHolds returns the holds of a family that the owner is shown. Work from before an upgrade comes last.
+// quietReasons raise no alert. They come last, so that they hide no other reason.
+var quietReasons = []string{string(agentstream.HoldPace), string(agentstream.HoldPaused), reasonEarlier}
+
+// listedHolds returns the holds of a family that the owner is shown.
 func (p *pass) listedHolds(f *family) (holds []*hold) {
-	var earlier []*hold
 	for _, s := range f.members() {
 		for _, h := range f.plans[s].holds {
-			switch {
-			case h.reason == reasonIdleGoal:
-			case h.isDue(p.now) && s.mirror.Turn.IsAnswering(): // The work only waits for that turn.
-			case h.reason == reasonEarlier:
-				earlier = append(earlier, h)
-			default:
+			// Work that is due while the model answers only waits for that turn.
+			if h.reason != reasonIdleGoal && (!h.isDue(p.now) || !s.mirror.Turn.IsAnswering()) {
 				holds = append(holds, h)
 			}
 		}
 	}
-	return append(holds, earlier...)
+	slices.SortStableFunc(holds, func(a, b *hold) int { return slices.Index(quietReasons, a.reason) - slices.Index(quietReasons, b.reason) })
+	return holds
 }
 
 func (p *pass) holdEntry(f *family) *agenda.Hold {

@@ -105,6 +105,9 @@ func (p *pass) review(f *family) (starts []start) {
 			p.reached(h.retryAt)
 		}
 		for _, w := range s.mirror.Work {
+			if w.State == mirror.Discarded {
+				p.reached(p.now.Add(gracePeriod))
+			}
 			if w.Setback != nil && w.State != mirror.Parked {
 				p.watchGateway(f, w.Setback.At)
 			}
@@ -133,9 +136,14 @@ func (p *pass) review(f *family) (starts []start) {
 // expire ends the work that time or an archiving has ended.
 func (p *pass) expire(s *session) {
 	m := s.mirror
-	if p.isArchived(s) && len(m.Work)+len(s.record.LostJobs) > 0 {
-		s.mark(mirror.Cancelled, m.Work...)
-		m.Marks, s.record.LostJobs = s.record.Marks, nil
+	// Neither leaves a trace in the log, so both are recorded.
+	cancelled := m.Deleted(p.now)
+	if p.isArchived(s) {
+		cancelled, s.record.LostJobs = m.Work, nil
+	}
+	if len(cancelled) > 0 {
+		s.mark(mirror.Cancelled, cancelled...)
+		m.Marks = s.record.Marks
 		m.ApplyMarks()
 		p.save(s)
 	}

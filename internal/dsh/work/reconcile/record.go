@@ -72,6 +72,11 @@ func (st *State) takeOver(s *session, events []mirror.Event, now time.Time) {
 	if r.Legacy != nil {
 		st.migrate(s, old(), now)
 	}
+	if s.isLive && len(r.Marks) > 0 { // DSH fires the reminders of a live session, so they are no longer old work.
+		for _, reminder := range old().Reminders {
+			delete(r.Marks, reminder.ID)
+		}
+	}
 	if r.Process != st.process {
 		for _, job := range r.Jobs {
 			if !old().WillHear(job.ID, job.Since) { // The next process uses the same IDs, so the time is added.
@@ -126,7 +131,7 @@ func (st *State) recordOutcome(s *session, o mirror.Outcome, now time.Time) {
 	case o.State != mirror.Failed:
 		st.journal(root, agenda.Outcome(o.State), o.Work, "", o.At)
 		return
-	case now.Sub(o.At) > failureLife || st.isArchived(s) || slices.ContainsFunc(root.record.Failures, func(f agenda.Failure) bool { return f.ID == o.ID }):
+	case now.Sub(o.At) > failureLife || st.isArchived(s) || root.record.hasHad(o):
 		return
 	}
 	failure := failureOf(o)
@@ -135,6 +140,12 @@ func (st *State) recordOutcome(s *session, o mirror.Outcome, now time.Time) {
 	st.save(root)
 	st.journal(root, agenda.WorkFailed, o.Work, "", o.At)
 	st.notice("failed", root, "Work has stopped, and won't be tried again: "+failure.Why+".\n"+list(o.Work)+"\n"+failure.Advice)
+}
+
+// hasHad reports whether a failure is listed, or has been pushed off the list by later ones.
+func (r *Record) hasHad(o mirror.Outcome) bool {
+	return len(r.Failures) >= maxFailures && !o.At.After(r.Failures[0].At) ||
+		slices.ContainsFunc(r.Failures, func(f agenda.Failure) bool { return f.ID == o.ID })
 }
 
 func (st *State) journal(root *session, outcome agenda.Outcome, w *mirror.Work, reason string, at time.Time) {

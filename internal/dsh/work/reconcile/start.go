@@ -66,8 +66,12 @@ func startRequest(s *session, ready []*mirror.Work) Request {
 	case m.IsDrivable(w):
 		return Request{Verb: ResumeGoal}
 	case w.State == mirror.Interrupted:
-		note := resumeNote(w)
-		note.Resumes = []string{w.ID}
+		// Work that was cut short in one turn is finished in one turn.
+		together := slices.DeleteFunc(slices.Clone(ready), func(other *mirror.Work) bool { return !other.TurnAt.Equal(w.TurnAt) || m.IsDrivable(other) })
+		note := resumeNote(together...)
+		for _, w := range together {
+			note.Resumes = append(note.Resumes, w.ID)
+		}
 		return Request{Verb: Prompt, Note: note}
 	default:
 		return Request{Verb: Send, Messages: []string{w.ID}}

@@ -65,8 +65,8 @@ type session struct {
 	changedAt, readySince time.Time
 	// subAgentWordAt is when the owner last wrote to, or replied in, one of a root session's sub-agents.
 	subAgentWordAt time.Time
-	// warnedAt is when the model was last warned that a step was cut short.
-	warnedAt time.Time
+	// warnedAt is when the model was last warned that a step was cut short, and toldTimeAt is when it was last told the time.
+	warnedAt, toldTimeAt time.Time
 	// compactedAfter is the time of the answer after which the session was last compacted.
 	compactedAfter time.Time
 	// judgedAt has the time at which each limited call of the open turn was handed to DSH.

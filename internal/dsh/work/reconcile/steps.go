@@ -98,9 +98,9 @@ func (st *State) Admit(step Step, now time.Time) (a Admission, wait bool) {
 		}
 	case lead.Cause == mirror.CauseWakeUp:
 		s.slotUntil = now.Add(slotTime)
-		a.Note = st.contextNote(s, step, lead.State == mirror.Queued && now.Sub(lead.Since) > lateAfter, now)
+		a.Note = noteOf(st.tellTime(s, lead, now), st.tellPlan(s, step))
 	case lead.Cause == mirror.CauseGoal:
-		a.Note = st.contextNote(s, step, false, now)
+		a.Note = noteOf(st.tellPlan(s, step))
 	}
 	return a, false
 }
@@ -168,11 +168,14 @@ func (st *State) Respond(id string, now time.Time) (wait bool) {
 // Retry returns the response with which a turn continues after its wait.
 func (st *State) Retry(id string, now time.Time) Response {
 	s := st.session(id)
-	m, response := s.mirror, Response{Retry: true}
-	// A step that fails leaves nothing in DSH's history, although the engine's own tools may have run in it.
-	isWarned := s.warnedAt.After(m.AnsweredAt) && s.warnedAt.After(m.Turn.StartedAt)
-	if lead := m.Lead(); lead != nil && lead.Setback != nil && lead.Setback.MidStep && !isWarned {
-		response.Note, s.warnedAt = resumeNote(lead), now
+	m, lead := s.mirror, s.mirror.Lead()
+	if lead == nil || lead.Setback == nil {
+		return Response{Retry: true}
 	}
-	return response
+	// A step that fails leaves nothing in DSH's history, although the engine's own tools may have run in it.
+	var warning string
+	if isWarned := s.warnedAt.After(m.AnsweredAt) && s.warnedAt.After(m.Turn.StartedAt); lead.Setback.MidStep && !isWarned {
+		warning, s.warnedAt = resumeNote(lead).Text, now
+	}
+	return Response{Retry: true, Note: noteOf(warning, st.tellTime(s, lead, now))}
 }

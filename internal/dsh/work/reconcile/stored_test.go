@@ -200,10 +200,14 @@ func TestAnUpgradeRunsNoOldWork(t *testing.T) {
 				w.wait(time.Hour)
 				w.expectAsked("")
 				s.expectListing(tt.listing)
-				if tt.listing == "" || len(w.agenda["main"].Reminders) > 0 {
+				if tt.listing == "" {
 					return
 				}
-				w.open("main", "")
+				if w.open("main", ""); len(w.agenda["main"].Reminders) > 0 { // DSH now fires it, so the session is like any other.
+					w.restart()
+					w.expectAsked("reopen main")
+					return
+				}
 				w.expectNote(s.begin(w.message(person, "")).Note, `only if the user wants it`)
 				s.finish()
 				s.reopen()

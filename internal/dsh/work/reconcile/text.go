@@ -27,13 +27,13 @@ const (
 
 // adviceByReason says what the owner can do about a hold. The gateway's holds say that themselves.
 var adviceByReason = map[string]string{
-	string(policy.StreakFull):    "Write to the session, and it goes on.",
+	string(policy.StreakFull):    "Write to the session, and it resumes.",
 	string(policy.LogUnreadable): "Look at DSH's log, and restart DSH.",
-	reasonAutoTurns:              "Write to the session, and it goes on.",
+	reasonAutoTurns:              "Write to the session, and it resumes.",
 	reasonExpired:                "Write to the session, and tell the agent what you still want done.",
-	failcode.ReasonOutage:        "It is tried again by itself. If this lasts, run `subgate status`.",
-	failcode.ReasonError:         "It is tried again by itself. If this outlasts its cause, such as a full disk, restart DSH.",
-	failcode.ReasonCredential:    "Give the gateway a new token with `subgate token set`, and it goes on.",
+	failcode.ReasonOutage:        "It is retried automatically. If this lasts, run `subgate status`.",
+	failcode.ReasonError:         "It is retried automatically. If this outlasts its cause, such as a full disk, restart DSH.",
+	failcode.ReasonCredential:    "Give the gateway a new token with `subgate token set`, and it resumes.",
 }
 
 // clause returns an error's message as a part of one of our sentences.
@@ -76,7 +76,7 @@ func list(work ...*mirror.Work) string { return "- " + strings.Join(names(work..
 func headline(h *hold) string {
 	text := "Unattended work is held: " + h.why + "."
 	if !h.until.IsZero() && !strings.Contains(h.why, " until ") {
-		text += " It goes on at " + printable.Time(h.until, h.since().Local()) + "."
+		text += " It resumes at " + printable.Time(h.until, h.since().Local()) + "."
 	}
 	return text
 }
@@ -90,9 +90,9 @@ func describe(holds []*hold) string {
 }
 
 func failureOf(o mirror.Outcome) agenda.Failure {
-	failure := agenda.Failure{ID: o.ID, At: o.At, Why: clause(o.Setback.Message), Work: names(o.Work), Advice: "Fix the cause, and then ask the agent to go on."}
+	failure := agenda.Failure{ID: o.ID, At: o.At, Why: clause(o.Setback.Message), Work: names(o.Work), Advice: "Fix the cause, and then ask the agent to continue."}
 	if o.Setback.Code == mirror.CodeRoundLimit {
-		failure.Advice = "To go on, ask the agent to give the goal more rounds and resume it."
+		failure.Advice = "To continue, ask the agent to give the goal more rounds and resume it."
 	}
 	return failure
 }
@@ -107,9 +107,9 @@ func (st *State) holdNote(s *session, holds []*hold, now time.Time) *Note {
 			return nil
 		}
 		const summary = "The assistant can't answer right now. The answer will follow by itself."
-		return &Note{Summary: summary, Text: summary + "\n" + preface + inTurn}
+		return &Note{Summary: summary, Text: summary + "\n" + preface + inTurn, IsAboutHold: true}
 	}
-	note := &Note{Summary: headline(h), Text: describe(holds) + preface}
+	note := &Note{Summary: headline(h), Text: describe(holds) + preface, IsAboutHold: true}
 	if isPersons {
 		note.Summary = "This turn is held: " + h.why + ". It resumes by itself, and a new message continues it."
 		if h.needsHuman {
@@ -146,9 +146,9 @@ func (st *State) briefing(s *session, pl plan, now time.Time) *Note {
 
 // resumeNote asks the model to finish work that was cut short.
 func resumeNote(work ...*mirror.Work) *Note {
-	const summary = "Held work goes on"
+	const summary = "Held work resumes"
 	return &Note{Summary: summary, Text: summary + ". This was cut short:\n" + list(work...) +
-		"\nGo on from where you were, unless it has been done or called off since. " + checkFirst}
+		"\nContinue from where you were, unless it has been done or called off since. " + checkFirst}
 }
 
 func lostJobsNote(jobs []Job) *Note {
@@ -167,17 +167,31 @@ func subAgentEndedNote(s *session) *Note {
 	return &Note{Summary: summary, Sources: []string{s.id}, Text: fmt.Sprintf("%s. Its closing message: %q", summary, s.closing)}
 }
 
-// contextNote returns what a wake-up or a goal's round should know, or nil. It is added to the end of the history, so it breaks no cache.
-func (st *State) contextNote(s *session, step Step, isLate bool, now time.Time) *Note {
-	var lines []string
-	if isLate {
-		lines = append(lines, "This reminder is delivered late. The time is now "+policy.Stamp(now)+".")
+// tellTime returns the line that tells a late wake-up the time, or none. While retries keep failing, it is repeated ever more rarely.
+func (st *State) tellTime(s *session, w *mirror.Work, now time.Time) string {
+	waited := now.Sub(w.Since)
+	isNews := s.toldTimeAt.Before(s.mirror.Turn.StartedAt) || now.Sub(s.toldTimeAt) > max(lateAfter, waited/4) || st.gateway(s.isGuest).recoveredAt.After(s.toldTimeAt)
+	if w.Cause != mirror.CauseWakeUp || waited <= lateAfter || !isNews {
+		return ""
 	}
-	if step.UsesGateway && !s.isGuest && st.ownerGateway.isPlanShort {
-		lines = append(lines, "The owner's plan is running short, so do only what is needed now, and keep it brief.")
+	s.toldTimeAt = now
+	return "This reminder is handled late. The time is now " + policy.Stamp(now) + "."
+}
+
+// tellPlan returns the line that says that the plan is short, or none.
+func (st *State) tellPlan(s *session, step Step) string {
+	if !step.UsesGateway || s.isGuest || !st.ownerGateway.isPlanShort {
+		return ""
 	}
-	if len(lines) == 0 {
+	return "The owner's plan is running short, so do only what is needed now, and keep it brief."
+}
+
+// noteOf joins the texts that aren't empty, and returns nil if all are. A note goes at the end of the history, so it breaks no cache.
+func noteOf(texts ...string) *Note {
+	text := strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n")
+	if text == "" {
 		return nil
 	}
-	return &Note{Summary: lines[0], Text: strings.Join(lines, "\n")}
+	summary, _, _ := strings.Cut(text, ".")
+	return &Note{Summary: summary, Text: text}
 }

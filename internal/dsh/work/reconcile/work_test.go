@@ -102,6 +102,12 @@ func TestWhatBecomesOfWork(t *testing.T) {
 			s.end(mirror.ShutDown)
 			s.reopen()
 		}},
+		{"one that they took out of an idle session, long before a restart", "", "", func(s *log) {
+			s.queue(s.message(job, "done"))
+			s.discardQueue()
+			s.wait(15 * time.Second)
+			s.reopen()
+		}},
 		{"a message that DSH threw out as it shut down", "send main m1", "", func(s *log) {
 			s.queue(s.message(person, ""))
 			s.discardQueue()
@@ -133,6 +139,21 @@ func TestWhatBecomesOfWork(t *testing.T) {
 
 		{"the owner's turn in an outage", "prompt main", "held (outage) person", func(s *log) {
 			s.begin(s.message(person, ""))
+			s.fail("SERVER", 0)
+		}},
+		{"several of the owner's messages that were cut in one turn are finished in one", "", "", func(s *log) {
+			for range 3 {
+				s.begin(s.message(person, ""))
+				s.fail("SERVER", 0)
+			}
+			s.resume()
+			s.finish()
+		}},
+		{"a message that a Stop left in the inbox is still the owner's", "prompt main", "held (outage) person", func(s *log) {
+			s.begin(s.message(person, ""))
+			s.queue(s.message(person, ""))
+			s.end(mirror.Stopped)
+			s.step()
 			s.fail("SERVER", 0)
 		}},
 		{"a final failure", "", "failed a", func(s *log) {
@@ -180,6 +201,14 @@ func TestWhatBecomesOfWork(t *testing.T) {
 			s.finish()
 		}},
 
+		{"a hold that raises no alert hides none that does", "", "held (streak) a sheep", func(s *log) {
+			s.fillStreak()
+			s.hold(agentstream.HoldPace, time.Hour, agentstream.ClassPaced)
+			s.createGoal(5)
+			s.round()
+			s.fail("HELD_PACE", time.Hour)
+			s.begin(s.wakeUp("a"))
+		}},
 		{"a goal after a restart", "resumeGoal main", "", func(s *log) {
 			s.createGoal(2)
 			s.reopen()
@@ -366,6 +395,43 @@ func TestACrowdStartsAFewAtATimeOldestFirst(t *testing.T) {
 	crowd[9].expectListing("held (stuck) tick")
 	w.wait(2 * time.Second) // The long turns lose their slots.
 	w.expectAsked("send due-4 m6; send due-3 m7; send due-2 m8; send due-1 m9")
+}
+
+func TestADeclinedRequest(t *testing.T) {
+	t.Parallel()
+	w, s := newWorld(t)
+	s.begin(w.wakeUp("a"))
+	s.end(mirror.Completed)
+	for i := range 3 {
+		w.open(fmt.Sprint("busy-", i), "").begin(w.wakeUp("a"))
+	}
+	s.queue(w.message(job, "done"))
+	w.now = w.now.Add(2 * time.Second)
+	request := w.state.Reconcile(w.now).Requests[0]
+
+	t.Log("It delays nothing if the session has moved since.")
+	s.add(mirror.Titled, mirror.Event{Text: "Plants"})
+	w.state.Finish(request, false, nil)
+	w.now = w.now.Add(2 * time.Second)
+	request = w.state.Reconcile(w.now).Requests[0]
+
+	t.Log("A turn that DSH has started by itself keeps the slot.")
+	s.step()
+	if w.state.Finish(request, false, nil); !w.open("fifth", "").begin(w.wakeUp("a")).Refused {
+		t.Error("five turns run at once")
+	}
+}
+
+func TestManyFailuresGetOneNoticeEach(t *testing.T) {
+	t.Parallel()
+	w, s := newWorld(t)
+	for range 110 {
+		s.begin(w.wakeUp("a"))
+		s.fail("UNKNOWN_MODEL", 0)
+	}
+	if s.reopen(); len(w.noticesOf("failed")) != 110 || len(w.agenda["main"].Failures) != 100 {
+		t.Errorf("there are %d notices, and %d failures are listed", len(w.noticesOf("failed")), len(w.agenda["main"].Failures))
+	}
 }
 
 func TestAGoalThatDoesNothingBacksOff(t *testing.T) {
