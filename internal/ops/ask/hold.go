@@ -92,7 +92,7 @@ func (c *Command) awaitRelease(ctx context.Context, request agentstream.Request,
 			// A gateway that doesn't answer may be restarting, so the wait continues.
 			status, err := c.status(waiting)
 			request.Unattended = !c.Attended && !isRecent(request.LastWordAt)
-			if err == nil && !slices.ContainsFunc(status.Holds, func(hold agentstream.Hold) bool { return hold.Covers(&request, time.Now()) }) {
+			if err == nil && !isStillHeld(&request, held, status.Holds) {
 				release()
 			}
 		}
@@ -102,6 +102,17 @@ func (c *Command) awaitRelease(ctx context.Context, request agentstream.Request,
 		return true
 	}
 	return waiting.Err() != nil && ctx.Err() == nil
+}
+
+// isStillHeld reports whether any hold covers a request. The call that was held may have been to a model that the request doesn't
+// name, such as a sub-agent's or the one behind an alias. So the request takes the model of the hold that stopped it.
+func isStillHeld(request *agentstream.Request, held *agentstream.Error, holds []agentstream.Hold) bool {
+	for _, hold := range holds {
+		if hold.Model != "" && hold.Message == held.Message {
+			request.Model = hold.Model
+		}
+	}
+	return slices.ContainsFunc(holds, func(hold agentstream.Hold) bool { return hold.Covers(request, time.Now()) })
 }
 
 // readEnter reads the terminal until Enter is pressed. It reports false if ctx ends first, or the input does.
