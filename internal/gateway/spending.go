@@ -83,14 +83,18 @@ func (s *server) resume(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	var endsUpgrade bool
 	s.accountant.Order(func(orders *reserve.Orders) {
+		endsUpgrade = orders.Paused && orders.PausedAt.IsZero() && time.Now().Before(orders.PausedUntil)
 		*orders = reserve.Orders{UnpacedUntil: orders.UnpacedUntil}
 		if r.URL.Query().Has("unpaced") {
 			orders.UnpacedUntil = time.Now().Add(unpaced)
 		}
 	})
 	s.log.Info("resumed", "caller", callerOf(r), "unpaced", unpaced)
-	s.refresh(r.Context())
+	if !endsUpgrade { // A probe may be billed, and an upgrade that ends its own pause is not the owner asking for one.
+		s.refresh(r.Context())
+	}
 	writeJSON(w, http.StatusOK, s.spending())
 	return nil
 }

@@ -88,6 +88,12 @@ func TestAnEarlyResetEndsAHold(t *testing.T) {
 		wantHeld(t, g, wakeUp("hi"), agentstream.HoldReserve)
 	}
 	fillThenReset()
+	_, err := g.Client.PauseUnattended(t.Context(), time.Hour)
+	must(t, err)
+	_, err = g.Client.Resume(t.Context())
+	must(t, err)
+	testbed.Equal(t, "the model calls, since the end of an upgrade's pause makes no probe", len(g.Model.Calls()), 1)
+
 	spending, err := g.Client.Resume(t.Context())
 	must(t, err)
 	if len(spending.Holds) > 0 { // A probe that is slow outlasts the answer.
