@@ -69,7 +69,7 @@ func TestALoopIsPacedUntilThePaceIsLifted(t *testing.T) {
 	contains(t, "the metrics", metrics, `subgate_hold{reason="pace"} 1`, "subgate_week_pace_line 0.48", "subgate_week_own 0.07",
 		`subgate_week_share_used{class="paced"} 0.04`, "subgate_week_reserve_timestamp_seconds", "subgate_week_forecast")
 
-	contains(t, "the answer to --unpaced", subgate(t, g, "resume", "--unpaced", "12h"), "may go on", "the pace is lifted until")
+	contains(t, "the answer to --unpaced", subgate(t, g, "resume", "--unpaced", "12h"), "may resume", "the pace is lifted until")
 	contains(t, "the answer once it is restored", subgate(t, g, "resume", "--unpaced", "0"), "has had its share")
 	subgate(t, g, "resume", "--unpaced", "1d")
 	subgate(t, g, "pause")

@@ -14,7 +14,7 @@ func (l *loader) refuseForeign() {
 	} {
 		name := Prefix + foreign.name
 		if value := l.given[name]; value != "" && !strings.EqualFold(value, foreign.harmless) {
-			l.errs = append(l.errs, fmt.Errorf("%s: subgate %s; delete this setting to go on without it, or stay on the Node gateway", name, foreign.lack))
+			l.errs = append(l.errs, fmt.Errorf("%s: subgate %s; delete this setting to continue without it, or stay on the Node gateway", name, foreign.lack))
 		}
 		delete(l.given, name)
 	}

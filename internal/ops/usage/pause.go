@@ -39,7 +39,7 @@ func writeHolds(out io.Writer, answers []answer[agentstream.Spending]) error {
 		}
 		switch {
 		case len(lines) == 0:
-			lines = []string{"unattended work may go on"}
+			lines = []string{"unattended work may resume"}
 		case answer.value.Holds[0].Reason != agentstream.HoldPaused:
 			lines[0] = "not paused, but " + lines[0]
 		}

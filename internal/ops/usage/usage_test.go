@@ -111,7 +111,7 @@ func TestTheCommands(t *testing.T) {
 	matches(t, run("usage"), `^Nothing was spent since .*<nil>$`)
 	matches(t, run("pause", "--for", "2h"), `work is paused until \w+ \d+ .*<nil>$`)
 	matches(t, fmt.Sprint(spend(t, g, "s", "goal", 3)), `^held: .*paused`)
-	matches(t, run("resume"), `may go on\n<nil>$`)
+	matches(t, run("resume"), `may resume\n<nil>$`)
 	testbed.Must(t, spend(t, g, "s", "goal", 3))
 	matches(t, run("resume"), `not paused, but .*\$3.00 today`)
 	matches(t, run("usage", "--since", "yesterday", "--by", "model", "--json"), `"key": "claude-opus-5",\s+"calls": 1,.*"usd": 3,.*<nil>$`)
