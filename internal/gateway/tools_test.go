@@ -230,7 +230,7 @@ func TestWhatTheModelGetsOfEachReply(t *testing.T) {
 		{200, `rubbish`, "REFUSED: the host's answer is not a reply"},
 		{403, `{"ok":false,"error":"bad ticket"}`, "REFUSED: the host answered 403 Forbidden: bad ticket"},
 		{307, ``, "REFUSED: the host answered 307"},
-		{0, ``, "REFUSED: the host gave no answer"},
+		{0, ``, "REFUSED: the host gave no answer, so the call may have run"},
 	}
 	var next atomic.Int32
 	host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

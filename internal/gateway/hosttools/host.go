@@ -89,7 +89,7 @@ func (h *Host) post(ctx context.Context, invocation agentstream.Invocation) (rep
 	request.Header.Set(agentstream.TicketHeader, h.ticket)
 	response, err := h.client.Do(request)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return reply, fmt.Errorf("the host gave no answer: %w", failure.Err)
+		return reply, fmt.Errorf("the host gave no answer, so the call may have run: %w", failure.Err)
 	}
 	defer response.Body.Close()
 
