@@ -90,7 +90,7 @@ func pauseOrResume(ctx context.Context, connect connector, words []string) comma
 	case len(spending.Holds) > 0:
 		return commandResult{Text: "Resumed, but a hold remains.\n" + strings.Join(describeHolds(spending), "\n")}
 	default:
-		return commandResult{Text: "Resumed. Held work goes on."}
+		return commandResult{Text: "Resumed. Held work continues."}
 	}
 }
 

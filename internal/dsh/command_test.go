@@ -71,7 +71,7 @@ func testTheSubgateCommand(t *testing.T) {
 		}
 	}
 	expect(owner, "/subgate", `^success: Held \(paused\) · 5h`)
-	expect(owner, "/subgate resume", `^success: Resumed. Held work goes on.$`)
+	expect(owner, "/subgate resume", `^success: Resumed. Held work continues.$`)
 
 	r.play(scripted.Say("Hello."))
 	expectAnswer(t, owner.Prompt("Hello."), "Hello.")

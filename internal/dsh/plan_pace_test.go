@@ -59,7 +59,7 @@ func TestTwoAgentsShareTheWeek(t *testing.T) {
 	remind("monday")
 	expectInOrder(t, slash(counting, "/subgate"), "Held (pace)", "Pace line 49%", "At this rate", "This agent has used about", "--unpaced 12h")
 
-	expectInOrder(t, slash(counting, "/subgate resume --unpaced 1h"), "Resumed. Held work goes on.")
+	expectInOrder(t, slash(counting, "/subgate resume --unpaced 1h"), "Resumed. Held work continues.")
 	testbed.Equal(t, "the week after the pace was lifted", awaitHold(2, agentstream.HoldReserve), "75%")
 	remind("tuesday")
 	remind("wednesday") // By now this agent's gateway knows that the week is past a goal's stop.
