@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/subgate/subgate/internal/rig/scripted"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -112,15 +113,14 @@ func (w *watched) setUp(t *testing.T) {
 	testbed.Equal(t, "the files in which an agent finds the URL", w.must(t, `runuser -u ada -- grep -rls "$1" /etc /var/lib /var/log /run || true`, topic), "")
 	testbed.Equal(t, "the watcher's listening sockets", w.must(t, `pid=$(systemctl show -P MainPID subgate-watch)
 		for inode in $(awk '$4 == "0A" {print $10}' /proc/net/tcp*); do ls -l /proc/$pid/fd | grep "\[$inode\]" || true; done`), "")
-	w.must(t, `subgate status`)
+	w.fails(t, `runuser -u ada -- flock --shared --nonblock /var/lib/subgate-watch true`, "Permission denied")
+	w.must(t, `runuser -u ada -- grep -q /home/ada/.dsh /var/lib/subgate-watch/coverage.json && subgate status`)
 }
 
 func (w *watched) reserve(t *testing.T) {
 	w.send(t, bobPage, "stars", "please pursue <count the stars>")
-	for range 4 {
-		w.awaitRounds(t)
-	}
-	w.model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.85}})
+	w.awaitRounds(t)
+	w.model.SetPlan(scripted.Plan{FiveHour: scripted.Window{Used: 0.85, Resets: time.Now().Add(4 * time.Hour)}})
 	w.must(t, `for agent in ada cy; do subgate ask --agent $agent --attended --no-tools --no-stdin hello; done`)
 	w.awaitOutput(t, `subgate status | grep -c ' reserve$' || true`, "3")
 	contains(t, w.await(t, ": reserve | "), "| default |", "85% used", "bob spent", "`sudo subgate pause bob`")

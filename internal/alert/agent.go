@@ -14,6 +14,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/peer"
 )
 
@@ -93,7 +94,7 @@ func (a *Agent) Observe(ctx context.Context, gateway, guests *agentstream.Client
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		a.DSH.Unreadable = err.Error()
 	}
-	a.DSH.Unwritable = whyUnwritable(home)
+	a.DSH.Unwritable = fileio.WhyUnwritable(home)
 }
 
 func ask(ctx context.Context, client *agentstream.Client) *Gateway {
@@ -121,26 +122,6 @@ func ask(ctx context.Context, client *agentstream.Client) *Gateway {
 		g.Status = &status
 	}
 	return g
-}
-
-const diskIsFull = "its disk is full"
-
-// whyUnwritable returns what keeps a folder's owner from writing to it, as far as that shows without trying.
-func whyUnwritable(dir string) string {
-	var disk unix.Statfs_t
-	var info unix.Stat_t
-	switch {
-	case unix.Statfs(dir, &disk) != nil || unix.Stat(dir, &info) != nil:
-		return ""
-	case disk.Flags&unix.ST_RDONLY != 0:
-		return "its file system is read-only"
-	case disk.Blocks > 0 && disk.Bavail == 0, disk.Files > 0 && disk.Ffree == 0:
-		return diskIsFull
-	case info.Mode&unix.S_IWUSR == 0:
-		return "its owner has no write permission"
-	default:
-		return ""
-	}
 }
 
 // gateways returns those of the agent's gateways whose conditions are this watcher's to report.

@@ -14,8 +14,6 @@ import (
 	"context"
 	"strings"
 	"time"
-
-	"github.com/subgate/subgate/internal/printable"
 )
 
 // Severity says how soon the owner should look.
@@ -78,8 +76,3 @@ const (
 	maxDetailRunes = 300
 	maxReasonRunes = 500
 )
-
-// oneLine returns the start of someone else's text as one printable line.
-func oneLine(text string, limit int) string {
-	return strings.Clone(printable.Line(printable.Cut(text, limit))) // A clone lets the whole text be freed.
-}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 // The kinds of alert. Alert commands see these names.
@@ -164,7 +165,8 @@ func Find(a *Agent, now time.Time) iter.Seq[*Finding] {
 				if f.Kind, f.Agent, f.condition = c.kind, a.Name, c; f.Severity == "" {
 					f.Severity = c.severity
 				}
-				f.cause, f.Text, f.Detail = oneLine(f.cause, maxReasonRunes), oneLine(f.Text, maxReasonRunes), oneLine(f.Detail, maxDetailRunes)
+				f.cause, f.Text, f.Detail = printable.Excerpt(f.cause, maxReasonRunes), printable.Excerpt(f.Text, maxReasonRunes), printable.Excerpt(f.Detail, maxDetailRunes)
+				f.Text = cmp.Or(f.Text, "The bridge reports a problem, and doesn't say what it is.")
 				if !yield(f) {
 					return
 				}

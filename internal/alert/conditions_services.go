@@ -11,6 +11,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/printable"
 )
 
@@ -80,7 +81,7 @@ func storageFails(a *Agent, _ time.Time) (found []Finding) {
 
 // storageFinding treats a full disk as one event for the machine, since the agents usually share it.
 func storageFinding(detail string) Finding {
-	isFull := strings.Contains(detail, diskIsFull) || strings.Contains(detail, syscall.ENOSPC.Error())
+	isFull := strings.Contains(detail, fileio.DiskIsFull) || strings.Contains(detail, syscall.ENOSPC.Error())
 	return Finding{
 		Text: "A folder for state can't be written, so work may stop or be forgotten.", Detail: detail,
 		Advice: "Free some space, or fix the folder's permissions. `df -h` shows the disks.", isMachineWide: isFull,

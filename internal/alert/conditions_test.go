@@ -11,7 +11,7 @@ import (
 )
 
 func reminded(s agenda.Session) agenda.Session {
-	s.ID, s.Reminders = "s", []agenda.Reminder{{Text: "Water them", Due: epoch}}
+	s.ID, s.Reminders = "s", []agenda.Reminder{{ID: "r", Text: "Water them", Due: epoch}}
 	return s
 }
 
@@ -100,7 +100,7 @@ var events = map[string]struct {
 	"a reminder doesn't fire": {func(a *Agent) { a.set(reminded(agenda.Session{})) }, workDelay, `overdue urgent.*"Water them", due at 00:00`},
 	"a reminder doesn't fire while the pace holds a goal": {func(a *Agent) {
 		holdAtGateway(a, agentstream.HoldPace)
-		a.DSH.Sessions[0].Reminders[0].ID, a.DSH.Sessions[0].Hold.Work = "schedule-1", []string{"the goal"}
+		a.DSH.Sessions[0].Reminders[0].ID, a.DSH.Sessions[0].Hold.Work = "schedule-1", []string{`the goal "schedule-1"`, `the reminder schedule-12 "Other"`}
 	}, workDelay, "overdue urgent.*Water them"},
 	"a goal makes no rounds": {
 		func(a *Agent) {
@@ -140,6 +140,7 @@ var events = map[string]struct {
 		},
 		0, "asleep warning.*sleeps until you write",
 	},
+	"a problem has no text":  {func(a *Agent) { a.DSH.Problems = []agenda.Problem{{Kind: "late"}} }, 0, "change warning.*doesn't say"},
 	"the policy has a fault": {func(a *Agent) { a.DSH.Problems = []agenda.Problem{{Kind: agenda.PolicyFault, Text: "Bad key."}} }, 0, "problem urgent.*Bad key"},
 	"the policy is loosened": {func(a *Agent) { a.DSH.Problems = []agenda.Problem{{Kind: agenda.PolicyLoosened, Text: "More."}} }, 0, "change warning.*More"},
 }
@@ -224,4 +225,11 @@ func TestWorkThatOutstaysItsHoldIsOverdue(t *testing.T) {
 	m.agents[0].DSH.Sessions[0].Hold.Until = epoch.Add(time.Hour)
 	m.expect(time.Hour, "held warning")
 	m.expect(workDelay+time.Minute, "overdue urgent.*held work, due at 01:00")
+}
+
+func TestATurnThatWaitsForTheOwnerHidesNoOverdueReminder(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, "ada")
+	m.agents[0].set(reminded(agenda.Session{Hold: &agenda.Hold{Reason: "expired", NeedsHuman: true, Since: epoch, Work: []string{"the turn"}}}))
+	m.expect(workDelay+time.Minute, "overdue", "held")
 }

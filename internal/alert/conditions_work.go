@@ -28,6 +28,8 @@ const (
 var (
 	// limitHolds are the reasons that are limits of the owner's choosing, and so no fault.
 	limitHolds = []string{holdStreak, "day", "hour", "auto-turns", string(agentstream.HoldBudget)}
+	// partialHolds are the reasons that can hold some of a session's work for days, while its reminders should still fire.
+	partialHolds = []string{string(agentstream.HoldPace), "auto-turns", "expired"}
 	// sharedHolds are the reasons that lie outside a session, and so are one event however many sessions they hold.
 	sharedHolds = []string{holdOutage, HoldRateLimit, holdCredential}
 )
@@ -86,15 +88,15 @@ func workOverdue(a *Agent, s *agenda.Session, now time.Time) []Finding {
 	}
 	addReminders := func(held []string) {
 		for _, r := range s.Reminders {
-			if !slices.ContainsFunc(held, func(name string) bool { return strings.Contains(name, r.ID) }) {
+			if !slices.ContainsFunc(held, func(name string) bool { return namesReminder(name, r.ID) }) {
 				add(r.Due, fmt.Sprintf("the reminder %q", r.Text))
 			}
 		}
 	}
 	switch h := s.Hold; {
 	case s.Question != nil:
-	case h != nil && h.Reason == string(agentstream.HoldPace) && !s.Busy && len(h.Work) < maxWorkNames:
-		addReminders(h.Work) // The pace may hold a goal for days, and must not hide a reminder that it doesn't hold.
+	case h != nil && slices.Contains(partialHolds, h.Reason) && !s.Busy && len(h.Work) < maxWorkNames:
+		addReminders(h.Work)
 	case h != nil && !isListedOnly(h) && !isAsleep(h):
 		if !h.NeedsHuman && !a.explains(s, now) {
 			add(h.Until, "held work")
@@ -120,6 +122,12 @@ func workOverdue(a *Agent, s *agenda.Session, now time.Time) []Finding {
 		}
 	}
 	return []Finding{f}
+}
+
+// namesReminder reports whether the name of a piece of work, such as `the reminder a, b "Text"`, has a reminder's ID.
+func namesReminder(name, id string) bool {
+	ids, _, _ := strings.Cut(name, `"`)
+	return slices.Contains(strings.Fields(strings.ReplaceAll(ids, ",", " ")), id)
 }
 
 const stalledAdvice = "Nothing was stopped. Open the session, and stop the turn if it is stuck."

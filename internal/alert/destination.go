@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/subgate/subgate/internal/printable"
 )
 
 // sendTimeout bounds one attempt to deliver an alert.
@@ -49,7 +51,7 @@ func Command(program string, prepare func(ctx context.Context, name string, args
 		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, exec.ErrNotFound) || errors.Is(err, syscall.ENOEXEC):
 			err = fmt.Errorf("%w; it must be one program with no arguments, and a script must start with #!, with no byte order mark, and have Unix line ends", err)
 		case len(stderr) > 0:
-			err = fmt.Errorf("%w: %s", err, oneLine(string(stderr), maxDetailRunes))
+			err = fmt.Errorf("%w: %s", err, printable.Excerpt(string(stderr), maxDetailRunes))
 		}
 		return fmt.Errorf("the alert command %s failed: %w", program, err)
 	}}
@@ -108,7 +110,7 @@ func request(ctx context.Context, client *http.Client, method, address string, h
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusMultipleChoices {
-		return fmt.Errorf("the server answered %s", oneLine(response.Status, maxTitleRunes))
+		return fmt.Errorf("the server answered %s", printable.Excerpt(response.Status, maxTitleRunes))
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/printable"
 	"github.com/subgate/subgate/internal/statefile"
 )
 
@@ -141,7 +142,7 @@ func (k *keptEntry) shortenWork(work *[]string) {
 func (k *keptEntry) shorten(limit int, texts ...*string) {
 	const overhead = 32
 	for _, text := range texts {
-		*text = oneLine(*text, limit)
+		*text = printable.Excerpt(*text, limit)
 		k.size += overhead + len(*text)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/subgate/subgate/internal/jsonx"
+	"github.com/subgate/subgate/internal/printable"
 )
 
 // A watcher inherits events from an earlier release, and the machine's watcher inherits them from a bridge.
@@ -116,7 +117,7 @@ func (w *Watcher) Inherit(agent string, l *Legacy) {
 				m.Kind, m.Severity = c.kind, c.severity
 			}
 			m.Lines = strings.Split(strings.TrimPrefix(Message{Lines: d.Lines}.Text(), "subgate: "), "\n")
-			w.enqueue(&delivery{Message: m, To: oneLine(d.To, maxIDRunes)}, d.Queued)
+			w.enqueue(&delivery{Message: m, To: printable.Excerpt(d.To, maxIDRunes)}, d.Queued)
 		}
 	}
 	for key, stored := range l.entries {
@@ -131,7 +132,7 @@ func (w *Watcher) Inherit(agent string, l *Legacy) {
 		if events++; isQueued[key] {
 			w.memory.Delete(inheritedKey + agent + "/" + id)
 		} else {
-			w.memory.Set(inheritedKey+agent+"/"+id, entry{Event: &event{Kind: oneLine(e.Kind, maxTitleRunes), Raised: e.Raised, Agents: []string{agent}}})
+			w.memory.Set(inheritedKey+agent+"/"+id, entry{Event: &event{Kind: printable.Excerpt(e.Kind, maxTitleRunes), Raised: e.Raised, Agents: []string{agent}}})
 		}
 	}
 }

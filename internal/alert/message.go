@@ -102,14 +102,14 @@ func (f *Finding) Summary() string { return strings.TrimSpace(f.Text + " " + f.d
 // NameSession names a session as its owner knows it. The title is quoted, since the model wrote it.
 func NameSession(s *agenda.Session) string {
 	if s.Title == "" {
-		return "Session " + oneLine(s.ID, maxIDRunes)
+		return "Session " + printable.Excerpt(s.ID, maxIDRunes)
 	}
-	return fmt.Sprintf("Session %q (%s)", printable.Cut(s.Title, maxTitleRunes), oneLine(s.ID, maxIDRunes))
+	return fmt.Sprintf("Session %q (%s)", printable.Cut(s.Title, maxTitleRunes), printable.Excerpt(s.ID, maxIDRunes))
 }
 
 // sentence joins a statement of ours and its reason, which is someone else's text.
 func sentence(statement, reason string) string {
-	return strings.TrimSuffix(statement+": "+strings.TrimSuffix(oneLine(reason, maxDetailRunes), "."), ": ") + "."
+	return strings.TrimSuffix(statement+": "+strings.TrimSuffix(printable.Excerpt(reason, maxDetailRunes), "."), ": ") + "."
 }
 
 func sortedSet(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }

@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"slices"
 	"time"
+
+	"github.com/subgate/subgate/internal/printable"
 )
 
 const (
@@ -140,7 +142,7 @@ func (w *Watcher) drain(ctx context.Context, stop <-chan struct{}, queue []*deli
 		}
 		if err := d.pick(carriers).Send(ctx, d.Message); err != nil {
 			w.log.Error("alert failed", "to", d.To, "error", err, "text", d.Text())
-			d.Attempts, d.Failed, d.Error = d.Attempts+1, now, oneLine(err.Error(), maxDetailRunes)
+			d.Attempts, d.Failed, d.Error = d.Attempts+1, now, printable.Excerpt(err.Error(), maxDetailRunes)
 			w.memory.Set(d.key, entry{Delivery: d})
 		} else {
 			w.log.Info("alert sent", "to", d.To, "text", d.Text())

@@ -108,7 +108,7 @@ func (p *phone) expect(t *testing.T, patterns ...string) []Message {
 func (a *Agent) set(sessions ...agenda.Session) { a.DSH.Sessions = sessions }
 
 func held(id, reason string, since time.Time) agenda.Session {
-	return agenda.Session{ID: id, Title: "Plants", Hold: &agenda.Hold{Reason: reason, Why: "because of " + reason, Work: []string{`the reminder "Water them"`}, Since: since}}
+	return agenda.Session{ID: id, Title: "Plants", Hold: &agenda.Hold{Reason: reason, Why: "because of " + reason, Work: []string{`the reminder r "Water them"`}, Since: since}}
 }
 
 func failed(id string, at time.Time) agenda.Session {

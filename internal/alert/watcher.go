@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/printable"
 	"github.com/subgate/subgate/internal/statefile"
 )
 
@@ -125,7 +126,7 @@ func (p *pass) candidates(isLast bool) map[*condition][]candidate {
 		findings = slices.AppendSeq(findings, Find(a, p.now))
 	}
 	if err := p.memory.Err(); err != nil {
-		f := storageFinding("The record of alerts: " + oneLine(err.Error(), maxDetailRunes))
+		f := storageFinding("The record of alerts: " + printable.Excerpt(err.Error(), maxDetailRunes))
 		f.Kind, f.Severity, f.condition = KindStorage, Urgent, conditionOf(KindStorage)
 		findings = append(findings, &f)
 	}
@@ -266,7 +267,7 @@ func (p *pass) reaches(f *Finding, to string) bool {
 func (p *pass) record(m Message) {
 	p.lastQueued[[2]string{"", m.Kind}] = p.now
 	p.log.Warn("alert", "kind", m.Kind, "severity", m.Severity, "text", m.Text())
-	p.memory.Set(historyKey+rand.Text(), entry{Raised: &Raised{p.now, m.Kind, m.Severity, m.Agents, oneLine(m.Lines[0], maxDetailRunes)}})
+	p.memory.Set(historyKey+rand.Text(), entry{Raised: &Raised{p.now, m.Kind, m.Severity, m.Agents, printable.Excerpt(m.Lines[0], maxDetailRunes)}})
 }
 
 // forget drops the events that have ended, and old history.

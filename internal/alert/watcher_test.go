@@ -12,6 +12,7 @@ import (
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/agenda"
+	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
@@ -50,7 +51,7 @@ func TestAnEventIsRepeatedDailyAndItsEndIsAnnounced(t *testing.T) {
 		sessions = append(sessions, held(fmt.Sprint(i), "outage", epoch.Add(time.Duration(i)*time.Second)))
 	}
 	ada.set(sessions...)
-	got := m.expect(time.Hour, `held urgent subgate: ada: Work is held: because of outage.\n(Session "Plants" \(\d\): the reminder "Water them"\n){5}It is tried.*There are 75 more`)
+	got := m.expect(time.Hour, `held urgent subgate: ada: Work is held: because of outage.\n(Session "Plants" \(\d\): the reminder r "Water them"\n){5}It is tried.*There are 75 more`)
 	testbed.Equal(t, "the sessions", len(got[0].Sessions), 80)
 
 	// Neither a gap of one check nor a DSH that restarts ends it.
@@ -279,7 +280,7 @@ func TestAFullDiskIsOneEventAndOneAgentsFolderHidesNoOthers(t *testing.T) {
 	m.expect(time.Hour, "storage urgent subgate: ada: ")
 	m.agents[1].DSH.Unsaved = true
 	m.expect(time.Hour, "storage urgent subgate: bob: ")
-	m.agents[2].DSH.Unwritable = diskIsFull
+	m.agents[2].DSH.Unwritable = fileio.DiskIsFull
 	m.expect(time.Hour, "storage urgent subgate: cy: ")
 	m.agents[3].Gateway.Status.StateProblem = "write ledger: no space left on device"
 	m.expect(time.Hour)

@@ -260,5 +260,5 @@ func lastReading(week *agentstream.Week) time.Time {
 // shorten returns the start of someone else's text as one printable line.
 func shorten(text string) string {
 	const maxRunes = 200
-	return strings.Clone(printable.Line(printable.Cut(text, maxRunes))) // A clone lets the whole text be freed.
+	return printable.Excerpt(text, maxRunes)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -17,7 +18,6 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/subgate/subgate/internal/alert"
-	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/ops/instance"
 	"github.com/subgate/subgate/internal/ops/report"
 )
@@ -57,7 +57,9 @@ type Service struct {
 // Open returns the service of a machine, which must be closed. It fails if another is running.
 func Open(machine instance.Machine, log *slog.Logger) (*Service, error) {
 	dir := machine.WatchDir()
-	if err := fileio.MakeOpenFolder(dir); err != nil {
+	// Bridges read one file here. If they could open the folder, they could also hold the lock on it that every save takes.
+	const mode = 0o711
+	if err := errors.Join(os.MkdirAll(dir, mode), os.Chmod(dir, mode)); err != nil {
 		return nil, err
 	}
 	lock := flock.New(filepath.Join(dir, "lock"))

@@ -284,8 +284,13 @@ func TestSettings(t *testing.T) {
 		t.Errorf("it printed %q and %v, and the file's mode is %v", printed, err, info.Mode())
 	}
 
-	// A mistake in an edit turns nothing off.
 	m.expect(time.Minute)
+	m.write(settings.ConfigDir+"/alerts.env", "https://ntfy.example/secret?auth=1\n")
+	if _, err := watch.LoadSettings(m.Machine); err == nil || strings.Contains(err.Error(), "secret") {
+		t.Errorf("a line that is only a URL gave %v", err)
+	}
+
+	// A mistake in an edit turns nothing off.
 	m.write(settings.ConfigDir+"/alerts.env", "SUBGATE_ALERT_ULR=x\nSUBGATE_REPORT_AT=off\n")
 	m.write("home/"+me+"/"+agenda.FileName, "{")
 	m.expect(3*time.Minute, "^/it's .*unreadable")
