@@ -108,11 +108,15 @@ func (m *Manager) Close() {
 // UsesGateway reports whether subgate's provider has had a request. A DSH that only uses other providers has no gateway.
 func (m *Manager) UsesGateway() bool { return m.usesGateway.Load() }
 
-// view calls a function with the state and the time, under the lock.
-func (m *Manager) view(use func(st *reconcile.State, now time.Time)) {
+func (m *Manager) locked(use func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	use(m.state, time.Now())
+	use()
+}
+
+// view calls a function with the state and the time, under the lock.
+func (m *Manager) view(use func(st *reconcile.State, now time.Time)) {
+	m.locked(func() { use(m.state, time.Now()) })
 }
 
 // update is like view, and then asks for a pass.

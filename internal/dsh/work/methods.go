@@ -131,7 +131,7 @@ func (m *Manager) reloadUnless(ctx context.Context, at reconcile.Position, isRig
 func (m *Manager) admit(ctx context.Context, step reconcile.Step) (admission reconcile.Admission, err error) {
 	m.reloadUnless(ctx, step.Position, func(st *reconcile.State) bool { return st.Expects(step) })
 	if step.About != nil {
-		m.view(func(st *reconcile.State, _ time.Time) { st.SetGuest(step.Session, m.Guest(*step.About) != nil) })
+		m.locked(func() { m.state.SetGuest(step.Session, m.Guest(*step.About) != nil) })
 	}
 	if step.NeedsStatus() {
 		m.poll(ctx, false)

@@ -64,7 +64,7 @@ func (m *Manager) adoptPolicy(inForce policy.Loaded, fault error) {
 // comparePolicy tells the owner if the policy allows more than the last one that was recorded.
 func (m *Manager) comparePolicy() {
 	var changes, files []string
-	m.view(func(*reconcile.State, time.Time) {
+	m.locked(func() {
 		if m.isPrimary && !m.loaded.IsStrict() {
 			m.records.updateHome(func(h *home) {
 				changes, files, h.Policy = m.loaded.Loosened(h.Policy), m.loaded.Files, m.loaded.Snapshot
@@ -81,7 +81,7 @@ func (m *Manager) comparePolicy() {
 // keep changes what the plugin keeps for the next bridge process.
 func (m *Manager) keep(change func(*kept)) {
 	var k kept
-	m.view(func(*reconcile.State, time.Time) {
+	m.locked(func() {
 		change(&m.kept)
 		k = m.kept
 	})

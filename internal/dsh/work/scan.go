@@ -35,7 +35,7 @@ func (m *Manager) reopenStored() {
 	isFirst := true
 	for wait := minRescan; ; wait = min(2*wait, maxRescan) {
 		var unread map[string]bool
-		m.view(func(*reconcile.State, time.Time) { unread = maps.Clone(m.unread) })
+		m.locked(func() { unread = maps.Clone(m.unread) })
 		if isFirst || len(unread) > 0 {
 			err := m.scan(func(id string) bool { return isFirst || unread[id] })
 			isFirst = isFirst && err != nil
@@ -53,7 +53,7 @@ func (m *Manager) reopenStored() {
 // It never takes over from that other, which may only be restarting: a session must not get a second writer.
 func (m *Manager) claim() bool {
 	var isSecondary bool
-	m.view(func(*reconcile.State, time.Time) { isSecondary = m.kept.Secondary })
+	m.locked(func() { isSecondary = m.kept.Secondary })
 	for {
 		_ = m.records.Load() // The table logs its own errors.
 		if isSecondary || m.isAnotherDSH(m.records.home().Process) {
@@ -68,7 +68,7 @@ func (m *Manager) claim() bool {
 			return false
 		}
 	}
-	m.view(func(*reconcile.State, time.Time) {
+	m.locked(func() {
 		m.isPrimary = true
 		m.records.updateHome(func(h *home) { h.Process = m.process })
 	})
@@ -90,7 +90,7 @@ func (m *Manager) scan(isWanted func(id string) bool) error {
 	for _, s := range stored {
 		revisions[s.ID] = s.Revision
 	}
-	m.view(func(*reconcile.State, time.Time) {
+	m.locked(func() {
 		clear(m.unread)
 		if !m.records.home().Listed {
 			for id := range revisions {
@@ -130,7 +130,7 @@ func (m *Manager) scan(isWanted func(id string) bool) error {
 	}
 	m.reportScan(problemUnreadable, "A session's log can't be read, so that session doesn't wake", unreadable)
 
-	m.view(func(*reconcile.State, time.Time) {
+	m.locked(func() {
 		for id := range maps.Clone(m.unread) {
 			m.leave(id) // Its sub-agents may have been read since.
 		}
@@ -170,7 +170,7 @@ func (m *Manager) read(id, revision string) error {
 	}
 	digest, err := methodRead.Call(m.ctx, m.Conn, sessionRef{id})
 	if err != nil || digest.Header == nil {
-		m.view(func(*reconcile.State, time.Time) { m.leave(id) })
+		m.locked(func() { m.leave(id) })
 		return err
 	}
 	m.open(digest, revision)

@@ -63,7 +63,7 @@ func (m *Mirror) receive(p policy.Policy, message Message, queue string) {
 }
 
 // add tracks a message, which takes the place of any waiting work that it replaces.
-func (m *Mirror) add(message Message, cause string) *Work {
+func (m *Mirror) add(message Message, cause string) {
 	w := &Work{Message: message, State: Queued, Cause: cause, Since: Earliest(m.LastAt, message.Due)}
 	for _, earlier := range m.where(w.replaces) {
 		w.Since, w.Setback = Earliest(w.Since, earlier.Since), earlier.Setback
@@ -73,7 +73,6 @@ func (m *Mirror) add(message Message, cause string) *Work {
 		m.Rounds.Idle = 0 // The goal has news.
 	}
 	m.Work = append(m.Work, w)
-	return w
 }
 
 // claim notes a message that a step has taken from the inbox.

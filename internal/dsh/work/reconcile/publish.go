@@ -23,8 +23,7 @@ func (p *pass) publish(f *family) {
 	standing := p.policy.Standing(&root.mirror.Tally, p.now)
 	entry := agenda.Session{
 		ID: root.id, Title: root.mirror.Title, Guest: root.isGuest, Counts: p.counts(root, standing),
-		Reminders: listed(p.remindersOf(root)),
-		Failures:  slices.DeleteFunc(slices.Clone(root.record.Failures), func(f agenda.Failure) bool { return p.now.Sub(f.At) > failureLife }),
+		Reminders: listed(p.remindersOf(root)), Failures: root.record.recentFailures(p.now),
 	}
 	if !p.isArchived(root) {
 		entry.Goal = p.goalEntry(f)
@@ -49,7 +48,8 @@ func (p *pass) listedHolds(f *family) (holds []*hold) {
 			}
 		}
 	}
-	slices.SortStableFunc(holds, func(a, b *hold) int { return slices.Index(quietReasons, a.reason) - slices.Index(quietReasons, b.reason) })
+	quietness := func(h *hold) int { return slices.Index(quietReasons, h.reason) }
+	slices.SortStableFunc(holds, func(a, b *hold) int { return quietness(a) - quietness(b) })
 	return holds
 }
 

@@ -135,11 +135,15 @@ func (st *State) recordOutcome(s *session, o mirror.Outcome, now time.Time) {
 		return
 	}
 	failure := failureOf(o)
-	failures := slices.DeleteFunc(slices.Clone(root.record.Failures), func(f agenda.Failure) bool { return now.Sub(f.At) > failureLife })
-	root.record.Failures = append(failures[max(len(failures)-maxFailures+1, 0):], failure)
+	failures := append(root.record.recentFailures(now), failure)
+	root.record.Failures = failures[max(len(failures)-maxFailures, 0):]
 	st.save(root)
 	st.journal(root, agenda.WorkFailed, o.Work, "", o.At)
 	st.notice("failed", root, "Work has stopped, and won't be tried again: "+failure.Why+".\n"+list(o.Work)+"\n"+failure.Advice)
+}
+
+func (r *Record) recentFailures(now time.Time) []agenda.Failure {
+	return slices.DeleteFunc(slices.Clone(r.Failures), func(f agenda.Failure) bool { return now.Sub(f.At) > failureLife })
 }
 
 // hasHad reports whether a failure is listed, or has been pushed off the list by later ones.
