@@ -258,6 +258,25 @@ func TestWhatTheModelGetsOfEachReply(t *testing.T) {
 	testbed.Equal(t, "a redirect was followed", followed.Load(), false)
 }
 
+func TestTheHostsResultReplacesOneWhoseReplyWasLost(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	host := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer host.Close()
+	r := toolless(user("go"))
+	r.ConversationID, r.Bridge = "lost", &agentstream.Bridge{URL: host.URL, Ticket: "t", Tools: []agentstream.Tool{echoTool}}
+	use := scripted.Use("mcp__dsh__echo", object{})
+	_, results := useTools(t, g, r, use)
+	contains(t, "the first result", spell(results[0]), "the host gave no answer")
+
+	result := block{Type: agentstream.BlockToolResult, ToolUseID: use.ID, Content: content{agentstream.TextBlock("it was paid")}}
+	r.Messages = append(r.Messages, message{Role: agentstream.RoleAssistant, Content: content{use}}, message{Role: agentstream.RoleUser, Content: content{result}})
+	ask(t, g, r)
+	seen := strings.Join(transcript(g.Model.LastCall().Messages), "\n")
+	contains(t, "what the model saw", seen, "it was paid")
+	lacks(t, "what the model saw", seen, "the host gave no answer")
+}
+
 // longServer is an MCP server whose one tool answers with as many characters as it is asked for.
 const longServer = `#!/bin/sh
 while read -r line; do

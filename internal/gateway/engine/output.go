@@ -114,6 +114,8 @@ type ToolResult struct {
 	IsError bool
 	// EndTurn ends the turn after this batch of calls. The engine ignores it on an error.
 	EndTurn bool
+	// Substitute means that the gateway made the result up, because the host's reply did not arrive.
+	Substitute bool
 }
 
 // BatchEnded says that the tool calls of one message are over.

@@ -54,6 +54,8 @@ func (c *Catalog) Prepare(ctx context.Context, name, callID string, args jsontex
 type Outcome struct {
 	Content []agentstream.MCPBlock
 	Refused bool
+	// Substitute means that no valid reply arrived, so that the host may know of a result that this is not.
+	Substitute bool
 	// Warning, if set, tells the caller about a part of the result that the model doesn't receive.
 	Warning string
 	// Messages are those that the user sent during the call.
@@ -69,7 +71,9 @@ func Refusal(reason error) Outcome {
 func (h *Host) Invoke(ctx context.Context, invocation agentstream.Invocation) Outcome {
 	reply, err := h.post(ctx, invocation)
 	if err != nil {
-		return Refusal(err)
+		outcome := Refusal(err)
+		outcome.Substitute = true
+		return outcome
 	}
 	outcome := outcomeOf(reply, invocation.Tool)
 	outcome.Messages = reply.Messages

@@ -90,7 +90,9 @@ func (l *Lease) Next(ctx context.Context) (engine.Output, error) {
 			for _, block := range result.Content {
 				returned.Bytes += len(block.Text) + len(block.Data)
 			}
-			l.note(returned)
+			if !result.Substitute { // Otherwise the host's own result replaces it, if a later request has one.
+				l.note(returned)
+			}
 			answer(result)
 		}
 		return output, nil

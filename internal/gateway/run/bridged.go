@@ -108,7 +108,7 @@ func (r *run) post(ctx context.Context, group []*call) {
 
 func (r *run) invoke(ctx context.Context, invocation agentstream.Invocation) engine.ToolResult {
 	outcome := r.Host.Invoke(ctx, invocation)
-	result, warning := engine.ToolResult{Content: outcome.Content, IsError: outcome.Refused}.Fit(invocation.Tool)
+	result, warning := engine.ToolResult{Content: outcome.Content, IsError: outcome.Refused, Substitute: outcome.Substitute}.Fit(invocation.Tool)
 	for _, warning := range []string{outcome.Warning, warning} {
 		if warning != "" {
 			r.warn("%s", warning)
