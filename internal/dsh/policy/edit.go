@@ -20,7 +20,7 @@ const firstPreambleEnd = "# A key set here wins over shared.yml in this folder. 
 
 // WriteDefault writes a commented policy that sets nothing, unless dir already has a file that applies to the agent.
 // In a file that an earlier release generated, it comments out the keys that still have their defaults.
-// It returns the path of the file that has the last word.
+// It returns the path of the file that takes precedence.
 func WriteDefault(dir, agent string) (path string, created bool, err error) {
 	files := readFiles(dir, agent)
 	if len(files) == 0 {

@@ -36,7 +36,7 @@ var keys = []key{
 	},
 	{
 		name: "maxConsecutiveCount", heading: headingLimits,
-		meaning: "Wake-ups in a row with no word from a human.",
+		meaning: "Wake-ups in a row with no message from a person.",
 		field:   func(p *Policy) field { return count{&p.MaxStreak, 1} },
 	},
 	{
@@ -56,7 +56,7 @@ var keys = []key{
 	},
 	{
 		name: "maxAutoTurnsCount", heading: headingLimits,
-		meaning: "Unattended turns other than wake-ups since the last attended one, for a session and its sub-agents together.",
+		meaning: "Unattended turns other than wake-ups since your last message, for a session and its sub-agents together.",
 		field:   func(p *Policy) field { return count{&p.MaxAutoTurns, 1} },
 	},
 	{
@@ -91,12 +91,12 @@ var keys = []key{
 	},
 	{
 		name: "humanKinds", heading: headingRules,
-		meaning: "The kinds of message source that count as a word from a human.",
+		meaning: "The kinds of message source that count as a person's message.",
 		field:   func(p *Policy) field { return kinds{&p.HumanKinds} },
 	},
 	{
 		name: "intervalMode", oldName: "rezhimIntervala", heading: headingRules,
-		meaning: "With ladder, each wake-up in a row puts the next one a step further off; with even, it doesn't.",
+		meaning: "With ladder, each wake-up in a row delays the next by one more step; with even, it doesn't.",
 		field:   func(p *Policy) field { return mode{&p.Mode} },
 	},
 	{
@@ -111,7 +111,7 @@ var keys = []key{
 	},
 	{
 		name: "compactBeforeSleep", oldName: "szhimatIstoriyuPeredUdarom", heading: headingRules,
-		meaning: "Whether to compact a long session while its cache is warm, if it next wakes after the cache's end.",
+		meaning: "Whether to compact a long session while its cache is warm, if it next wakes after the cache expires.",
 		field:   func(p *Policy) field { return flag{&p.CompactBeforeSleep} },
 	},
 	{

@@ -11,7 +11,7 @@ import (
 	"github.com/subgate/subgate/internal/fileio"
 )
 
-// maxFileBytes is some hundred times the size of a policy with a comment on every key.
+// maxFileBytes is several hundred times the size of a policy with a comment on every key.
 const maxFileBytes = 256 << 10
 
 // ErrNoFile means that the folder has neither a shared policy nor the agent's own.
@@ -20,9 +20,9 @@ var ErrNoFile = errors.New("no policy file")
 // Loaded is a policy and where it came from.
 type Loaded struct {
 	Policy
-	// Files are those that were merged, the weakest first. The strict policy has none.
+	// Files are those that were merged, in rising order of precedence. The strict policy has none.
 	Files []string
-	// Snapshot is what they held.
+	// Snapshot is the content of those files.
 	Snapshot Snapshot
 
 	origins map[string]Place // by key name
@@ -38,10 +38,10 @@ func Load(dir, agent string) (Loaded, error) {
 	return merge(dir, agent, readFiles(dir, agent))
 }
 
-// Snapshot is an agent's policy files as they were at one time. It survives a trip through JSON.
+// Snapshot is an agent's policy files as they were at one time. It can be stored as JSON.
 type Snapshot []file
 
-// file is what reading one policy file gave. It is comparable, so that an edit is easy to see.
+// file is the result of reading one policy file. It is comparable, so that an edit is easy to detect.
 type file struct {
 	Path    string `json:"path"`
 	Own     bool   `json:"own"` // the agent's, not the shared one

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Loosened lists the keys by which a policy allows more than the one that some files gave, each
+// Loosened lists the keys by which a policy allows more than that of an earlier snapshot, each
 // with its old and new value. It lists none if either is the strict policy, which no one chose.
 func (l Loaded) Loosened(earlier Snapshot) (changes []string) {
 	was, fault := merge("", "", earlier)

@@ -20,7 +20,7 @@ const (
 	Even   Mode = "even"   // always the same
 )
 
-// maxFloor keeps the ladder of an extravagant policy from overflowing a duration.
+// maxFloor keeps the ladder of a policy with very large values from overflowing a duration.
 const maxFloor = 100 * year
 
 // Policy is a complete set of limits. Start from [Default] or [Strict].
@@ -88,7 +88,7 @@ func Strict() Policy {
 	return p
 }
 
-// Floor returns the least delay of a one-shot reminder after so many wake-ups in a row.
+// Floor returns the least delay of a one-shot reminder after the given number of wake-ups in a row.
 func (p Policy) Floor(streak int) time.Duration {
 	if p.Mode == Even {
 		return p.EvenInterval

@@ -18,7 +18,7 @@ const (
 	blindDelay = day
 	// thisSession is the one target of a reminder whose wake-ups count for the session that set it.
 	thisSession = "this_session"
-	// retryTime is how long a time that a refusal suggests stays good.
+	// retryTime is how long the time that a refusal suggests remains valid.
 	retryTime = 2 * time.Minute
 )
 
@@ -68,7 +68,7 @@ func (p Policy) decideReminder(t *Tally, call Call, args arguments, now time.Tim
 			v = refuse("the limits don't know the argument %q; leave it out, and say when with after_seconds, at, every_seconds or rrule", name)
 		}
 		if v.Refusal != "" && verdict.Refusal != "" {
-			return Verdict{Refusal: verdict.Refusal} // No one rewrite would mend both.
+			return Verdict{Refusal: verdict.Refusal} // A single rewrite can't fix both arguments.
 		} else if v.Refusal != "" {
 			verdict = v
 		}
@@ -141,7 +141,7 @@ func delay(args arguments, name, asked string, granted any, why, passes string) 
 	args[name] = granted
 	v := refuse("%s %s is too soon, because %s. Call again with %s, or any later time", name, asked, why, passes)
 	v.Note = fmt.Sprintf("A host limit delayed this reminder: you asked for %s %s and got %v, because %s.", name, asked, granted, why)
-	// What came from JSON goes back to it; and without Delayed the call is only refused.
+	// Arguments that were parsed from JSON always encode. If they didn't, Delayed would be empty and the call refused.
 	v.Delayed, _ = json.Marshal(args, jsonx.Options, json.Deterministic(true))
 	return v
 }

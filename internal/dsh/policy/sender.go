@@ -47,7 +47,7 @@ func (s Sender) Name() string {
 // IsScheduler reports whether the message is a wake-up.
 func (s Sender) IsScheduler() bool { return s.Name() == kindSchedule }
 
-// IsJob reports whether the message tells of a background job that has ended.
+// IsJob reports whether the message reports the end of a background job.
 func (s Sender) IsJob() bool { return s.Name() == "tool-jobs" }
 
 // IsAgent reports whether another agent sent the message, a sub-agent included.

@@ -21,7 +21,7 @@ const (
 // Limit is a limit that a session has reached.
 type Limit struct {
 	Reason Reason
-	// Lifts is when there is room again. It is zero if no time will do.
+	// Lifts is when the limit lifts. It is zero if waiting won't lift it.
 	Lifts time.Time
 
 	words string
@@ -71,7 +71,7 @@ func (s Standing) Has(reason Reason) bool {
 	return slices.ContainsFunc(s.Reached, func(l Limit) bool { return l.Reason == reason })
 }
 
-// Why puts the limits that are reached into words.
+// Why describes the limits that are reached.
 func (s Standing) Why() string {
 	words := make([]string, len(s.Reached))
 	for i, limit := range s.Reached {
