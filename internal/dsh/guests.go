@@ -2,8 +2,10 @@ package dsh
 
 import (
 	"context"
+	"os"
 	"slices"
 
+	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/lineage"
 	"github.com/subgate/subgate/internal/dsh/profile"
@@ -32,6 +34,7 @@ type sessionRef struct {
 // It comes before any other use of the config.
 func startGuests(h *host.Host, profileName string) (stop func(), err error) {
 	settings := h.Config
+	settings.ApplyVariables(config.GetenvIn(os.Environ()))
 	record, err := lineage.Open(settings.Home, h.Log)
 	if err != nil {
 		return nil, err

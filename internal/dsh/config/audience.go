@@ -19,7 +19,7 @@ const (
 )
 
 // `subgate agent add` sets these variables in DSH's environment. They add to the profile's keys,
-// so that no edit of the profile can turn the guests that they name into the owner.
+// so a patch that replaces the row's config can't drop them.
 const (
 	GuestPrefixesVariable = "SUBGATE_GUEST_PREFIXES"
 	OwnerPrefixesVariable = "SUBGATE_OWNER_PREFIXES"
@@ -43,6 +43,19 @@ func withoutWildcard(prefix string) string {
 		return prefix
 	}
 	return strings.TrimSuffix(prefix, "*")
+}
+
+// GetenvIn returns a lookup in a list of NAME=value that ignores letter case, as `subgate agent add` does.
+// Otherwise a name in the wrong case would look right to the operator, and leave guests on the plan.
+func GetenvIn(environ []string) func(string) string {
+	return func(name string) (value string) {
+		for _, entry := range environ {
+			if key, text, _ := strings.Cut(entry, "="); strings.EqualFold(key, name) {
+				value = text
+			}
+		}
+		return value
+	}
 }
 
 // ApplyVariables adds the guests and the owner's prefixes that a DSH's environment names.
@@ -75,7 +88,9 @@ func (c *Config) addGuest(prefix string) {
 }
 
 func (c *Config) addOwner(prefix string) {
-	c.OwnerPrefixes = append(c.OwnerPrefixes, prefix)
+	if !slices.Contains(c.OwnerPrefixes, prefix) {
+		c.OwnerPrefixes = append(c.OwnerPrefixes, prefix)
+	}
 	c.dropUnlistedGuest(prefix)
 }
 

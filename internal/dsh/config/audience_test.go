@@ -90,3 +90,14 @@ func TestOnlyAnExplicitSettingEndsPublicService(t *testing.T) {
 		}
 	}
 }
+
+func TestVariablesAreReadInAnyCase(t *testing.T) {
+	t.Parallel()
+	c, _ := parse(t, `{}`, nil)
+	for range 2 {
+		c.ApplyVariables(config.GetenvIn([]string{"SUBGATE_PUBLIC=false", "Subgate_Public=true", "subgate_owner_prefixes=me-"}))
+	}
+	if c.FindGuest([]string{"webchat-fay"}, false) == nil || !slices.Equal(c.OwnerPrefixes, []string{"me-"}) {
+		t.Errorf("the guests are %v, and the owner's prefixes %v", c.Guests, c.OwnerPrefixes)
+	}
+}

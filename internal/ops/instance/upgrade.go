@@ -63,7 +63,7 @@ func (m Machine) Upgrade(ctx context.Context, users []string, wait time.Duration
 				failures[n] = fmt.Errorf("%s was not restarted, since it couldn't start again: %w", i.User, err)
 				return
 			}
-			failures[n] = errors.Join(m.upgradePolicy(i), m.start(ctx, i, restart{always: true, wait: wait}, out))
+			failures[n] = errors.Join(m.recordResidence(i.User), m.upgradePolicy(i), m.start(ctx, i, restart{always: true, wait: wait}, out))
 		})
 	}
 	upgrading.Wait()

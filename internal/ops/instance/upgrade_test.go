@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"os/user"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -85,6 +86,9 @@ func TestUpgrade(t *testing.T) {
 		err := m.Upgrade(t.Context(), nil, time.Millisecond, io.Discard)
 		if all := strings.Join(*asked, "\n"); err != nil || !strings.Contains(all, "restart gateway@") || strings.Contains(all, "subgate-dsh@") {
 			t.Errorf("got %v, and systemd was told:\n%s", err, all)
+		}
+		if recorded, _ := filepath.Glob(m.residenceFile("*")); len(recorded) != 1 {
+			t.Errorf("the agents recorded as this machine's are %v", recorded)
 		}
 	})
 }
