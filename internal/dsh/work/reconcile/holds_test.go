@@ -506,3 +506,17 @@ func TestSleepAndCompaction(t *testing.T) {
 		w.expectTime(fmt.Sprint(name, ": it was compacted"), w.timeTo(reconcile.Compact), tt.want)
 	}
 }
+
+func TestNeitherAGuestsSessionNorAClosedOneIsKeptWarm(t *testing.T) {
+	t.Parallel()
+	w, s := newWorld(t)
+	s.remind("tick", 2*time.Hour)
+	w.open("guest", "").remind("tick", 2*time.Hour)
+	if w.sleeps["main"].Until.IsZero() || !w.sleeps["guest"].Until.IsZero() {
+		t.Errorf("the sleeps are %+v", w.sleeps)
+	}
+	w.state.Close("main", w.now)
+	if w.pass(); !w.sleeps["main"].Until.IsZero() {
+		t.Errorf("the closed session has the sleep %+v", w.sleeps["main"])
+	}
+}

@@ -13,10 +13,10 @@ const minCompactTokens = 40_000
 
 // rest looks after the prompt cache of a family's sleeping sessions. A session that is to be compacted is not kept warm.
 func (p *pass) rest(f *family) {
-	willCompact := p.compact(f)
+	isKeptWarm := !p.compact(f) && p.policy.KeepWarm && !f.root.isGuest && !p.isArchived(f.root)
 	for _, s := range f.members() {
 		var sleep warm.Sleep
-		if isAsleep := s.isWaiting || !s.mirror.Turn.Open; isAsleep && p.policy.KeepWarm && !p.isArchived(s) && !willCompact {
+		if isAsleep := s.isWaiting || !s.mirror.Turn.Open; isAsleep && isKeptWarm {
 			sleep.Until = p.wakesAt(s, f.plans[s])
 			sleep.AwaitsJob = !s.isWaiting && (len(s.record.Jobs) > 0 || slices.ContainsFunc(f.subAgents, func(c *session) bool { return c.parent == s.id }))
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/subgate/subgate/internal/dsh/host"
 	"github.com/subgate/subgate/internal/dsh/policy"
+	"github.com/subgate/subgate/internal/dsh/warm"
 	"github.com/subgate/subgate/internal/dsh/work/mirror"
 )
 
@@ -223,6 +224,9 @@ func (st *State) Close(id string, now time.Time) {
 	if st.touch(s); s.isLive {
 		s.isLive, s.isWaiting, s.record.Process = false, false, ""
 		st.save(s)
+		if len(st.reminders[id]) == 0 { // Only a reminder in DSH's own store can wake a closed session.
+			put(&st.actions.Sleeps, id, warm.Sleep{})
+		}
 		if s.parent == "" {
 			(&pass{State: st, now: now}).publish(&family{root: s, plans: map[*session]plan{s: st.plan(s, now)}})
 		}
