@@ -336,6 +336,11 @@ func TestAHeldSubAgentAndTheOwnersMessage(t *testing.T) {
 		if w.expectAsked(want); child.isWaiting() != (want != "") {
 			t.Errorf("after %s, waiting is %t", opener.Name(), child.isWaiting())
 		}
+		if opener == person { // Once they have left again, their queued message ends nothing.
+			w.wait(11 * time.Minute)
+			child.fail("HELD_RESERVE", time.Hour)
+			w.expectAsked("")
+		}
 	}
 }
 

@@ -113,6 +113,8 @@ func (p *pass) mustYield(f *family, s *session) bool {
 	switch {
 	case lead == nil || lead.State == mirror.Parked || p.isWithdrawn(f.root, lead):
 		return true
+	case s != f.root && p.demand(f.root, true, p.now).Unattended:
+		return false // A queued message whose writer has left would only be held too, and the sub-agents' work would be lost.
 	case m.WaitingPerson() != nil:
 		// Mail that has a receipt is first given the chance to finish, now that a person is present.
 		return !lead.Receipt || lead.IsPersons() || s != f.root || h != nil && (h.retryAt.IsZero() || h.retryAt.Sub(p.now) > recoveryDelay)
