@@ -20,6 +20,7 @@ import (
 	"github.com/subgate/subgate/internal/fileio"
 	"github.com/subgate/subgate/internal/gateway/settings"
 	"github.com/subgate/subgate/internal/ops/envfile"
+	"github.com/subgate/subgate/internal/ops/fileperm"
 	"github.com/subgate/subgate/internal/ops/instance"
 )
 
@@ -186,7 +187,23 @@ func resolveCommand(ctx context.Context, command string, agents []*instance.Agen
 			return "", err
 		}
 	}
-	return path, nil
+	return path, checkOwnedByRoot(path)
+}
+
+// checkOwnedByRoot refuses a program that a user owns, or whose folders one does, since that user may become an agent later.
+func checkOwnedByRoot(program string) error {
+	target, err := filepath.EvalSymlinks(program)
+	if err != nil {
+		return err
+	}
+	for _, path := range []string{program, target} {
+		for ; path != "/"; path = filepath.Dir(path) {
+			if info, err := os.Lstat(path); err != nil || fileperm.Owner(info) != 0 {
+				return cmp.Or(err, fmt.Errorf("every agent would run %s, so root must own %s; put the program in /usr/local/bin", program, path))
+			}
+		}
+	}
+	return nil
 }
 
 // describe says where alerts go, and shows no more of a URL than its host.

@@ -1,6 +1,7 @@
 package watch_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -242,6 +243,11 @@ func TestACommandRunsAsTheAgentAndNeverAsRoot(t *testing.T) {
 	testbed.Must(t, os.Chmod(command, 0o777))
 	if _, err := m.set(map[string]string{watch.SettingCommand: command}); !strings.Contains(fmt.Sprint(err), "daemon could replace") {
 		t.Errorf("a command that an agent can change gave %v", err)
+	}
+	testbed.Must(t, os.Remove(filepath.Join(m.Root, settings.ConfigDir, "instance-root.env")))
+	testbed.Must(t, errors.Join(os.Chmod(command, 0o755), os.Chown(command, 54321, 54321)))
+	if _, err := m.set(map[string]string{watch.SettingCommand: command}); !strings.Contains(fmt.Sprint(err), "root must own") {
+		t.Errorf("a command that a future agent can change gave %v", err)
 	}
 }
 
