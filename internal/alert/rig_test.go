@@ -78,7 +78,7 @@ func (m *machine) restart() {
 // pass lets time pass, with a check four times a minute, or less often if the time is long.
 func (m *machine) pass(d time.Duration) {
 	for end := m.now.Add(d); m.now.Before(end); {
-		m.now = m.now.Add(max(checkInterval, d/200))
+		m.now = m.now.Add(min(max(checkInterval, d/30), end.Sub(m.now)))
 		m.Check(context.Background(), m.agents, m.now)
 		m.Wait()
 	}
