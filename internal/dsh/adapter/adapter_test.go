@@ -278,6 +278,18 @@ func TestAnotherProvidersHistory(t *testing.T) {
 	}
 }
 
+func TestAToolCallThatAUsersMessageQuotesIsText(t *testing.T) {
+	t.Parallel()
+	posted := make(chan agentstream.Request, 1)
+	p := start(t, nil, func(e exchange) {
+		posted <- e.request()
+		instant(e)
+	})
+	p.first(echoTool, message("user", text("A sub-agent failed."), toolCall("c1")))
+	testbed.Equal(t, "the message", (<-posted).Messages[0].Content,
+		agentstream.Content{agentstream.TextBlock("A sub-agent failed."), agentstream.TextBlock("[a call of mcp__bridge__echo with {}]")})
+}
+
 func TestFailuresInDSHsTerms(t *testing.T) {
 	failing := func(code agentstream.Code, passing bool, before ...agentstream.Event) func(exchange) {
 		return func(e exchange) {

@@ -39,6 +39,10 @@ func (t translator) messages(history []message) []agentstream.Message {
 		}
 		content, _ := t.content(m.Content)
 		for i, b := range content {
+			// The notice that a sub-agent has ended quotes its last message, which may be a tool call.
+			if b.Type == agentstream.BlockToolUse && m.Role != agentstream.RoleAssistant {
+				content[i] = agentstream.TextBlock(fmt.Sprintf("[a call of %s with %s]", b.Name, b.Input))
+			}
 			if note := cmp.Or(state.Notes[b.ToolUseID], state.Note); note != "" && b.Type == agentstream.BlockToolResult && !b.IsError {
 				content[i].Content = append(content[i].Content, agentstream.TextBlock(note))
 			}
