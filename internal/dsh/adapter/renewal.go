@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"time"
 
 	"github.com/subgate/subgate/agentstream"
@@ -78,9 +77,6 @@ func (a *Adapter) LastRequest(session string) (request *agentstream.Request) {
 // so the gateway leaves that session's engine and transcript as they are.
 func (a *Adapter) Renew(ctx context.Context, request *agentstream.Request) (*agentstream.Answer, error) {
 	defer a.conversations.touch()
-	if a.host.Guest(host.Session{ID: request.ForkOf}) != nil {
-		return &agentstream.Answer{}, errors.New("the session is now a guest's")
-	}
 	request.OneShot, request.ToolUse, request.MaxTurns = true, agentstream.ToolsRefuse, 1
 	request.Cause, request.Unattended, request.Scheduled = warm.Cause, true, true
 	if request.Bridge != nil {
