@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/rig/scripted"
@@ -26,7 +27,7 @@ const (
 	remindLater     task = "remind-later"     // a chore, and a reminder in eight hours
 	cancelReminder  task = "cancel-reminder"  // deletes that reminder
 	startBuild      task = "start-build"      // a chore, and a background job
-	startGoal       task = "start-goal"       // creates a goal, each of whose rounds is a chore
+	startGoal       task = "start-goal"       // creates a goal of sixteen rounds, each of which is a chore
 )
 
 func (t task) String() string { return "[[" + string(t) + "]]" }
@@ -41,8 +42,8 @@ const (
 )
 
 var (
-	taskName   = regexp.MustCompile(`\[\[([a-z-]+)\]\]`)
-	reminderID = regexp.MustCompile(`schedule-\d+`)
+	taskName    = regexp.MustCompile(`\[\[([a-z-]+)\]\]`)
+	newReminder = regexp.MustCompile(`"id":"(schedule-\d+)","kind":"after".*?"scheduledAt":"([^"]+)"`)
 )
 
 // callKind says what a model call is for.
@@ -61,8 +62,13 @@ type agent struct {
 	// planned has the rest of each open turn's replies, by the ID of the tool call whose result they await.
 	planned                         map[string][]scripted.Reply
 	ids, wakeUps, streak, summaries int
-	// reminder is the ID of the last reminder that was set, until it is deleted.
-	reminder string
+	// reminders has the one-shot reminders that have yet to wake the agent. They fall due in the order in which they are set.
+	reminders []reminder
+}
+
+type reminder struct {
+	id  string
+	due time.Time
 }
 
 func (a *agent) reply(call *scripted.Call) (scripted.Reply, callKind) {
@@ -81,8 +87,9 @@ func (a *agent) reply(call *scripted.Call) (scripted.Reply, callKind) {
 	var replies []scripted.Reply
 	if results := call.Results(); len(results) > 0 {
 		replies = a.planned[results[0].ToolUseID]
-		if text := scripted.Text(results); strings.Contains(text, "scheduledAt") {
-			a.reminder = reminderID.FindString(text)
+		if set := newReminder.FindStringSubmatch(scripted.Text(results)); set != nil {
+			due, _ := time.Parse(time.RFC3339, set[2]) // With the zero time, the day would wait for it and fail.
+			a.reminders = append(a.reminders, reminder{set[1], due})
 		}
 	} else {
 		history := call.History()
@@ -94,11 +101,27 @@ func (a *agent) reply(call *scripted.Call) (scripted.Reply, callKind) {
 	return replies[0], stepCall
 }
 
-// takeReminder returns the ID of the pending reminder, for its deletion.
-func (a *agent) takeReminder() (id string) {
+// nextWakeUp returns when the next one-shot reminder is due, or limit if that is sooner.
+func (a *agent) nextWakeUp(limit time.Time) time.Time {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	id, a.reminder = a.reminder, ""
+	if len(a.reminders) > 0 && a.reminders[0].due.Before(limit) {
+		return a.reminders[0].due
+	}
+	return limit
+}
+
+// takeReminder returns the ID of the next reminder, which the caller deletes.
+func (a *agent) takeReminder() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.takeReminderLocked()
+}
+
+func (a *agent) takeReminderLocked() (id string) {
+	if len(a.reminders) > 0 {
+		id, a.reminders = a.reminders[0].id, a.reminders[1:]
+	}
 	return id
 }
 
@@ -116,6 +139,7 @@ func (a *agent) plan(message string) []scripted.Reply {
 		a.streak = 0
 		return a.work(4, usualResultBytes, append(a.deleteReminder(), remind(watch, "after_seconds", ladderSeconds))...)
 	case watch:
+		a.takeReminderLocked()
 		a.wakeUps, a.streak = a.wakeUps+1, a.streak+1
 		next := remind(watch, "after_seconds", ladderSeconds*(a.streak+1))
 		if a.wakeUps%4 == 0 {
@@ -131,6 +155,7 @@ func (a *agent) plan(message string) []scripted.Reply {
 	case scheduleNightly:
 		return a.work(1, 600, remind(routine, "every_seconds", 86_400))
 	case routine:
+		a.takeReminderLocked()
 		return a.work(6, usualResultBytes)
 	case remindLater:
 		return a.work(4, usualResultBytes, remind(routine, "after_seconds", 8*3600))
@@ -139,19 +164,17 @@ func (a *agent) plan(message string) []scripted.Reply {
 	case startBuild:
 		return a.work(4, usualResultBytes, a.use("bash", object{"command": "cat " + buildPipe, "description": "Build", "run_in_background": true}))
 	case startGoal:
-		return a.work(1, 600, a.use("create_goal", object{"objective": chore.String()}))
+		return a.work(1, 600, a.use("create_goal", object{"objective": chore.String(), "max_goal_rounds": 16}))
 	default:
 		return a.work(4, usualResultBytes)
 	}
 }
 
 func (a *agent) deleteReminder() []agentstream.Block {
-	if a.reminder == "" {
-		return nil
+	if id := a.takeReminderLocked(); id != "" {
+		return []agentstream.Block{a.use("schedule_delete", object{"id": id})}
 	}
-	deletion := a.use("schedule_delete", object{"id": a.reminder})
-	a.reminder = ""
-	return []agentstream.Block{deletion}
+	return nil
 }
 
 // work returns a turn that fetches so many results, one model call each, and then answers. The first call also makes the extra ones.

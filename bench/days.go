@@ -22,9 +22,6 @@ type day struct {
 	cacheLife time.Duration
 	// gatewayEnv adds to the gateway's settings.
 	gatewayEnv []string
-	// weekPerStep is the part of the plan's week that each step of a turn uses, once the model has a plan.
-	// Renewals and rewrites add nothing, so that the same steps are held with and without them.
-	weekPerStep float64
 	// compacts sets compactBeforeSleep. The SDK has no such thing, so its day is the one without.
 	compacts bool
 }
@@ -39,8 +36,8 @@ var days = []day{
 	{name: "Builds that all outlast their renewals", days: 2, warmUp: 1, play: playBuilds(6*time.Hour, 6*time.Hour)},
 	{name: "Many short sessions", days: 1, play: playShortSessions},
 	{name: "Reminders that get deleted", days: 2, warmUp: 1, play: playDeletedReminders},
-	{name: "Always on, with an API key", days: 2, warmUp: 1, play: playAlwaysOn, hasAPIKey: true},
-	{name: "A goal that the pace holds", days: 2, warmUp: 1, play: playPacedGoal, gatewayEnv: []string{"GATEWAY_SHARE=40"}, weekPerStep: 0.002},
+	{name: "Always on, with an API key", days: 2, warmUp: 1, play: playAlwaysOn, hasAPIKey: true, gatewayEnv: []string{"GATEWAY_DAILY_USD=0"}},
+	{name: "A goal that the pace holds", days: 2, warmUp: 1, play: playPacedGoal, gatewayEnv: []string{"GATEWAY_SHARE=40"}},
 	{name: "Always on for a week, and the cache is gone when it is renewed", days: 7, play: playAlwaysOn, cacheLife: 45 * time.Minute},
 }
 
@@ -123,7 +120,7 @@ func playDeletedReminders(w *world, midnight time.Time) {
 	}
 }
 
-// playPacedGoal starts a goal that never ends, at the start of a week. It reaches the pace line within the hour.
+// playPacedGoal starts a goal at the start of a week. It reaches the pace line shortly before its end.
 func playPacedGoal(w *world, midnight time.Time) {
 	if w.prepare(midnight) {
 		return
@@ -131,10 +128,8 @@ func playPacedGoal(w *world, midnight time.Time) {
 	w.passUntil(at(midnight, 1, 0))
 	w.Model.SetPlan(scripted.Plan{
 		FiveHour: scripted.Window{Resets: midnight.Add(7 * oneDay)},
-		SevenDay: scripted.Window{Resets: midnight.Add(7 * oneDay)},
+		SevenDay: scripted.Window{PerCall: 0.002, Resets: midnight.Add(7 * oneDay)},
 	})
 	w.say("main", startGoal)
-	for step := range time.Duration(4) { // The line rises every six hours.
-		w.passUntil(at(midnight, 6*step, 0))
-	}
+	w.passUntil(at(midnight, 6, 0)) // The line rises then.
 }

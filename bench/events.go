@@ -57,7 +57,7 @@ var events = []event{
 	{name: "An edit", play: func(s *scene) { s.redo(prose(questionBytes), prose(questionBytes)) }},
 	{name: "A retry", play: func(s *scene) { s.redo("Once more.", "Once more.") }},
 	{name: "A fork", play: then(func(s *scene) { s.chat.fork() })},
-	{name: "DSH's summary", kind: summarizes, onlyDSH: true, play: func(s *scene) {
+	{name: "DSH's `/compact`", kind: summarizes, onlyDSH: true, play: func(s *scene) {
 		s.play(scripted.Say("A summary."))
 		s.chat.(*dshChat).summarize()
 	}},

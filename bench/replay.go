@@ -63,10 +63,10 @@ func (b *bench) replayOnSDK(h *harness, original *diary) *diary {
 		s.Model.Play(script)
 		_, err := server.send(b.ctx, request, func() {})
 		h.check(err)
+		if made := len(s.Model.Calls()); made != len(turn) {
+			h.Fatalf("the SDK made %d model calls in a turn of %d, %s into the run", made, len(turn), first.at.Sub(original.start))
+		}
 		replayed.condense()
-	}
-	if got, want := len(replayed.calls), len(original.realCalls()); got != want {
-		h.Fatalf("the SDK made %d model calls in a day of %d", got, want)
 	}
 	return replayed
 }

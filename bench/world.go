@@ -70,10 +70,6 @@ func (b *bench) live(h *harness, binary string, d day, keepWarm bool) *diary {
 func (w *world) answer(call *scripted.Call) scripted.Reply {
 	reply, kind := w.agent.reply(call)
 	w.diary.add(w.clock.now(), call, reply, kind)
-	if plan := w.Model.Plan(); kind == stepCall && !plan.SevenDay.Resets.IsZero() {
-		plan.SevenDay.Used += w.diary.weekPerStep
-		w.Model.SetPlan(plan)
-	}
 	w.clock.advance(callTime)
 	return reply
 }
@@ -84,8 +80,9 @@ func (w *world) say(id string, tasks ...task) {
 		w.sessions[id] = w.dsh.NewSessionOn(id, "subgate", sceneModel)
 	}
 	for _, t := range tasks {
+		calls := w.diary.count()
 		w.sessions[id].Send(fmt.Sprint(id, fill(questionBytes), t))
-		w.settle()
+		w.awaitTurn(calls)
 	}
 }
 
@@ -93,19 +90,30 @@ func (w *world) say(id string, tasks ...task) {
 func (w *world) endBuild() {
 	calls := w.diary.count()
 	w.h.check(os.WriteFile(filepath.Join(w.dsh.Work, buildPipe), []byte("Built.\n"), 0))
-	for deadline := time.Now().Add(dshtest.Patience); w.diary.count() == calls; w.settle() {
+	w.awaitTurn(calls)
+}
+
+// awaitTurn waits for a turn that is sure to come, and for its end. calls is the number of model calls before it.
+func (w *world) awaitTurn(calls int) {
+	for deadline := time.Now().Add(dshtest.Patience); w.diary.count() == calls; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			w.h.Fatalf("the end of a build woke no session")
+			w.h.Fatalf("a turn that was due did not begin, %s into the run", w.clock.now().Sub(w.start))
 		}
 	}
+	w.settle()
 }
 
 // passUntil moves the clock on, and stops it for each thing that the programs have to do meanwhile.
 func (w *world) passUntil(end time.Time) {
 	for w.clock.now().Before(end) {
 		w.h.check(w.ctx.Err())
-		w.clock.advanceToward(end)
-		w.settle()
+		calls, wakeUp := w.diary.count(), w.agent.nextWakeUp(end)
+		if w.clock.advanceToward(wakeUp); wakeUp.Before(end) && !w.clock.now().Before(wakeUp) {
+			w.clock.advance(shortTimers) // DSH's timer may be a little later than the reminder.
+			w.awaitTurn(calls)
+		} else {
+			w.settle()
+		}
 	}
 }
 
