@@ -1,5 +1,6 @@
 // Carries DSH's model requests to the bridge process, and follows the calls that it hands back.
 
+import { addAbortListener } from 'node:events'
 import { Readable } from 'node:stream'
 import { isDeepStrictEqual } from 'node:util'
 import { plainMessage, splitPrompt } from './compat/llm.js'
@@ -67,10 +68,14 @@ export class Steps {
       const step = exec.agent && this.#latest.get(exec.agent.session)
       if (!step?.callIds.has(exec.callId)) return next()
       const upstream = exec.signal
-      exec.signal = AbortSignal.any([upstream, step.hangUp.signal, step.connection.closed])
+      const { closed } = step.connection
+      // A tool may show the model the reason, which must then say what became of the call.
+      const onClose = addAbortListener(closed, () => step.hangUp.abort(new Error(`the call was interrupted, because ${messageOf(closed.reason)}`)))
+      exec.signal = AbortSignal.any([upstream, closed.aborted ? closed : step.hangUp.signal])
       try {
         return await next()
       } finally {
+        onClose[Symbol.dispose]()
         exec.signal = upstream
       }
     })
