@@ -243,3 +243,17 @@ func TestAGoalThatOnlyWaitsBacksOffUntilThereIsNews(t *testing.T) {
 		awaitBackOff(7)
 	})
 }
+
+func TestOnlyAPersonsReplyShowsPresence(t *testing.T) {
+	t.Parallel()
+	r := startDSH(t, onOther, "", nil)
+	var got []string
+	r.Eval(`const { condenser } = await import(arg)
+		const end = (asked, time, type, data) => [{ time: 0, ...asked }, { time, type, data }].flatMap(condenser()).at(-1).type
+		const approval = (time, outcome) => end({ type: 'approval/asked', data: { id: 'a' } }, time, 'approval/decided', { id: 'a', outcome })
+		const answer = (text, isError) => end({ type: 'tool/call', data: { callId: 'c', name: 'ask_user_question' } }, 5000,
+			'tool/result', { message: { toolCallId: 'c', isError, content: [{ type: 'text', text }] } })
+		return [approval(5000, 'rejected'), answer('Yes.'), approval(2, 'allowed-once'), approval(5000, 'unavailable'), answer('No one.', true), answer('{"pending":true}')]`,
+		filepath.Join(r.Home, "profiles", r.Options.Profile, "subgate", "limits-events.js"), &got)
+	expect(t, "the replies", got, "replied", "replied", "withdrawn", "withdrawn", "withdrawn", "withdrawn")
+}
