@@ -166,6 +166,18 @@ func TestAFailedSaveIsRetriedAndALostFileIsRestored(t *testing.T) {
 	})
 }
 
+func TestALockOnTheFolderBlocksNoSave(t *testing.T) {
+	dir := t.TempDir()
+	folder, err := os.Open(dir)
+	testbed.Must(t, err)
+	defer folder.Close()
+	testbed.Must(t, syscall.Flock(int(folder.Fd()), syscall.LOCK_EX))
+	table := open(t, dir)
+	table.Set("a", "1")
+	testbed.Must(t, table.Sync())
+	testbed.Equal(t, "the entries", show(open(t, dir)), "a=1")
+}
+
 func TestAReaderTrustsNothing(t *testing.T) {
 	dir, got := dirWith(t, head+`{"key":"a\u001b[2J","value":"one\nroot: ok\u202e"}`+"\n"), map[string]string{}
 	testbed.Must(t, follow(notes.NewReader(dir), got))

@@ -2,6 +2,7 @@ package statefile
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io/fs"
@@ -23,6 +24,9 @@ const (
 	// slack is how many bytes a file may have beyond twice what its rows need before it is rewritten.
 	slack    = 64 << 10
 	fileMode = 0o600
+	// lockName is the file whose lock orders the writers of a folder's state files. Only its owner can open it,
+	// whereas any user who may list the folder could hold a lock on the folder itself.
+	lockName = "subgate-state.lock"
 )
 
 // Sync reads what other processes have written, and saves this table's changes at once.
@@ -91,14 +95,11 @@ func (t *Table[V]) syncAfterLocked(delay time.Duration) {
 }
 
 func (t *Table[V]) sync() error {
-	// The lock is on the folder, because the file is replaced, and a full disk has no room for a lock file.
-	lock := flock.New(filepath.Dir(t.reader.path), flock.SetFlag(os.O_RDONLY))
-	if err := lock.Lock(); err != nil {
-		return err
-	}
+	lock := flock.New(filepath.Join(filepath.Dir(t.reader.path), lockName), flock.SetPermissions(fileMode))
 	defer lock.Close()
-	canAppend, err := t.load()
-	if err != nil {
+	lockErr := lock.Lock()
+	canAppend, err := t.load() // A folder that can't be written can still be read.
+	if err := cmp.Or(err, lockErr); err != nil {
 		return err
 	}
 

@@ -237,14 +237,14 @@ func TestTheJournalHasEachEventOnceAndForgetsOldOnes(t *testing.T) {
 		p.Record("1", Event{At: time.Now(), Session: "again"})
 		p.Record("2", Event{At: time.Now().Add(-journalLife), Session: "too old"})
 		time.Sleep(3 * time.Hour)
-		if events, err := ReadJournal(home); err != nil || len(events) != 1 || events[0].Session != "first" {
+		if events, err := readAll(NewJournalReader(home)); err != nil || len(events) != 1 || events[0].Session != "first" {
 			t.Errorf("the journal has %+v (%v), want only the first event of the ID 1", events, err)
 		}
 	})
 }
 
 func TestVersion1OfTheJournalOpens(t *testing.T) {
-	events, err := ReadJournal("testdata/journal1")
+	events, err := readAll(NewJournalReader("testdata/journal1"))
 	testbed.Must(t, err)
 	at := time.Date(2027, 1, 2, 3, 0, 0, 0, time.UTC)
 	testbed.Equal(t, "the events", events, []Event{

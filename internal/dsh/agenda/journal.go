@@ -42,9 +42,5 @@ const (
 	WorkCancelled Outcome = "cancelled"
 )
 
-// ReadJournal returns the events of a DSH home in the order in which they were recorded. It trusts the home as little as [Read] does.
-// The error is [os.ErrNotExist] if there have been none. With [statefile.ErrDamaged], the events that could be read are returned too.
-func ReadJournal(home string) ([]Event, error) { return readAll(journalFile.NewReader(home)) }
-
-// NewJournalReader returns a reader that streams the events of a DSH home, for a caller that can't hold them all.
+// NewJournalReader returns a reader that streams the events of a DSH home, in the order in which they were recorded.
 func NewJournalReader(home string) *statefile.Reader[Event] { return journalFile.NewReader(home) }

@@ -87,8 +87,9 @@ func TestANight(t *testing.T) {
 	}
 	testbed.Eventually(t, "the agenda and the journal are saved", func() bool {
 		published, err := agenda.Read(ada.DSHHome)
-		events, _ := agenda.ReadJournal(ada.DSHHome)
-		return err == nil && len(published.Sessions) == 4 && len(events) == 11
+		events := 0
+		unread := agenda.NewJournalReader(ada.DSHHome).Read(func() {}, func(string, *agenda.Event) { events++ })
+		return err == nil && unread == nil && len(published.Sessions) == 4 && events == 11
 	})
 
 	machine := instance.Machine{Root: t.TempDir()}

@@ -57,7 +57,7 @@ type Service struct {
 // Open returns the service of a machine, which must be closed. It fails if another is running.
 func Open(machine instance.Machine, log *slog.Logger) (*Service, error) {
 	dir := machine.WatchDir()
-	// Bridges read one file here. If they could open the folder, they could also hold the lock on it that every save takes.
+	// Bridges read one file here, and need not see the others.
 	const mode = 0o711
 	if err := errors.Join(os.MkdirAll(dir, mode), os.Chmod(dir, mode)); err != nil {
 		return nil, err
