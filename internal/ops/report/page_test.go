@@ -25,7 +25,7 @@ func sample(quote func(string) string) *Report {
 	week := &Week{ResetsAt: now.Add(73 * time.Hour), ReserveLine: 0.8, Forecast: 0.77}
 	week.PaceLine = agentstream.PaceLine(week.ResetsAt, now)
 	ada := &Agent{Name: "ada", PlanUSD: 61, WeekPercent: 6.1, Work: &Work{
-		Done: map[string]int{"goal": 42, "wake-up": 5, "human": 3}, WaitingCount: 1, WaitingBy: map[string]int{"pace": 1},
+		Done: map[string]int{"goal": 2, "wake-up": 5, "human": 3}, WaitingCount: 1, WaitingBy: map[string]int{"pace": 1},
 		Waiting: []Item{{Title: quote("Fix the flaky tests"), At: ago(110), Why: quote("the week is ahead of its pace until 13:00"), Work: quote(`the goal "Make the suite pass"`)}},
 		Holds:   []Hold{{"reserve", ago(560), ago(420)}, {"pace", ago(110), time.Time{}}},
 	}}

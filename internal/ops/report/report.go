@@ -146,7 +146,7 @@ func (a *Agent) askGateway(ctx context.Context, agent *instance.Agent, query Que
 	if status, err := statusOf(ctx, agent); err == nil {
 		a.Name, a.week = cmp.Or(a.Name, shorten(status.Process.User)), status.Week
 		if !status.Health.OK {
-			a.addProblem("its gateway can't work: " + cmp.Or(status.Credential.Problem, status.Engines.Problem, status.Health.Problem))
+			a.addProblem("its gateway can't work: " + cmp.Or(status.Engines.Problem, status.Health.Problem, "its credential is "+string(status.Health.Token)))
 		}
 	} else if agent.Instance != nil && agent.Instance.Unit.Enabled {
 		a.addProblem("its gateway is down")

@@ -104,7 +104,7 @@ func TestANight(t *testing.T) {
 	want := fmt.Sprintf(`Report for the 24 h since %s.
 The week is 41%% used, and its pace line is at 47%%. At this rate it ends at 78%%. It resets at %s.
 Billed: $56.00. Alerts: 1, of which 1 urgent.
-ada: about 9.0%% of the week; done: 2 goal rounds, 1 message of yours, 1 wake-up; 2 waiting (busy, pace); 1 FAILED; guests: 1 answered, 1 unanswered.
+ada: about 9.0%% of the week; done: 2 goals, 1 message of yours, 1 wake-up; 2 waiting (busy, pace); 1 FAILED; guests: 1 answered, 1 unanswered.
   Failed at %s in "Shop;  [2J": refused
 bob: about 1.0%% of the week; its work is not fully known: %s is not a regular file.
 guests: $56.00 billed.

@@ -21,7 +21,7 @@ const (
 
 // causeNames are the nouns for finished work, by the ledger's label for its cause.
 var causeNames = map[string]string{
-	"human": "message of yours", "wake-up": "wake-up", "goal": "goal round", "job": "job result", "sub-agent": "sub-agent report",
+	"human": "message of yours", "wake-up": "wake-up", "goal": "goal", "job": "job result", "sub-agent": "sub-agent report",
 }
 
 // Text returns the report in a few lines that fit a phone.
