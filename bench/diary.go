@@ -59,10 +59,16 @@ func newDiary(d day, start time.Time) *diary {
 	return &diary{day: d, start: start, digests: map[uint64]uint64{}}
 }
 
+// end returns the last day's end.
+func (d *diary) end() time.Time { return d.start.Add(time.Duration(d.days) * oneDay) }
+
+// add records a call, unless the last day has ended. The clock runs on while the programs stop.
 func (d *diary) add(at time.Time, call *scripted.Call, reply scripted.Reply, kind callKind) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.calls = append(d.calls, &loggedCall{at: at, kind: kind, reply: reply, call: call})
+	if at.Before(d.end()) {
+		d.calls = append(d.calls, &loggedCall{at: at, kind: kind, reply: reply, call: call})
+	}
 }
 
 func (d *diary) count() int {

@@ -62,7 +62,7 @@ func (b *bench) live(h *harness, binary string, d day, keepWarm bool) *diary {
 	for i := range time.Duration(d.days) {
 		d.play(w, w.start.Add(i*oneDay))
 	}
-	w.passUntil(w.start.Add(time.Duration(d.days) * oneDay))
+	w.passUntil(w.diary.end())
 	return w.diary
 }
 
