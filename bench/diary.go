@@ -62,7 +62,7 @@ func newDiary(d day, start time.Time) *diary {
 // end returns the last day's end.
 func (d *diary) end() time.Time { return d.start.Add(time.Duration(d.days) * oneDay) }
 
-// add records a call, unless the last day has ended. The clock runs on while the programs stop.
+// add records a call, unless the last day has ended. The clock runs on until the programs are stopped.
 func (d *diary) add(at time.Time, call *scripted.Call, reply scripted.Reply, kind callKind) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
