@@ -136,7 +136,7 @@ func (m *Mirror) enter(p policy.Policy, e Event) {
 func (m *Mirror) takeClaimed(e Event) (message Message, wasClaimed bool) {
 	t := &m.Turn
 	i := slices.IndexFunc(t.Claimed, func(c Message) bool { return c.ID == e.ID })
-	if message = (Message{ID: e.ID, Sender: e.Sender}); i < 0 && !message.IsOurs() {
+	if message = (Message{ID: e.ID, Sender: e.Sender}); i < 0 {
 		i = slices.IndexFunc(t.Claimed, func(c Message) bool { return c.Sender == e.Sender })
 	}
 	if i >= 0 {

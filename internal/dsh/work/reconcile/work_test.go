@@ -194,6 +194,17 @@ func TestWhatBecomesOfWork(t *testing.T) {
 			s.claim()
 			s.end(mirror.Completed)
 		}},
+		{"a plugin that gives our own note a new ID", "", "", func(s *log) {
+			s.begin(s.message(person, ""))
+			s.fail("SERVER", 0)
+			s.timeTo(reconcile.Prompt)
+			note := s.message(us, "resumed")
+			note.Resumes = s.last(reconcile.Prompt).Note.Resumes
+			s.queue(note)
+			s.claim()
+			s.enter(s.message(us, "resumed"))
+			s.finish()
+		}},
 		{"a plugin that gives a message a new ID", "", "", func(s *log) {
 			s.queue(s.message(job, "done"))
 			s.claim()
