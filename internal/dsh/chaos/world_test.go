@@ -46,6 +46,8 @@ type world struct {
 	// closedAtFullDisk has the sessions that this DSH process had yet to open when the disk filled up.
 	closedAtFullDisk []string
 	sentSinceBoot    []*piece
+	// created has the sessions that the test has created.
+	created []string
 	// commands wait for the owner's gateway and its disk.
 	commands []string
 
@@ -223,8 +225,12 @@ func (w *world) send(p *piece) {
 	case isLive:
 	case len(w.readLogs().of(p.session)) > 0:
 		session.Resume()
+	case slices.Contains(w.created, p.session):
+		w.note("%s can't be sent, since DSH went down before it had stored the session", p.name)
+		return
 	default:
 		w.dsh.NewSession(p.session)
+		w.created = append(w.created, p.session)
 	}
 	switch {
 	case p.hasReceipt && p.kind == mail:
