@@ -462,6 +462,18 @@ func TestASubAgentsFailureIsListedWithItsRoot(t *testing.T) {
 	s.expectListing("")
 }
 
+func TestASubAgentThatDSHLeavesIdleIsResumed(t *testing.T) {
+	t.Parallel()
+	w, s := newWorld(t)
+	child := s.delegate("child", true)
+	child.queue(w.message(policy.Sender{Kind: policy.KindCoordinator}, "And then this."))
+	child.add(mirror.TurnEnd, mirror.Event{Ending: mirror.Errored, Failure: mirror.Failure{Code: "UNKNOWN", Message: "ENOSPC"}})
+	w.wait(10 * time.Second)
+	w.expectAsked("")
+	w.wait(6 * time.Second)
+	w.expectAsked("prompt child")
+}
+
 func TestRemindersInTheirOwnStore(t *testing.T) {
 	t.Parallel()
 	w, s := newWorld(t)

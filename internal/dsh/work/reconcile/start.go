@@ -14,6 +14,9 @@ const (
 	slotTime = time.Minute
 	// gracePeriod is how long DSH gets to start a queued message, a goal's round or a reminder by itself.
 	gracePeriod = 2 * time.Second
+	// subAgentGracePeriod is how long DSH gets to continue an idle sub-agent, or to close it and tell its parent.
+	// It does neither if the sub-agent's turn failed while a message was still queued.
+	subAgentGracePeriod = 15 * time.Second
 )
 
 // start is work that needs a slot.
@@ -32,9 +35,9 @@ func (p *pass) nextStart(f *family, s *session) (next start, isReady bool) {
 		return p.endWait(f, s)
 	case !f.root.isLive || m.Turn.Open || p.isArchived(s):
 		return start{}, false
-	case s != f.root && (s.isLive || p.isScanning):
-		return start{}, false // DSH drives a live sub-agent, and tells its parent if it ends.
 	case s == f.root && p.reportLosses(f), len(ready) == 0:
+		return start{}, false
+	case s != f.root && (p.isScanning || s.isLive && !p.reached(s.changedAt.Add(subAgentGracePeriod))):
 		return start{}, false
 	}
 	w, request := ready[0], startRequest(s, ready)
@@ -51,7 +54,7 @@ func (p *pass) nextStart(f *family, s *session) (next start, isReady bool) {
 // startRequest returns the request that starts the first of a session's ready work. A stored sub-agent gets all of it at once.
 func startRequest(s *session, ready []*mirror.Work) Request {
 	switch m, w := s.mirror, ready[0]; {
-	case s.parent != "":
+	case s.parent != "" && !s.isLive:
 		request := Request{Verb: PromptSubAgent, Note: resumeNote(ready...)}
 		for _, w := range ready {
 			if w.State == mirror.Queued && !m.IsInInbox(w.ID) {
