@@ -82,7 +82,9 @@ func testASleepingSessionStaysWarm(t *testing.T, hands string) {
 
 	report, err := r.gateway.Client.Usage(t.Context(), agentstream.UsageQuery{By: agentstream.ByCause})
 	testbed.Must(t, err)
-	isRenewals := func(row agentstream.UsageRow) bool { return row.Key == "warm" && row.OutputTokens == 2*scripted.OutputTokens }
+	isRenewals := func(row agentstream.UsageRow) bool {
+		return row.Key == "warm" && row.OutputTokens == 2*scripted.OutputTokens
+	}
 	if !slices.ContainsFunc(report.Rows, isRenewals) || report.Plan.RenewalUSD == 0 {
 		t.Errorf("the ledger has %+v, want two renewals", report)
 	}

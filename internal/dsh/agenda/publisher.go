@@ -62,7 +62,7 @@ func (p *Publisher) Claim() bool {
 		return false
 	}
 	p.entries.OnSync(func(err error) { _ = setLock(lock, unsavedByte, err != nil) }) // Only this process uses that lock.
-	_ = p.entries.Sync() // The table logs and retries.
+	_ = p.entries.Sync()                                                             // The table logs and retries.
 	p.endInheritedTurns()
 	p.prune()
 	p.entries.Touch() // Even with no session, readers should learn that DSH runs.
