@@ -40,7 +40,7 @@ func TestMessagesInDSHsOwnTerms(t *testing.T) {
 // The scripted model fails the test if the vendor would refuse a request.
 func TestNoPastMakesAConversationFailForEver(t *testing.T) {
 	t.Parallel()
-	g := start(t)
+	g := startForBulk(t)
 	say := func(role agentstream.Role, blocks ...block) message { return message{Role: role, Content: blocks} }
 	call := func(id string) block { return block{Type: agentstream.BlockToolUse, ID: id, Name: "read.image"} }
 	result := func(id string, parts ...block) block {
