@@ -55,13 +55,13 @@ type Week struct {
 	ReserveLine float64 `json:"reserveLine"`
 
 	// Forecast is the utilization at the reset if the last day's rate continues, at most 1.
-	// It is 0 while there is too little to go on.
+	// It is 0 while there is too little data.
 	Forecast float64 `json:"forecast,omitzero"`
 	// ReserveAt is when that rate reaches the reserve. It is zero if the reset comes first,
 	// and not in the future if the reserve has been reached.
 	ReserveAt time.Time `json:"reserveAt,omitzero"`
 
-	// PerUSD estimates what one dollar at list price takes. It is 0 while there is too little to go on.
+	// PerUSD estimates what one dollar at list price takes. It is 0 while there is too little data.
 	// Other users of the plan can only raise it, so the lowest among a plan's gateways is the best.
 	PerUSD float64 `json:"perUsd,omitzero"`
 	// USD is what this gateway has taken from the week, at list price.

@@ -109,7 +109,7 @@ type Spent struct {
 	UnattendedUSD float64 `json:"unattendedUsd"`
 	// RewriteUSD is the part that was spent on writing history to the cache again.
 	RewriteUSD float64 `json:"rewriteUsd"`
-	// WeekPercent estimates the percent of the plan's week that was used. It is 0 if there is too little to go on.
+	// WeekPercent estimates the percent of the plan's week that was used. It is 0 if there is too little data.
 	WeekPercent float64 `json:"weekPercent,omitzero"`
 	// Runs counts the runs that have ended, of which some were held, cancelled or failed.
 	Runs          int64 `json:"runs"`

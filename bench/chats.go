@@ -22,7 +22,7 @@ type chat interface {
 	sayAndStop(text string)
 	// mark returns a function that takes back the turns since.
 	mark() (undo func())
-	// fork goes on in a copy of the conversation.
+	// fork continues in a copy of the conversation.
 	fork()
 	choose(model, effort string)
 	// addTool gives the host a tool that takes [toolArgs].

@@ -95,7 +95,7 @@ func (b *bench) run(only *regexp.Regexp, list bool) (err error) {
 	return b.measure(jobs)
 }
 
-// measure goes on after a row that fails, so that one fault doesn't cost the rest of a long run.
+// measure continues after a row that fails, so that one fault doesn't cost the rest of a long run.
 func (b *bench) measure(jobs []job) error {
 	started, failed, headed := time.Now(), 0, ""
 	// The last rows take the longest to begin.

@@ -71,7 +71,7 @@ func (b *bench) replayOnSDK(h *harness, original *diary) *diary {
 	return replayed
 }
 
-// turnsOf groups calls by turn. A turn that DSH compacts midway becomes two, since it goes on in a new conversation.
+// turnsOf groups calls by turn. A turn that DSH compacts midway becomes two, since it continues in a new conversation.
 func turnsOf(calls []*loggedCall) (turns [][]*loggedCall) {
 	awaiting := map[string]int{} // the turn, by its conversation and the tool call whose result it awaits
 	for _, c := range calls {

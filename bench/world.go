@@ -95,7 +95,7 @@ func (w *world) endBuild() {
 
 // awaitTurn waits for a turn that is sure to come, and for its end. calls is the number of model calls before it.
 func (w *world) awaitTurn(calls int) {
-	for deadline := time.Now().Add(dshtest.Patience); w.diary.count() == calls; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(dshtest.Timeout); w.diary.count() == calls; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			w.h.Fatalf("a turn that was due did not begin, %s into the run", w.clock.now().Sub(w.start))
 		}

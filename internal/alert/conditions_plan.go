@@ -64,7 +64,7 @@ func (g *Gateway) fullWindows(now time.Time) []agentstream.PlanWindow {
 	})
 }
 
-// isBilling reports whether some of the gateway's calls go on as paid extra usage.
+// isBilling reports whether some of the gateway's calls are billed as extra usage.
 func (g *Gateway) isBilling() bool {
 	return g.Status.ExtraUsage.InUse && !slices.ContainsFunc(g.Status.Holds, func(h agentstream.Hold) bool {
 		return h.Reason == agentstream.HoldExtraUsage && h.Attended

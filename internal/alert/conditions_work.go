@@ -71,7 +71,7 @@ func wakeUpHalfDone(a *Agent, s *agenda.Session, _ time.Time) []Finding {
 	}}
 }
 
-// isListedOnly reports whether a hold only lists work that stopped for good, and so keeps no other work waiting.
+// isListedOnly reports whether a hold only lists work that has stopped permanently, and so keeps no other work waiting.
 func isListedOnly(h *agenda.Hold) bool { return h.Reason == holdEarlier || h.Reason == agenda.Failed }
 
 // isAsleep reports whether a hold only says that a session may not wake itself again.

@@ -112,5 +112,5 @@ func (p *CoveragePublisher) Set(c Coverage) error {
 // Close leaves the coverage in force, so that a restart of the watcher repeats no alert.
 func (p *CoveragePublisher) Close() { p.table.Close() }
 
-// WithdrawCoverage tells the bridges at once that the watcher with a folder has stopped for good.
+// WithdrawCoverage tells the bridges at once that the watcher with a folder has stopped permanently.
 func WithdrawCoverage(dir string) error { return os.RemoveAll(filepath.Join(dir, coverageFile.Name)) }

@@ -128,7 +128,7 @@ func (a *agent) await(texts func() []string, patterns ...string) {
 	matches := func(text string) bool {
 		return !slices.ContainsFunc(patterns, func(pattern string) bool { return !regexp.MustCompile("(?s)" + pattern).MatchString(text) })
 	}
-	for deadline := time.Now().Add(dshtest.Patience); ; time.Sleep(500 * time.Millisecond) {
+	for deadline := time.Now().Add(dshtest.Timeout); ; time.Sleep(500 * time.Millisecond) {
 		got := texts()
 		if at := slices.IndexFunc(got, matches); at >= 0 {
 			a.t.Log(got[at])

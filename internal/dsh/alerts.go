@@ -21,7 +21,7 @@ import (
 
 const (
 	alertInterval = 5 * time.Second
-	// lastAlertsTime is how long a bridge that is ending may go on starting deliveries.
+	// lastAlertsTime is how long a bridge that is ending may still start deliveries.
 	lastAlertsTime = 10 * time.Second
 )
 

@@ -73,7 +73,7 @@ func awaitClosed(t *testing.T, what string, closed <-chan struct{}) {
 	t.Helper()
 	select {
 	case <-closed:
-	case <-time.After(testbed.Patience):
+	case <-time.After(testbed.Timeout):
 		t.Fatalf("gave up waiting until %s", what)
 	}
 }

@@ -74,7 +74,7 @@ func TestSlowSilenceEndsInAnError(t *testing.T) {
 			t.Parallel()
 			g := start(t)
 			g.Model.Play(scripted.Steps(scripted.Reply{Blocks: content{text("par")}, Fault: c.fault}))
-			ctx, cancel := context.WithTimeout(t.Context(), c.bound+testbed.Patience)
+			ctx, cancel := context.WithTimeout(t.Context(), c.bound+testbed.Timeout)
 			defer cancel()
 			answer, err := g.Client.Ask(ctx, toolless(user("hi")))
 			t.Logf("%d model calls, and the warnings: %s", len(g.Model.Calls()), warnings(answer))

@@ -87,7 +87,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{t: t, g: g, host: testbed.Host(t, trial.EchoArgs), outcomes: map[string]int{}}
 	g.Model.Allow(scripted.RuleSignature) // Only a refused call may break it, which is checked below.
 	// An engine is parked only once there is a conversation that could resume.
-	s.send(&request{Messages: []message{user("conv-0-0000 say")}, ConversationID: "conv-0-0000", BuiltinTools: new(false)}, testbed.Patience)
+	s.send(&request{Messages: []message{user("conv-0-0000 say")}, ConversationID: "conv-0-0000", BuiltinTools: new(false)}, testbed.Timeout)
 	isIdle := func(now agentstream.Status) bool {
 		return now.Engines == agentstream.EngineCounts{Spares: 2, Parked: 1} && now.Runs.Active == 0 && len(processes(t, g, "")) == 3
 	}
@@ -202,12 +202,12 @@ func (s *soak) work(worker int, random *rand.Rand) {
 		r.Bridge = s.host.Bridge("", echoTool)
 		r.Messages = append(r.Messages, user(fmt.Sprint(tag, " ", turn, " ", act)))
 
-		patience := 2 * testbed.Patience
+		timeout := 2 * testbed.Timeout
 		switch chance := random.IntN(100); {
 		case act == "stall" || act == "sleep" && *r.BuiltinTools:
-			patience = time.Duration(random.IntN(3000)) * time.Millisecond
+			timeout = time.Duration(random.IntN(3000)) * time.Millisecond
 		case chance < 6:
-			patience = time.Duration(random.IntN(200)) * time.Millisecond
+			timeout = time.Duration(random.IntN(200)) * time.Millisecond
 		case chance < 12:
 			// The engine may be anyone's: in a run, live, spare or starting.
 			if pids, pick := engines(s.t, s.g), random.Int(); len(pids) > 0 {
@@ -222,7 +222,7 @@ func (s *soak) work(worker int, random *rand.Rand) {
 			}
 		}
 
-		answer, outcome := s.send(r, patience)
+		answer, outcome := s.send(r, timeout)
 		s.mu.Lock()
 		s.outcomes[outcome]++
 		s.mu.Unlock()
@@ -230,7 +230,7 @@ func (s *soak) work(worker int, random *rand.Rand) {
 		switch {
 		case slices.ContainsFunc(tags, func(other string) bool { return !strings.HasPrefix(tag, other) }):
 			s.t.Errorf("%s was sent %v", tag, answer.Events)
-		case outcome == "hung up" && patience > testbed.Patience:
+		case outcome == "hung up" && timeout > testbed.Timeout:
 			s.t.Errorf("%s %s never ended: %v", tag, act, answer.Events)
 		case answer.Done().Engine != "" && answer.Text() != "answer for "+tag:
 			s.t.Errorf("%s %s got the answer %q", tag, act, answer.Text())
@@ -243,9 +243,9 @@ func (s *soak) work(worker int, random *rand.Rand) {
 }
 
 // send reads the raw stream to its end, which the client wouldn't do past a last event.
-func (s *soak) send(r *request, patience time.Duration) (answer *agentstream.Answer, outcome string) {
+func (s *soak) send(r *request, timeout time.Duration) (answer *agentstream.Answer, outcome string) {
 	answer = &agentstream.Answer{}
-	ctx, hangUp := context.WithTimeout(s.t.Context(), patience)
+	ctx, hangUp := context.WithTimeout(s.t.Context(), timeout)
 	defer hangUp()
 	body, _ := json.Marshal(r)
 	post, _ := http.NewRequestWithContext(ctx, http.MethodPost, s.g.URL+"/v1/agent-stream", bytes.NewReader(body))

@@ -82,7 +82,7 @@ func TestSubagentsThatTakeTurnsAllFinish(t *testing.T) {
 			return scripted.Say("answered")
 		}
 	}})
-	ctx, cancel := context.WithTimeout(t.Context(), 2*testbed.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testbed.Timeout)
 	defer cancel()
 	answer, err := g.Client.Ask(ctx, unattendedWithTools("delegate"))
 	must(t, err)
@@ -124,7 +124,7 @@ func TestASkillsSubagentTakesItsTurnAndSaysIfItWasStopped(t *testing.T) {
 		scripted.Answer(scripted.Shell("true")), scripted.Say("the skill's answer"), scripted.Say("helped"),
 		scripted.Answer(skill()), scripted.Answer(scripted.Shell("echo half of it")),
 	))
-	ctx, cancel := context.WithTimeout(t.Context(), 2*testbed.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testbed.Timeout)
 	defer cancel()
 	r := unattendedWithTools("begin")
 	_, err := g.Client.Ask(ctx, r)

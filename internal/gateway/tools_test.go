@@ -353,7 +353,7 @@ func TestParallelCallsRunTogether(t *testing.T) {
 			}
 			select {
 			case <-all:
-			case <-time.After(testbed.Patience):
+			case <-time.After(testbed.Timeout):
 				t.Errorf("%s: a call was posted alone", mode)
 			}
 			return trial.EchoArgs(ctx, call)

@@ -4,7 +4,7 @@
 // One run spans several of DSH's steps. When the model calls DSH's tools, the step ends
 // with those calls and the gateway's posts to /invoke wait. DSH's own loop runs the tools
 // and asks for the next step, whose history holds the results; those answer the posts,
-// and the same run goes on.
+// and the same run continues.
 package adapter
 
 import (

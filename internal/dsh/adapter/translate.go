@@ -55,7 +55,7 @@ func (t translator) messages(history []message) []agentstream.Message {
 }
 
 // content leaves out reasoning. It puts a remark in place of a block that isn't sent, so that
-// the model knows and the session goes on, and reports whether that is because of a fault.
+// the model knows and the session continues, and reports whether that is because of a fault.
 func (t translator) content(blocks []block) (content agentstream.Content, faulty bool) {
 	for _, b := range blocks {
 		if b.Type == blockReasoning || b.Type == blockText && (b.Text == nil || *b.Text == "") {

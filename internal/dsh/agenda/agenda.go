@@ -126,7 +126,7 @@ type Question struct {
 	Since time.Time `json:"since"`
 }
 
-// Failed is the reason of a [Hold] on work that has stopped for good.
+// Failed is the reason of a [Hold] on work that has stopped permanently.
 const Failed = "failed"
 
 // Hold is why a session's unattended work waits.
@@ -139,7 +139,7 @@ type Hold struct {
 	Since time.Time `json:"since,omitzero"`
 	// Until is zero if the end is not known.
 	Until time.Time `json:"until,omitzero"`
-	// NeedsHuman means that the work doesn't go on by itself.
+	// NeedsHuman means that the work doesn't resume by itself.
 	NeedsHuman bool `json:"needsHuman,omitzero"`
 	// HalfDone means that a wake-up had run a tool before it was held.
 	HalfDone bool `json:"halfDone,omitzero"`

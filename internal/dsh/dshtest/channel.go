@@ -91,7 +91,7 @@ func (d *DSH) Receipt(id string) Receipt {
 // WaitReceipt waits until a receipt has an outcome, and returns it.
 func (d *DSH) WaitReceipt(id string) Receipt {
 	d.t.Helper()
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(Timeout); time.Now().Before(deadline); time.Sleep(pollInterval) {
 		if receipt := d.Receipt(id); receipt.Outcome != Open {
 			return receipt
 		}

@@ -27,8 +27,8 @@ import (
 	"github.com/subgate/subgate/internal/rig/testbed"
 )
 
-// Patience bounds every wait. It is long, for a loaded machine.
-const Patience = 90 * time.Second
+// Timeout bounds every wait. It is long, for a loaded machine.
+const Timeout = 90 * time.Second
 
 //go:embed *.js shapes standin
 var modules embed.FS
@@ -251,5 +251,5 @@ func (d *DSH) check(err error) {
 }
 
 func patient() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), Patience)
+	return context.WithTimeout(context.Background(), Timeout)
 }

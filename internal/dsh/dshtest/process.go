@@ -100,7 +100,7 @@ func (d *DSH) Output() string { return d.output.String() }
 func (d *DSH) WaitOutput(pattern string) []string {
 	d.t.Helper()
 	expression := regexp.MustCompile(pattern)
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(Timeout); time.Now().Before(deadline); time.Sleep(pollInterval) {
 		if matches := expression.FindAllStringSubmatch(d.Output(), -1); matches != nil {
 			return matches[len(matches)-1]
 		}

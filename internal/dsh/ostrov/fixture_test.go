@@ -82,7 +82,7 @@ func (f *fixture) connect(t testing.TB, config map[string]any) {
 	if f.client, f.log = newClient(t, config); f.client == nil {
 		t.Fatalf("the tool is left out: %s", f.log)
 	}
-	f.client.SetTimeout(testbed.Patience)
+	f.client.SetTimeout(testbed.Timeout)
 }
 
 func newClient(t testing.TB, config any) (*ostrov.Client, *strings.Builder) {

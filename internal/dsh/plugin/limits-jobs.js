@@ -9,7 +9,7 @@ import { watchJobs } from './compat/jobs.js'
 /** @import { JobRegistry } from './compat/jobs.js' */
 /** @import { Job, JobList } from './contract/limits.js' */
 
-/** DSH kills its jobs as it shuts down, so a killed job counts as running until it is clear that DSH goes on. */
+/** DSH kills its jobs as it shuts down, so a killed job counts as running until it is clear that DSH is still running. */
 const KILLED_JOB_MS = 10_000
 /** How long a tool's result waits for the bridge process to save the list. */
 const SAVE_TIMEOUT_MS = 2_000

@@ -1,5 +1,5 @@
 // The hooks by which the bridge process limits an agent's wake-ups and goals, on any provider.
-// Without that process no reminder is set or delivered, and a person's turn goes on.
+// Without that process no reminder is set or delivered, and a person's turn continues.
 
 import { log } from './bridge.js'
 import { followJobs } from './limits-jobs.js'

@@ -48,7 +48,7 @@ type entry struct {
 // task is slow work on an entry.
 type task func(ctx context.Context, provider Provider, session string, e *entry)
 
-// Open returns a keeper that goes on from the state in DSH's home. notice tells the owner when renewals are suspended.
+// Open returns a keeper that resumes from the state in DSH's home. notice tells the owner when renewals are suspended.
 func Open(home string, notice func(text string), log *slog.Logger) *Keeper {
 	return &Keeper{
 		store: openStore(home, log), notice: notice, log: log, changed: make(chan struct{}, 1),

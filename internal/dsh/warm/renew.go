@@ -79,6 +79,6 @@ func (k *Keeper) recordLocked(session string, e *entry, startedAt time.Time, usa
 		return ""
 	}
 	return fmt.Sprintf("%d renewals of the prompt cache in a row found that it was already gone, so renewals are suspended until %s. "+
-		"Work goes on as usual, but a wake-up may cost more. To turn renewals off, set keepWarm: false in the policy.",
+		"Work continues as usual, but a wake-up may cost more. To turn renewals off, set keepWarm: false in the policy.",
 		misses.Count, misses.SuspendedUntil.Format("2006-01-02 15:04 MST"))
 }

@@ -26,7 +26,7 @@ var (
 const (
 	missesKey = "streak"
 	// requestsFolder has a file for each row of promptsFile, in the wire's form. Keeping the request on disk lets
-	// renewals go on after a restart, when DSH may not have loaded the session, and costs no memory meanwhile.
+	// renewals continue after a restart, when DSH may not have loaded the session, and costs no memory meanwhile.
 	requestsFolder = "subgate-warm"
 )
 

@@ -17,7 +17,7 @@ const (
 	eventLife = 24 * time.Hour
 )
 
-// watchFiles follows edits of the policy, so that a typo is known, and a raised limit lets work go on, before an agent next does anything.
+// watchFiles follows edits of the policy, so that a typo is known, and a raised limit lets work resume, before an agent next does anything.
 func (m *Manager) watchFiles() {
 	for sweptAt := (time.Time{}); m.sleep(watchInterval); {
 		m.policy.Current()

@@ -73,7 +73,7 @@ var oneTool = []agentstream.Tool{{Name: "t", InputSchema: []byte(`{"type":"objec
 // turn runs a turn in which every tool answers with result, and returns the outputs.
 func (r *rig) turn(result ToolResult, messages ...agentstream.Message) []Output {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), testbed.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), testbed.Timeout)
 	defer cancel()
 	started, err := r.Prompt(ctx, messages)
 	must(r.t, err)

@@ -102,7 +102,7 @@ func mostTelling(samples ...Sample) Sample {
 	return lowest(estimateMargin, Sample{}, slices.DeleteFunc(samples, func(s Sample) bool { return s.Rise < enoughRise })...)
 }
 
-// PerUSD estimates the part of the week that one dollar at list price takes. It is 0 while there is too little to go on.
+// PerUSD estimates the part of the week that one dollar at list price takes. It is 0 while there is too little data.
 func (w Week) PerUSD() float64 {
 	now, earlier := w.Samples, w.Earlier
 	best := mostTelling(now.Best, now.Busy, earlier.Best, earlier.Busy)

@@ -211,7 +211,7 @@ func (a *Account) Correct(usd float64) {
 	})
 }
 
-// WeekUSD estimates how many dollars at list price the plan's week holds. It is 0 while there is too little to go on.
+// WeekUSD estimates how many dollars at list price the plan's week holds. It is 0 while there is too little data.
 func (a *Account) WeekUSD() float64 {
 	a.gate.mu.Lock()
 	defer a.gate.mu.Unlock()

@@ -11,7 +11,7 @@ import (
 
 // The model sees these as the result of a sub-agent or a search that was denied further model calls.
 const (
-	stopReason  = "Stopped by the gateway, which allowed no more model calls for a time. If the turn goes on, do what was left undone."
+	stopReason  = "Stopped by the gateway, which allowed no more model calls for a time. If the turn continues, do what was left undone."
 	limitReason = "Stopped by the gateway, at the limit on a sub-agent's model calls."
 )
 

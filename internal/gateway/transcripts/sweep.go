@@ -62,7 +62,7 @@ func (s *Store) grew(bytes int64) {
 
 func room(bytes int64) int64 { return (bytes + blockBytes - 1) / blockBytes * blockBytes }
 
-// sweep keeps the files that were written within the time to keep, with all that they go on from,
+// sweep keeps the files that were written within the time to keep, with all that they continue from,
 // newest first as long as there is room. It removes the rest, and leaves a tenth of the room free.
 func (s *Store) sweep() {
 	s.mu.Lock()

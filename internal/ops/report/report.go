@@ -72,7 +72,7 @@ type Agent struct {
 	Name string `json:"name"`
 	// PlanUSD is the weight of what it used of the plan in the period, at list price. Nobody pays that.
 	PlanUSD float64 `json:"planUsd"`
-	// WeekPercent estimates that as a percent of the week. It is 0 if there is too little to go on.
+	// WeekPercent estimates that as a percent of the week. It is 0 if there is too little data.
 	WeekPercent float64 `json:"weekPercent,omitzero"`
 	// RewriteUSD is the part of PlanUSD that went on writing history to the cache again.
 	RewriteUSD float64 `json:"rewriteUsd"`

@@ -112,7 +112,7 @@ func (s *Service) Check(ctx context.Context, clock func() time.Time) {
 	coverage.Checked = now
 	if message := errorText(errors.Join(settingsErr, s.coverage.Set(coverage))); message != s.lastError {
 		if s.lastError = message; message != "" {
-			s.log.Error("the watcher has a problem, and goes on as well as it can", "error", message)
+			s.log.Error("the watcher has a problem, and continues to check what it can", "error", message)
 		}
 	}
 	s.sendReport(ctx, agents, now)

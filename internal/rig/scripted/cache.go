@@ -111,7 +111,7 @@ type position struct {
 	bytes, tokens int
 	// life is that of the part's mark, and zero if it has none that counts.
 	life time.Duration
-	// joined is set if the part goes on a run of tool calls, or of results. A read takes such a run in one step.
+	// joined is set if the part continues a run of tool calls, or of results. A read takes such a run in one step.
 	joined bool
 }
 

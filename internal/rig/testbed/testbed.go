@@ -14,9 +14,9 @@ import (
 	"github.com/subgate/subgate/internal/rig/trial"
 )
 
-// Patience is the timeout of each wait. It is generous, since several packages share the
+// Timeout bounds each wait. It is generous, since several packages share the
 // processor and no test measures time with it.
-const Patience = 2 * time.Minute
+const Timeout = 2 * time.Minute
 
 // Start returns a running gateway, which is stopped when the test ends.
 // Unless options say otherwise it keeps one spare of each kind.
@@ -109,7 +109,7 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// Equal fails the test, and lets it go on, if got is not want.
+// Equal fails the test, without ending it, if got is not want.
 func Equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -122,7 +122,7 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	// A long wait polls less often, to leave the processor to the work that it waits for.
 	for start := time.Now(); !condition(); time.Sleep(min(10*time.Millisecond+time.Since(start)/20, 250*time.Millisecond)) {
-		if time.Since(start) > Patience {
+		if time.Since(start) > Timeout {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}

@@ -1,5 +1,5 @@
 // In the newest source: a root registry takes the executor's place, and tools are listed as whole definitions.
-// It goes on top of tool-batches.
+// It builds on tool-batches.
 
 import { showSubgate } from '../shaping.js'
 

@@ -1,4 +1,4 @@
-// The tool bash, with no sandbox. Every call is a job from its start, and one that outlasts its timeout goes on in the background.
+// The tool bash, with no sandbox. Every call is a job from its start, and one that outlasts its timeout continues in the background.
 
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'

@@ -1,4 +1,4 @@
-// The tool workflow, whose script starts sub-agents. In the background it is a job, and goes on after its turn has ended.
+// The tool workflow, whose script starts sub-agents. In the background it is a job, and continues after its turn has ended.
 // The script runs with no isolation, and has only agent(prompt), parallel(functions) and args.
 
 import { registerTool } from './common.js'
@@ -16,7 +16,7 @@ export function apply(ctx) {
   registerTool(ctx, 'workflow', parameters, ({ script, meta, args, run_in_background: inBackground }, { agent: parent, signal: callSignal }) => {
     /** @param {AbortSignal} signal */
     async function runScript(signal) {
-      // A sub-agent that fails gives null, and the script goes on.
+      // A sub-agent that fails gives null, and the script continues.
       const agent = (/** @type {string} */ prompt) => ctx.subagents.run(parent, meta.name, prompt, signal).catch(() => signal.throwIfAborted() ?? null)
       const parallel = (/** @type {(() => unknown)[]} */ tasks) => Promise.all(tasks.map((task) => task()))
       return JSON.stringify((await new AsyncFunction('agent', 'parallel', 'args', script)(agent, parallel, args)) ?? null)

@@ -56,7 +56,7 @@ func (p *pass) compact(f *family) (isPending bool) {
 	if !reminders[0].Due.After(cold) || !p.now.Before(cold) {
 		return false
 	}
-	if m.Turn.Persons { // They get most of the cache's life to go on in.
+	if m.Turn.Persons { // A person has most of the cache's life in which to write again.
 		at = cold.Add(-life / 5)
 	}
 	if p.reached(at) && p.request(s, Request{Verb: Compact}) {

@@ -27,7 +27,7 @@ type start struct {
 	do func() bool
 }
 
-// nextStart decides how a session's work goes on. It returns the work that may start once there is a slot for it.
+// nextStart decides how a session's work resumes. It returns the work that may start once there is a slot for it.
 func (p *pass) nextStart(f *family, s *session) (next start, isReady bool) {
 	m, ready := s.mirror, f.plans[s].ready
 	switch {
