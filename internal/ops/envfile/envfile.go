@@ -14,6 +14,9 @@ import (
 	"github.com/subgate/subgate/internal/fileio"
 )
 
+// FormatVariable holds the version of a settings file that subgate writes.
+const FormatVariable = "SUBGATE_FORMAT"
+
 const quotedPattern = `'[^']*'|"(?:[^"\\]|\\.)*"`
 
 var (
@@ -125,6 +128,14 @@ func (f *File) Set(name, value string) {
 		f.parts = append(f.parts, part{text: "\n"})
 	}
 	f.parts = append(f.parts, updated, part{text: "\n"})
+}
+
+// CheckFormat returns an error if the file says that it has another version than the given one.
+func (f *File) CheckFormat(want string) error {
+	if format := f.Get(FormatVariable); format != "" && format != want {
+		return fmt.Errorf("%s must be %s, not %.20q; a later subgate may have written this file", FormatVariable, want, format)
+	}
+	return nil
 }
 
 func (f *File) last(name string) *part {

@@ -19,7 +19,6 @@ const DSHProfile = "web"
 
 // These are the variables of a DSH's settings file that subgate reads or writes. DSH receives all of the file's variables.
 const (
-	settingFormat       = "SUBGATE_FORMAT"
 	settingPagePort     = "SUBGATE_PAGE_PORT"
 	settingPageOpen     = "SUBGATE_PAGE_OPEN"
 	settingGateway      = "SUBGATE_GATEWAY"
@@ -70,12 +69,7 @@ func (m Machine) readDSH(user string) *DSH {
 	return d
 }
 
-func checkFormat(file *envfile.File) error {
-	if format := file.Get(settingFormat); format != dshFormat {
-		return fmt.Errorf("%s must be %s, not %.20q; a later subgate may have written this file", settingFormat, dshFormat, format)
-	}
-	return nil
-}
+func checkFormat(file *envfile.File) error { return file.CheckFormat(dshFormat) }
 
 func (d *DSH) load(file *envfile.File) error {
 	if err := checkFormat(file); err != nil {

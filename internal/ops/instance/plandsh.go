@@ -59,7 +59,7 @@ func (m Machine) planDSH(ctx context.Context, i *Instance, options DSHOptions) (
 	if i.DSH == nil {
 		i.DSH = &DSH{SettingsFile: m.dshFile(i.User)}
 		if i.DSH.File, i.DSH.Err = m.readDefaults(settingsHeader(DSHUnitName(i.User), i.User)); i.DSH.Err == nil {
-			i.DSH.File.Set(settingFormat, dshFormat)
+			i.DSH.File.Set(envfile.FormatVariable, dshFormat)
 		}
 	}
 	d := i.DSH
@@ -142,12 +142,9 @@ func (d *DSH) setAlertCommand(command string) error {
 	if command == "" {
 		return nil
 	}
-	path, err := exec.LookPath(command)
-	if err == nil {
-		path, err = filepath.Abs(path)
-	}
+	path, err := FindAlertCommand(command)
 	if err != nil {
-		return fmt.Errorf("--alert-command must name one program, with no arguments: %w", err)
+		return fmt.Errorf("--alert-command %w", err)
 	}
 	d.File.Set(settingAlertCommand, path)
 	return nil
@@ -278,7 +275,7 @@ func (d *DSH) save(out io.Writer) error {
 func (m Machine) saveDefault(name, value string, out io.Writer) error {
 	defaults, err := readSettings(m.path(defaultsFile), checkFormat)
 	if errors.Is(err, fs.ErrNotExist) {
-		defaults, err = envfile.Parse([]byte("# `subgate agent add --dsh` copies these variables to each new agent.\n" + settingFormat + "=" + dshFormat + "\n"))
+		defaults, err = envfile.Parse([]byte("# `subgate agent add --dsh` copies these variables to each new agent.\n" + envfile.FormatVariable + "=" + dshFormat + "\n"))
 	}
 	if err != nil {
 		return err

@@ -111,6 +111,15 @@ func (a *Agent) AlertDestination(program string) alert.Destination {
 	})
 }
 
+// FindAlertCommand returns the absolute path of an alert command. Its error is worded to follow the name of a flag.
+func FindAlertCommand(command string) (string, error) {
+	path, err := exec.LookPath(command)
+	if err != nil {
+		return "", fmt.Errorf("must name one program, with no arguments: %w", err)
+	}
+	return filepath.Abs(path)
+}
+
 // CheckAlertCommand returns an error unless the agent can run a program that other agents run too, and can't replace it.
 func (a *Agent) CheckAlertCommand(ctx context.Context, program string) error {
 	if _, err := a.output(ctx, "/bin/sh", "-c", `test -r "$0" && test -x "$0"`, program); err != nil {

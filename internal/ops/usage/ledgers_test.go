@@ -68,3 +68,17 @@ func TestRemovedAgentsWithAPlanAndABill(t *testing.T) {
 	example, _, _ = strings.Cut(example, "```")
 	testbed.Equal(t, "the table", table.String(), example+"Read from disk, because no gateway answered: coder, guests, keeper.\n")
 }
+
+func TestRootSeesOnlyRemovedAgentsWhenNoneIsLeft(t *testing.T) {
+	t.Parallel()
+	testbed.NeedRoot(t)
+	machine := instance.Machine{Root: t.TempDir(), Systemctl: func(context.Context, ...string) (string, error) { return "", nil }}
+	testbed.Must(t, os.MkdirAll(filepath.Join(machine.Root, "var/lib/subgate/coder", ledger.Folder), 0o700))
+	own, err := settings.Load([]string{"GATEWAY_STATE_DIR=" + t.TempDir()})
+	testbed.Must(t, err)
+	agents, err := usage.Select(t.Context(), machine, own, nil)
+	testbed.Must(t, err)
+	if len(agents) != 1 || agents[0].User != "coder" {
+		t.Errorf("root got the agents %+v, want only coder", agents)
+	}
+}

@@ -87,16 +87,22 @@ func Select(ctx context.Context, machine instance.Machine, own *settings.Setting
 		}
 	}
 	agents, err := machine.Select(ctx, own, names)
+	if len(names) == 0 && len(removed) > 0 && !instance.HasPort(own) {
+		// With no agent left, root is assumed to have a gateway of its own. One that has never spent anything isn't missed.
+		agents = slices.DeleteFunc(agents, func(a *instance.Agent) bool { return a.Instance == nil && hasNoLedger(a) })
+	}
 	return append(agents, removed...), err
 }
 
 // Removed returns the agents that were removed from a machine, and whose ledger remains.
 func Removed(ctx context.Context, machine instance.Machine) ([]*instance.Agent, error) {
 	removed, err := machine.Removed(ctx)
-	return slices.DeleteFunc(removed, func(a *instance.Agent) bool {
-		_, err := os.Stat(ledgerDir(a))
-		return errors.Is(err, os.ErrNotExist)
-	}), err
+	return slices.DeleteFunc(removed, hasNoLedger), err
+}
+
+func hasNoLedger(agent *instance.Agent) bool {
+	_, err := os.Stat(ledgerDir(agent))
+	return errors.Is(err, os.ErrNotExist)
 }
 
 func ledgerDir(agent *instance.Agent) string { return filepath.Join(agent.StateDir, ledger.Folder) }

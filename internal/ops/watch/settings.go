@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -30,7 +29,6 @@ const (
 	SettingCommand   = "SUBGATE_ALERT_COMMAND"
 	SettingHeartbeat = "SUBGATE_HEARTBEAT_URL"
 	SettingReportAt  = "SUBGATE_REPORT_AT"
-	settingFormat    = "SUBGATE_FORMAT"
 )
 
 const (
@@ -73,7 +71,7 @@ func LoadSettings(m instance.Machine) (Settings, error) {
 func readFile(m instance.Machine) (*envfile.File, error) {
 	data, err := os.ReadFile(settingsPath(m))
 	if errors.Is(err, fs.ErrNotExist) {
-		data, err = []byte(settingsHeader+settingFormat+"="+settingsFormat+"\n"), nil
+		data, err = []byte(settingsHeader+envfile.FormatVariable+"="+settingsFormat+"\n"), nil
 	}
 	if err != nil {
 		return nil, err
@@ -82,8 +80,8 @@ func readFile(m instance.Machine) (*envfile.File, error) {
 }
 
 func parse(file *envfile.File) (s Settings, _ error) {
-	if format := cmp.Or(file.Get(settingFormat), settingsFormat); format != settingsFormat {
-		return s, fmt.Errorf("%s must be %s, not %.20q; a later subgate may have written this file", settingFormat, settingsFormat, format)
+	if err := file.CheckFormat(settingsFormat); err != nil {
+		return s, err
 	}
 	var faults []error
 	read := func(name, fallback string, check func(string) error) string {
@@ -101,7 +99,7 @@ func parse(file *envfile.File) (s Settings, _ error) {
 		URL: read(SettingURL, "", checkURL), Heartbeat: read(SettingHeartbeat, "", checkURL),
 		Command: read(SettingCommand, "", checkPath), ReportAt: read(SettingReportAt, defaultReportAt, checkClock),
 	}
-	known := []string{SettingURL, SettingCommand, SettingHeartbeat, SettingReportAt, settingFormat}
+	known := []string{SettingURL, SettingCommand, SettingHeartbeat, SettingReportAt, envfile.FormatVariable}
 	for _, assignment := range file.Environ() {
 		if name, _, _ := strings.Cut(assignment, "="); !slices.Contains(known, strings.ToUpper(name)) {
 			faults = append(faults, fmt.Errorf("%.40q is not one of %s", name, strings.Join(known, ", ")))
@@ -175,12 +173,9 @@ func Set(ctx context.Context, m instance.Machine, values map[string]string, out 
 }
 
 func resolveCommand(ctx context.Context, command string, agents []*instance.Agent) (string, error) {
-	path, err := exec.LookPath(command)
-	if err == nil {
-		path, err = filepath.Abs(path)
-	}
+	path, err := instance.FindAlertCommand(command)
 	if err != nil {
-		return "", fmt.Errorf("--command must name one program, with no arguments: %w", err)
+		return "", fmt.Errorf("--command %w", err)
 	}
 	for _, agent := range agents {
 		if err := agent.CheckAlertCommand(ctx, path); err != nil {
