@@ -109,7 +109,10 @@ var noisyPicture = sync.OnceValue(func() []byte {
 
 func TestAPileOfPicturesDoesNotEndASession(t *testing.T) {
 	t.Parallel()
-	r := startRig(t)
+	plain := testbed.PlainBinary(t)
+	gateway := testbed.Start(t, trial.Options{Binary: plain})
+	r := &rig{installFor(t, gateway, dshtest.Options{Binary: plain, Patch: noTitles}), t, gateway}
+	r.Boot()
 	testbed.Must(t, os.WriteFile(filepath.Join(r.Work, "scan.png"), noisyPicture(), 0o600))
 	var replies []scripted.Reply
 	for range 3 {

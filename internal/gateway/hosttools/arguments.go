@@ -18,8 +18,10 @@ import (
 const (
 	baseSteps     = 50_000
 	stepsPerToken = 20
-	checkTime     = 5 * time.Second
 )
+
+// checkTimeout ends a validation whose steps are few but slow. It is a variable so that a test can count the steps alone.
+var checkTimeout = 5 * time.Second
 
 var errTooCostly = errors.New("it takes too many steps or too long")
 
@@ -33,7 +35,7 @@ func checkArguments(ctx context.Context, rawSchema, args jsontext.Value) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, checkTime, errTooCostly)
+	ctx, cancel := context.WithTimeoutCause(ctx, checkTimeout, errTooCostly)
 	defer cancel()
 	work := &allowance{ctx: ctx, steps: baseSteps + stepsPerToken*shape.Tokens}
 	schema, negated, err := work.compile(rawSchema)

@@ -34,8 +34,8 @@ const (
 )
 
 func TestCheckingArguments(t *testing.T) {
-	defer func(usual time.Duration) { patternTimeout = usual }(patternTimeout)
-	patternTimeout = 50 * time.Millisecond
+	defer func(pattern, check time.Duration) { patternTimeout, checkTimeout = pattern, check }(patternTimeout, checkTimeout)
+	patternTimeout, checkTimeout = 50*time.Millisecond, time.Hour
 	hard := `"` + strings.Repeat("a", 60) + `!"`
 	for name, c := range map[string]struct{ schema, args, want string }{
 		"a match":                   {`{"properties":{"n":{"type":"integer"}}}`, `{"n":1}`, ""},

@@ -28,7 +28,7 @@ func TestAnEngineThatHasDrifted(t *testing.T) {
 			reads:  `s/"two"/"2"/; s/"minimum":300/"minimum":1/`,
 			writes: `s/` + install.EngineVersion + `/9.9.9/g; s/"seconds":1800/"seconds":1801/g`,
 			failures: map[string]string{
-				"version": "it is 9.9.9", "protocol": "another history", "schema": "another schema", "bridged call": "the host got",
+				"version": "it is 9.9.9", "protocol": "a different history", "schema": "a different schema", "bridged call": "the host got",
 			},
 		},
 		"deltas and checks": {

@@ -21,8 +21,8 @@ func TestNoTestCodeIsLinkedIntoTheBinary(t *testing.T) {
 	}
 	testCode := regexp.MustCompile(`^testing(/|$)|test$|/test(bed|util|ify)|/go-cmp/|/goleak|/rapid$`)
 	for _, path := range linked {
-		// The standard library's internal packages include the hooks that tests use.
-		if testCode.MatchString(path) && !strings.HasPrefix(path, "internal/") {
+		// The standard library's internal packages include the hooks that tests use, and the nftables library imports nltest itself.
+		if testCode.MatchString(path) && !strings.HasPrefix(path, "internal/") && path != "github.com/mdlayher/netlink/nltest" {
 			t.Errorf("the binary links %s", path)
 		}
 	}
