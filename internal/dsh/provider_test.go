@@ -109,9 +109,8 @@ var noisyPicture = sync.OnceValue(func() []byte {
 
 func TestAPileOfPicturesDoesNotEndASession(t *testing.T) {
 	t.Parallel()
-	plain := testbed.PlainBinary(t)
-	gateway := testbed.Start(t, trial.Options{Binary: plain})
-	r := &rig{installFor(t, gateway, dshtest.Options{Binary: plain, Patch: noTitles}), t, gateway}
+	gateway := testbed.Start(t, trial.Options{})
+	r := &rig{installFor(t, gateway, dshtest.Options{Binary: testbed.PlainBinary(t), Patch: noTitles}), t, gateway}
 	r.Boot()
 	testbed.Must(t, os.WriteFile(filepath.Join(r.Work, "scan.png"), noisyPicture(), 0o600))
 	var replies []scripted.Reply

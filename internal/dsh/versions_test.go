@@ -247,7 +247,7 @@ func TestLoopsOfTheLaterCoreAreHeld(t *testing.T) {
 			r.run(name, func(t *testing.T, session *dshtest.Session) {
 				// Each round ends only when the session's turn has, so that it must start a new one.
 				session.Eval(`const { writeFileSync } = await import('node:fs')
-					agent.ctx.on('agent/status', ({ status }) => status === 'idle' && writeFileSync('ended', ''))
+					agent.ctx.on('agent/status', ({ status }) => status === 'idle' && agent.id.includes('commands') && writeFileSync('ended', ''))
 					ctx.on('agent/turn-stopping', ({ agent: child }) => child.session.header.parentSession === agent.id ? agent.whenIdle() : undefined)`, nil, nil)
 				model.Play(func(call *scripted.Call) scripted.Reply {
 					if len(call.Results()) > 0 || call.Tool("mcp__bridge__schedule_list") == nil {

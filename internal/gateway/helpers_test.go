@@ -40,6 +40,11 @@ var (
 	echoTool = agentstream.Tool{Name: "echo", Description: "Echoes.", InputSchema: []byte(`{"type":"object"}`)}
 )
 
+func TestMain(m *testing.M) {
+	testbed.GatewayUnderTest = true
+	m.Run()
+}
+
 func start(t *testing.T, env ...string) *trial.Gateway {
 	t.Helper()
 	return testbed.Start(t, trial.Options{Env: env})

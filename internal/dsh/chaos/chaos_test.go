@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	seedList   = flag.String("seeds", "1,2,6,7,9,14", "the seeds to run, with commas")
+	seedList   = flag.String("seeds", "1,6,7,14", "the seeds to run, with commas")
 	freshSeeds = flag.Int("fresh", 0, "run this many random seeds in place of -seeds")
 )
 

@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -28,7 +27,7 @@ import (
 )
 
 // Timeout bounds every wait. It is long, for a loaded machine.
-const Timeout = 90 * time.Second
+const Timeout = testbed.Timeout
 
 //go:embed *.js shapes standin
 var modules embed.FS

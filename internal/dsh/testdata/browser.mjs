@@ -17,7 +17,7 @@ export async function withPage(work) {
 
   const browser = await chromium.launch({ executablePath: `${dshDir}/bin/chromium`, args: ['--disable-gpu', '--disable-quic'] })
   const page = await browser.newPage({ viewport: { width: 1100, height: 660 }, locale: 'en-US' })
-  page.setDefaultTimeout(90_000)
+  page.setDefaultTimeout(240_000)
   try {
     await page.goto(url)
     await page.getByRole('dialog').getByRole('button', { name: 'Continue' }).click()

@@ -102,7 +102,7 @@ func TestAGatewayStartedByHand(t *testing.T) {
 
 func TestAGatewayOnTheWrongEngine(t *testing.T) {
 	bare := instance.Machine{Root: t.TempDir()}
-	g := testbed.Start(t, trial.Options{Engine: tamperedEngine(t, "", "s/"+install.EngineVersion+"/9.9.9/g"), Auth: "login"})
+	g := testbed.Start(t, trial.Options{Engine: tamperedEngine(t, "", "s/"+install.EngineVersion+"/9.9.9/g"), Auth: "login", Env: []string{"GATEWAY_SPARES=1"}})
 	testbed.Must(t, g.AwaitSpares(t.Context(), 1))
 	want(t, examine(t, g, bare, false, nil), "engine", Failed, "runs engine 9.9.9")
 

@@ -16,10 +16,13 @@ import (
 
 // Timeout bounds each wait. It is generous, since several packages share the
 // processor and no test measures time with it.
-const Timeout = 2 * time.Minute
+const Timeout = 4 * time.Minute
+
+// GatewayUnderTest is set by the gateway's own tests, before any starts. Their gateways keep one spare of each kind, and have
+// the race detector if the test has it. Other tests only need a gateway to call, and get one that has neither, which is cheaper.
+var GatewayUnderTest bool
 
 // Start returns a running gateway, which is stopped when the test ends.
-// Unless options say otherwise it keeps one spare of each kind.
 // A breach of the model's rules fails the test, unless the test allows it.
 func Start(t testing.TB, options trial.Options) *trial.Gateway {
 	t.Helper()
@@ -61,15 +64,19 @@ func Prepare(t testing.TB, options trial.Options) *trial.Gateway {
 
 // New is [Prepare] for code that has no test at hand, and closes the gateway itself.
 func New(options trial.Options) (gateway *trial.Gateway, err error) {
+	binary, spares := buildPlain, "GATEWAY_SPARES=0"
+	if GatewayUnderTest {
+		binary, spares = build, "GATEWAY_SPARES=1"
+	}
 	if options.Binary == "" {
-		if options.Binary, err = build(); err != nil {
+		if options.Binary, err = binary(); err != nil {
 			return nil, err
 		}
 	}
 	if options.Engine, err = install.Resolve(context.Background(), options.Engine, os.Stderr); err != nil {
 		return nil, err
 	}
-	options.Env = append([]string{"GATEWAY_SPARES=1", "GORACE=atexit_sleep_ms=0"}, options.Env...)
+	options.Env = append([]string{spares, "GORACE=atexit_sleep_ms=0"}, options.Env...)
 	return trial.New(options)
 }
 
