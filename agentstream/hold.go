@@ -85,7 +85,8 @@ func (h Hold) Covers(r *Request, now time.Time) bool {
 	case h.ConversationID != "" && (!r.Guest || h.ConversationID != cmp.Or(r.ConversationID, r.ForkOf)):
 		return false
 	case class == ClassAttended && !h.Since.IsZero():
-		return !r.LastWordAt.IsZero() && !r.LastWordAt.After(h.Since)
+		// A host may round its times down to the millisecond, as DSH does, and a new message must not seem older than the pause.
+		return !r.LastWordAt.IsZero() && r.LastWordAt.Before(h.Since.Truncate(time.Millisecond))
 	default:
 		return IncludesModel(h.Model, cmp.Or(r.Model, DefaultModel))
 	}

@@ -185,6 +185,7 @@ func TestAPauseHoldsTheOwnersEarlierTurns(t *testing.T) {
 		want     want
 	}{
 		"the owner's pause":  {noon, want{earlier: "paused 0s", later: "go", human: "go", guest: "go", recent: "paused 0s", wakeUp: "paused 0s"}},
+		"in one millisecond": {later.LastWordAt.Add(time.Millisecond / 2), want{earlier: "paused 0s", later: "go"}},
 		"that of an upgrade": {time.Time{}, want{earlier: "go", robot: "paused 0s"}},
 		"the clock set back": {noon.Add(day), want{later: "go", robot: "paused 0s"}},
 	} {
