@@ -2,13 +2,9 @@ package driver
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/subgate/subgate/internal/jsonx"
 )
 
 // Event is one entry of a session's log.
@@ -32,18 +28,4 @@ type Ending struct {
 
 func (e Ending) String() string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s %.300s", e.Kind, e.Error.Code, e.Error.Message))
-}
-
-// LastEnding returns why the last turn among the events ended, or the zero value if none did.
-func LastEnding(events []Event) (Ending, error) {
-	var end struct {
-		Reason Ending `json:"reason"`
-	}
-	for _, event := range slices.Backward(events) {
-		if event.Type == "turn/end" {
-			err := json.Unmarshal(event.Data, &end, jsonx.Options)
-			return end.Reason, err
-		}
-	}
-	return Ending{}, nil
 }

@@ -126,11 +126,13 @@ func (e Events) Calls() []Call {
 
 // Ending returns why the last turn that ended did so.
 func (e Events) Ending() Ending {
-	ending, err := driver.LastEnding(e)
-	if err != nil {
-		panic(err)
+	ends := Data[struct {
+		Reason Ending `json:"reason"`
+	}](e, "turn/end")
+	if len(ends) == 0 {
+		return Ending{}
 	}
-	return ending
+	return ends[len(ends)-1].Reason
 }
 
 // content joins the blocks of the events' messages. A tool's result is one block, whatever the version of DSH.

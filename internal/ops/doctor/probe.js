@@ -10,14 +10,23 @@ export const inject = ['agents', 'tools']
 export function apply(ctx) {
   register(ctx, 'doctor_echo', { text: { type: 'string' } }, ({ text }) => text)
   serve(ctx, {
+    // Sends a person's message, and returns why its turn ended. The agent may not be idle then, if a wake-up follows at once and is held.
+    async turn({ id, text }) {
+      const agent = ctx.agents.get(id)
+      const { promise, resolve } = Promise.withResolvers()
+      const stop = ctx.on('session/event', (/** @type {any} */ session, /** @type {any} */ { type, data }) => {
+        if (session.id === id && type === 'turn/end') resolve(data.reason)
+      })
+      agent.followup(userMessage(text))
+      return Promise.race([promise, agent.whenIdle()]).finally(stop)
+    },
+
     // Later versions have reminders only in their web app, which a scratch DSH must not open.
     async standInForReminders() {
       const seconds = { type: 'integer' }
       register(ctx, 'schedule_create', { prompt: { type: 'string' }, after_seconds: seconds, every_seconds: seconds }, (args, agent) => {
         if (args.after_seconds) {
-          // It waits for the turn that set it, so that `prompt` doesn't take the wake-up's end for that turn's.
-          const wake = () => agent.whenIdle().then(() => agent.followup(userMessage(args.prompt, { kind: 'schedule' })))
-          setTimeout(wake, args.after_seconds * 1000)
+          setTimeout(() => agent.followup(userMessage(args.prompt, { kind: 'schedule' })), args.after_seconds * 1000)
         }
         return 'set'
       })

@@ -10,6 +10,7 @@ import (
 	"github.com/subgate/subgate/agentstream"
 	"github.com/subgate/subgate/internal/dsh/config"
 	"github.com/subgate/subgate/internal/dsh/driver"
+	"github.com/subgate/subgate/internal/dsh/rpc"
 	"github.com/subgate/subgate/internal/rig/scripted"
 )
 
@@ -39,12 +40,11 @@ func (d *scratchDSH) send(ctx context.Context, id, text string, reply scripted.R
 		}
 		return scripted.Say(aside)
 	})
-	events, err := d.process.Prompt(ctx, id, text)
+	end, err := rpc.Call[driver.Ending](ctx, d.probe, "turn", object{"id": id, "text": text})
 	if err != nil {
-		return nil, driver.Ending{}, err
+		return nil, end, fmt.Errorf("a turn did not end: %w", err)
 	}
-	end, err := driver.LastEnding(events)
-	return asked.Load(), end, err
+	return asked.Load(), end, nil
 }
 
 // complete is send for a turn that must reach the model and end well.
