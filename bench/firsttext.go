@@ -157,8 +157,9 @@ func (t *attempt) time(h *harness, s *series, request *agentstream.Request) floa
 			took = time.Since(started)
 		}
 	})
-	if h.check(err); answer == "" {
-		h.Fatalf("the answer has no text")
+	// The model may open with a blank block, and a contender that counted it as text would be quick for the wrong reason.
+	if h.check(err); answer == "" || answer[0] == '\n' {
+		h.Fatalf("the answer doesn't start with text: %.20q", answer)
 	}
 	request.Messages = append(request.Messages, agentstream.AssistantText(answer))
 	// A contender that lost the history would be quick for the wrong reason.

@@ -90,8 +90,10 @@ func (f *floor) send(_ context.Context, request *agentstream.Request, onText fun
 	}
 	var answer strings.Builder
 	err := errors.Join(f.say(request.Messages[last], true), f.until("result", func(text string) {
-		onText()
-		answer.WriteString(text)
+		if answer.Len() > 0 || strings.TrimSpace(text) != "" {
+			onText()
+			answer.WriteString(text)
+		}
 	}))
 	return answer.String(), err
 }
