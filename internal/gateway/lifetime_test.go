@@ -330,9 +330,12 @@ func TestLeftoversOnDiskDoNotGrow(t *testing.T) {
 	testbed.Equal(t, "files", round(), first)
 }
 
-// lastingFiles leaves out the lock and the few backups of a file that every engine shares.
+// lastingFiles leaves out the files that all engines share and write on a timer: the lock and the few backups
+// of their settings, and the marker of their daily clean-up, which only an engine that lives for some seconds reaches.
 func lastingFiles(t *testing.T, g *trial.Gateway) []string {
-	return slices.DeleteFunc(files(t, g), func(path string) bool { return strings.Contains(path, ".claude.json.") })
+	return slices.DeleteFunc(files(t, g), func(path string) bool {
+		return strings.Contains(path, ".claude.json.") || strings.HasSuffix(path, "/.claude/.last-cleanup")
+	})
 }
 
 func killEngines(t *testing.T, g *trial.Gateway) {
