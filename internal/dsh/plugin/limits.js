@@ -2,6 +2,7 @@
 // Without that process no reminder is set or delivered, and a person's turn continues.
 
 import { log } from './bridge.js'
+import { retryFailedWrites } from './limits-flush.js'
 import { followJobs } from './limits-jobs.js'
 import { FollowedSessions } from './limits-sessions.js'
 import { serveStartup } from './limits-startup.js'
@@ -24,6 +25,7 @@ export function mountLimits(ctx, bridge) {
   checkCalls(ctx, bridge)
   holdTurns(ctx, bridge, sessions)
   serveWork(ctx, bridge, sessions)
+  retryFailedWrites(ctx)
 }
 
 /**

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/subgate/subgate/internal/dsh/agenda"
 	"github.com/subgate/subgate/internal/dsh/dshtest"
 	"github.com/subgate/subgate/internal/rig/testbed"
@@ -117,6 +119,37 @@ func TestAParentHearsOfWhatEndedJustBeforeAKill(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAStopThatCouldNotBeWrittenIsStoredOnceItCanBe(t *testing.T) {
+	t.Parallel()
+	dshtest.EachVersion(t, func(t *testing.T) {
+		r := startDSH(t, onOther, "", nil)
+		limitFileSize := func(bytes uint64) {
+			must(0, unix.Prlimit(r.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))
+		}
+		logSize := func() int64 {
+			return must(os.Stat(must(filepath.Glob(filepath.Join(r.Home, "sessions/*/stopped/session*.jsonl*")))[0])).Size()
+		}
+		session := r.NewSession("stopped")
+		session.Send(untilGate + "}")
+		session.Wait("tool/call")
+		session.Eval(`await ctx.get('sessions').flush(agent.session)`, nil, nil)
+		sizeBefore := logSize()
+
+		limitFileSize(0)
+		var writeError string
+		session.Eval(`agent.cancel({ kind: 'user' })
+			await agent.whenIdle()
+			return ctx.get('sessions').flush(agent.session).then(() => '', String)`, nil, &writeError)
+		expect(t, "the error of the write", []string{writeError}, "EFBIG")
+		limitFileSize(unix.RLIM_INFINITY)
+
+		testbed.Eventually(t, "the log is written", func() bool { return logSize() > sizeBefore })
+		r.Kill()
+		r.Restart()
+		testbed.Equal(t, "the stored turn's ending", r.Session("stopped").StoredEvents().Ending().Kind, "aborted")
+	})
 }
 
 func TestASessionNeverGetsASecondWriter(t *testing.T) {
