@@ -14,6 +14,7 @@ const ENDINGS = new Map([
   ['aborted', 'was stopped before it finished'],
   ['blocked', 'declined the task'],
 ])
+const FAILED = 'failed before it finished'
 
 /** @param {any} ctx */
 export function apply(ctx) {
@@ -130,13 +131,13 @@ export class SubAgents {
 
   /**
    * A sub-agent is done once it is idle, with no queued message and no live child. It is stored and closed before its parent is told.
+   * If that fails, the parent is told that the sub-agent has failed.
    * @param {{ agent: any, dispose(): Promise<void> }} handle
    */
   #closeWhenDone({ agent, dispose }) {
     const close = async () => {
-      await dispose()
+      const { ending, answer } = await dispose().then(() => outcomeOf(agent), () => ({ ending: FAILED, answer: '' }))
       this.#closing.delete(agent.id)
-      const { ending, answer } = outcomeOf(agent)
       const summary = `Background subagent ${agent.id} ${ending}.`
       const source = { kind: 'subagent-settled', form: 'notice', summary: boundContextSummary(summary), senderSessionId: agent.id }
       const parent = this.#ctx.get('agents')?.get(agent.session.header.parentSession)
@@ -158,6 +159,6 @@ function outcomeOf({ session }) {
   /** @type {any[]} */
   const events = session.snapshotEvents(session.firstLiveSeq)
   const last = events.findLast(({ type }) => type === 'assistant/message')
-  const ending = ENDINGS.get(foldConsumedWork(events).end?.data.reason.kind ?? 'aborted') ?? 'failed before it finished'
+  const ending = ENDINGS.get(foldConsumedWork(events).end?.data.reason.kind ?? 'aborted') ?? FAILED
   return { ending, answer: textOf(last?.data.message.content ?? []) }
 }
