@@ -73,7 +73,7 @@ func TestTheOracle(t *testing.T) {
 		logOf(e).events = logOf(e).events[:find(e, "assistant/message", p.answer())]
 		e.agenda.Sessions = []listing{decode[listing]([]byte(`{"id": "` + p.session + `"` + as + `}`))}
 	}
-	const held, givenUp = `, "hold": {"reason": "outage"}`, `, "failures": [{}]`
+	const held, paused, givenUp = `, "hold": {"reason": "outage"}`, `, "hold": {"reason": "paused"}`, `, "failures": [{}]`
 
 	for name, c := range map[string]struct {
 		doctor func(*evidence)
@@ -85,6 +85,7 @@ func TestTheOracle(t *testing.T) {
 		"given up too soon":     {func(e *evidence) { unfinish(e, givenUp) }, nil, "for no good reason"},
 		"failed in silence":     {func(e *evidence) { unfinish(e, givenUp); e.crashes = maxCrashes }, nil, "no alert within 2m"},
 		"late in silence":       {func(e *evidence) { unfinish(e, held); e.lasting = []string{"vendor down"} }, nil, "no alert within 7m"},
+		"half done in silence":  {func(e *evidence) { unfinish(e, paused); e.lasting = []string{pause} }, nil, "no alert within 7m"},
 		"alerted too late":      {func(e *evidence) { unfinish(e, `, "busy": true`); e.hanging[p.session] = 1 }, []sentAlert{{after: alertIfStuck + 1, sessions: []string{p.session}}}, "no alert within 32m"},
 		"alerted for nothing":   {func(*evidence) {}, []sentAlert{{text: "Wake up."}}, "nothing is wrong"},
 		"busy with nothing":     {func(e *evidence) { e.agenda.Sessions = []listing{{ID: p.session, Busy: true}} }, nil, "no work is left"},

@@ -266,13 +266,12 @@ func (s *scenario) misreported(e *evidence, alerts []sentAlert) (open []string) 
 func (e *evidence) alertDeadline(p *piece) time.Duration {
 	state := e.stateOf(p)
 	isPaused := slices.ContainsFunc(e.listingsOf(p.session), func(l listing) bool { return l.Hold.Reason == "paused" })
-	isHalfDone := p.kind == reminder && slices.ContainsFunc(e.effects, func(e effect) bool { return strings.HasPrefix(e.part, p.name) })
 	switch {
 	case state == neverAccepted, state == done, state == cancelled, state == handedBack:
 		return 0
 	case e.isBlind():
 		return alertIfLate
-	case state == waiting && isPaused && !isHalfDone:
+	case state == waiting && isPaused && !e.isHalfDone(p):
 		return 0
 	case state == failed, state == unreadable:
 		return alertIfLost
@@ -280,4 +279,26 @@ func (e *evidence) alertDeadline(p *piece) time.Duration {
 		return alertIfStuck
 	}
 	return alertIfLate
+}
+
+// isHalfDone reports whether a reminder has called its tool in a turn of its own. The model may also
+// begin on it in a turn for other work, and nothing but the model knows then what the call is for.
+func (e *evidence) isHalfDone(p *piece) bool {
+	var isOwnTurn bool
+	for _, log := range e.logs.of(p.session) {
+		for _, event := range log.events {
+			switch event.Type {
+			case "turn/start":
+				isOwnTurn = false
+			case "user/message":
+				text := event.message().text()
+				isOwnTurn = isOwnTurn || p.deliveries(text) > 0 || strings.HasPrefix(text, "Held work resumes") && strings.Contains(text, p.order())
+			case "tool/call":
+				if p.kind == reminder && isOwnTurn && event.mentions(p.name+"-first") {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
