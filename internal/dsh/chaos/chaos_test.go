@@ -114,4 +114,11 @@ func TestTheOracle(t *testing.T) {
 			t.Errorf("%s: the verdict lacks %q:\n%s", name, c.want, verdict)
 		}
 	}
+
+	p.trait = restartsEver
+	e := w.gather()
+	e.effects = append(e.effects, slices.Repeat([]effect{{part: p.parts()[0]}}, maxCrashes)...)
+	if verdict := strings.Join(w.violations(e), "\n"); !strings.Contains(verdict, "DSH down 6 times") {
+		t.Errorf("one restart too many has the verdict:\n%s", verdict)
+	}
 }

@@ -163,10 +163,14 @@ func (s *scenario) violations(e *evidence) (found []string) {
 	report := func(format string, arguments ...any) { found = append(found, fmt.Sprintf(format, arguments...)) }
 	for _, p := range s.pieces {
 		logs, state := e.logs.of(p.session), e.stateOf(p)
+		// The limit on restarts is for each piece, and the model repeats a call in the turn of any piece that its session has left.
+		isLeft := func(other *piece) bool {
+			return other == p || other.session == p.session && e.isAccepted(other) && e.stateOf(other) != done
+		}
 		for i, part := range p.parts() {
 			runs := count(e.effects, func(e effect) bool { return e.part == part })
 			switch {
-			case p.trait == restartsEver && runs > maxCrashes:
+			case p.trait == restartsEver && runs > maxCrashes*count(s.pieces, isLeft):
 				report("%s has brought DSH down %d times", p, runs)
 			case p.trait != restartsEver && runs > 1, state == done && runs == 0:
 				report("%s is %s, and its part %s ran %d times", p, state, part, runs)
