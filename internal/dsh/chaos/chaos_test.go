@@ -102,23 +102,21 @@ func TestTheOracle(t *testing.T) {
 				repeat(e, "turn/start", "")
 			}
 		}, nil, "something spins"},
+		"one restart too many": {func(e *evidence) {
+			p.trait = restartsEver
+			e.effects = append(e.effects, slices.Repeat([]effect{{part: p.parts()[0]}}, maxCrashes)...)
+		}, nil, "DSH down 6 times"},
 		"resumed after Stop": {func(e *evidence) {
 			unfinish(e, "")
 			logOf(e).events[find(e, "turn/end", "")].Data = []byte(`{"reason":{"kind":"aborted","reason":{"kind":"user"}}}`)
 		}, nil, "after the owner had stopped it"},
 	} {
-		e := w.gather()
+		e, undoctored := w.gather(), *p
 		c.doctor(e)
 		verdict := strings.Join(slices.Concat(w.violations(e), w.unaccounted(e), w.misreported(e, c.alerts)), "\n") + "\n"
 		if !strings.Contains(verdict, c.want) {
 			t.Errorf("%s: the verdict lacks %q:\n%s", name, c.want, verdict)
 		}
-	}
-
-	p.trait = restartsEver
-	e := w.gather()
-	e.effects = append(e.effects, slices.Repeat([]effect{{part: p.parts()[0]}}, maxCrashes)...)
-	if verdict := strings.Join(w.violations(e), "\n"); !strings.Contains(verdict, "DSH down 6 times") {
-		t.Errorf("one restart too many has the verdict:\n%s", verdict)
+		*p = undoctored
 	}
 }

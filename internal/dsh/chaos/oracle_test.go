@@ -288,6 +288,9 @@ func (e *evidence) alertDeadline(p *piece) time.Duration {
 // isHalfDone reports whether a reminder has called its tool in a turn of its own. The model may also
 // begin on it in a turn for other work, and nothing but the model knows then what the call is for.
 func (e *evidence) isHalfDone(p *piece) bool {
+	if p.kind != reminder {
+		return false
+	}
 	var isOwnTurn bool
 	for _, log := range e.logs.of(p.session) {
 		for _, event := range log.events {
@@ -298,7 +301,7 @@ func (e *evidence) isHalfDone(p *piece) bool {
 				text := event.message().text()
 				isOwnTurn = isOwnTurn || p.deliveries(text) > 0 || strings.HasPrefix(text, "Held work resumes") && strings.Contains(text, p.order())
 			case "tool/call":
-				if p.kind == reminder && isOwnTurn && event.mentions(p.name+"-first") {
+				if isOwnTurn && event.mentions(p.name+"-first") {
 					return true
 				}
 			}
